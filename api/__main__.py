@@ -1,0 +1,3 @@
+from twinrl.cli.main import main
+
+main()

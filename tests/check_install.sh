@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Installs twinrl as users do, on a Python without nnabla and outside the checkout, and trains.
+set -euo pipefail
+python=$1
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# A repository of the working tree, so that uncommitted changes are checked too.
+mkdir source
+(cd "$root" && git ls-files -z --cached --others --exclude-standard |
+    tar --null --ignore-failed-read -T - -cf -) | tar -xf - -C source
+git -C source init --quiet
+git -C source add --all
+git -C source -c user.name=check -c user.email=check@localhost commit --quiet -m check
+
+PYENV_VERSION=$python "$UV" venv --quiet --python "$python" env
+"$UV" build --quiet --python env --wheel --out-dir dist source
+"$UV" pip install --quiet --python env dist/*.whl "$(grep '^torch==' "$root/constraints.txt")"
+
+env/bin/python -c 'import numpy; assert numpy.__version__ >= "2"'
+env/bin/twinrl dqn --env CartPole-v1 --final-step 2000 --logdir cartpole
+env/bin/twinrl dqn --env ALE/Pong-v5 --final-step 200 --update-start 100 --evaluate-max-steps 20 \
+    --logdir pong
+grep --quiet '"loss"' cartpole/metrics.jsonl
+grep --quiet '"loss"' pong/metrics.jsonl
+
+status=0
+env/bin/twinrl dqn --backend nnabla 2>message || status=$?
+test "$status" = 2
+grep --quiet 'Python 3.10' message
+
+"$UV" pip install --quiet --python env --reinstall-package twinrl "git+file://$work/source"
+env/bin/twinrl dqn --env CartPole-v1 --load cartpole --final-step 100 --logdir from-git
+echo "install check passed on Python $python"
