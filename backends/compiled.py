@@ -1,0 +1,163 @@
+"""Traced functions and training steps. Both take and return NumPy arrays."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from twinrl.backends.base import Backend, Program
+from twinrl.backends.graph import ONLY_OUTPUT, Graph, Traceable, trace
+from twinrl.backends.network import Network
+from twinrl.backends.optimizers import ClipNorm, Optimizer
+from twinrl.backends.state import State, check_arrays
+from twinrl.backends.tensor import Array, Parameter, Spec, fail
+from twinrl.errors import NonFiniteError
+
+
+class Function:
+    """`function`, compiled for keyword inputs that match `inputs`.
+
+    It returns an array or a dict of arrays, as `function` returns a tensor or a dict of them.
+    With a free batch size it is traced again for each new size. `rng` draws its noise.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        function: Traceable,
+        inputs: Mapping[str, Spec],
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        def build(batch_size: int) -> tuple[_Feeder, Program]:
+            graph = trace(function, inputs, batch_size)
+            return _Feeder(graph, inputs, batch_size, rng), _lower(backend, graph)
+
+        self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), None)
+        self._build = functools.lru_cache(maxsize=8)(build)
+        self._build(1)
+
+    def __call__(self, **arrays: npt.ArrayLike) -> Any:
+        shape = np.shape(arrays.get(self._free, ())) if self._free else ()
+        feed, program = self._build(max(shape[0], 1) if shape else 1)
+        outputs = program.run(feed(arrays))
+        return outputs.get(ONLY_OUTPUT, outputs) if len(outputs) == 1 else outputs
+
+
+class Update:
+    """One training step as one call: loss, gradients, clipping and optimiser.
+
+    `function` returns a dict of tensors that has a scalar "loss". The step trains those
+    parameters of `networks` that the loss's gradient reaches, and no others.
+    """
+
+    def __init__(
+        self,
+        function: Traceable,
+        inputs: Mapping[str, Spec],
+        networks: Sequence[Network],
+        optimizer: Optimizer,
+        clip: ClipNorm | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        self.graph = trace(function, inputs)
+        loss = self.graph.outputs.get("loss")
+        if loss is None or loss.shape or loss.dtype != "float32":
+            fail(f'an update must return a scalar float32 "loss", not {loss!r}')
+        reached = self.graph.reached_by_gradient("loss")
+        self._trained = [p for net in networks for p in net.parameters.values() if p in reached]
+        if not self._trained:
+            fail("the gradient of the loss reaches no parameter of the networks to train")
+        self.count = 0
+        self._backend = networks[0].backend
+        self._optimizer = optimizer
+        self._clip = clip
+        self._feed = _Feeder(self.graph, inputs, 1, rng)
+        self._program = _lower(self._backend, self.graph, self._trained)
+        self._slots = [
+            [self._backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
+            for p in self._trained
+        ]
+
+    def __call__(self, arrays: Mapping[str, npt.ArrayLike], lr: float) -> dict[str, Array]:
+        """Take a step and return the outputs, as computed before it."""
+        outputs = self._program.run(self._feed(arrays))
+        if not math.isfinite(outputs["loss"]):
+            raise NonFiniteError(f"the loss is {outputs['loss']} in update {self.count + 1}")
+        norms = self._program.backward()
+        # A finite loss proves little: nnabla's relu and max swallow NaN.
+        for parameter, norm in zip(self._trained, norms, strict=True):
+            if not math.isfinite(norm):
+                raise NonFiniteError(
+                    f"the loss's gradient for {parameter.name} has norm {norm} "
+                    f"in update {self.count + 1}"
+                )
+        scales = self._clip.scales(norms) if self._clip else [1.0] * len(norms)
+        self.count += 1
+        self._program.step(self._optimizer, self._slots, scales, float(lr), self.count)
+        return outputs
+
+    def gradients(self) -> dict[str, Array]:
+        """The last step's gradients before clipping, by parameter name."""
+        return dict(zip((p.name for p in self._trained), self._program.gradients(), strict=True))
+
+    def _named_slots(self) -> dict[str, tuple[Parameter, Any]]:
+        return {
+            f"{parameter.name}/{name}": (parameter, slot)
+            for parameter, slots in zip(self._trained, self._slots, strict=True)
+            for name, slot in zip(self._optimizer.slots, slots, strict=True)
+        }
+
+    def state(self) -> State:
+        slots = {name: self._backend.read(slot) for name, (_, slot) in self._named_slots().items()}
+        return {"count": self.count, "slots": slots}
+
+    def load_state(self, state: State) -> None:
+        named = self._named_slots()
+        check_arrays(state["slots"], {name: p.shape for name, (p, _) in named.items()})
+        for name, (_, slot) in named.items():
+            self._backend.write(slot, state["slots"][name])
+        self.count = state["count"]
+
+
+def _lower(backend: Backend, graph: Graph, trained: Sequence[Parameter] = ()) -> Program:
+    return backend.lower(graph, {p: p.storage for p in graph.parameters}, trained)
+
+
+class _Feeder:
+    """Checks a call's arrays exactly, since both frameworks would broadcast a wrong shape."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        specs: Mapping[str, Spec],
+        batch_size: int,
+        rng: np.random.Generator | None,
+    ) -> None:
+        if rng is None and any(feed.op == "noise" for feed in graph.feeds):
+            fail("this function draws noise, so it needs an rng")
+        self._feeds = graph.feeds
+        self._rng = rng
+        self._expected = {n: (s.resolve(batch_size), np.dtype(s.dtype)) for n, s in specs.items()}
+
+    def __call__(self, arrays: Mapping[str, npt.ArrayLike]) -> list[Array]:
+        if arrays.keys() != self._expected.keys():
+            fail(f"expected the inputs {sorted(self._expected)}, not {sorted(arrays)}")
+        checked = {}
+        for name, (shape, dtype) in self._expected.items():
+            array = np.asarray(arrays[name])
+            if array.shape != shape:
+                fail(f"input {name!r} must have shape {shape}, not {array.shape}")
+            if array.dtype != dtype:
+                if not np.can_cast(array.dtype, dtype, "same_kind"):
+                    fail(f"input {name!r} must be {dtype}, not {array.dtype}")
+                array = array.astype(dtype)
+            checked[name] = array
+        return [
+            checked[feed.attrs["name"]]
+            if feed.op == "input"
+            else feed.attrs["draw"](self._rng, feed.shape, dtype=np.float32)
+            for feed in self._feeds
+        ]

@@ -1,0 +1,104 @@
+"""A traced computation, simplified once here for every backend."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from twinrl.backends.tensor import Parameter, Spec, Tensor, constant, fail
+
+Traceable: TypeAlias = Callable[..., Tensor | Mapping[str, Tensor]]
+
+#: The name given to the result of a function that returns a bare tensor.
+ONLY_OUTPUT = "output"
+
+
+class Graph:
+    """The nodes that named outputs depend on, each after its inputs."""
+
+    def __init__(self, outputs: Mapping[str, Tensor]) -> None:
+        self.outputs = dict(outputs)
+        self.nodes = _in_order(list(outputs.values()))
+        #: The leaves that a call must supply, in the order that programs take them.
+        self.feeds = [node for node in self.nodes if node.op in ("input", "noise")]
+        self.parameters = [node for node in self.nodes if isinstance(node, Parameter)]
+
+    def reached_by_gradient(self, output: str) -> set[Tensor]:
+        reached = {self.outputs[output]}
+        for node in reversed(self.nodes):
+            if node in reached and passes_gradient(node):
+                reached.update(node.inputs)
+        return reached
+
+    def rewrite(self, rule: Callable[[Tensor, Tensor], Tensor]) -> "Graph":
+        """Replace each node by `rule(node, its copy over already rewritten inputs)`."""
+        new: dict[Tensor, Tensor] = {}
+        for node in self.nodes:
+            inputs = [new[x] for x in node.inputs]
+            copy = Tensor(node.op, inputs, node.shape, node.dtype, **node.attrs) if inputs else node
+            new[node] = rule(node, copy)
+        return Graph({name: new[node] for name, node in self.outputs.items()})
+
+
+def trace(function: Traceable, specs: Mapping[str, Spec], batch_size: int = 1) -> Graph:
+    """Run `function` once on symbolic keyword arguments."""
+    inputs = {
+        name: Tensor("input", [], spec.resolve(batch_size), spec.dtype, name=name)
+        for name, spec in specs.items()
+    }
+    result = function(**inputs)
+    outputs = result if isinstance(result, Mapping) else {ONLY_OUTPUT: result}
+    if not outputs or not all(isinstance(output, Tensor) for output in outputs.values()):
+        fail(f"a compiled function returns a tensor or a dict of tensors, not {result!r}")
+    return _fuse_relus(_share_subexpressions(Graph(outputs)))
+
+
+def passes_gradient(node: Tensor) -> bool:
+    return node.dtype == "float32" and node.op != "stop_gradient"
+
+
+def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
+    # Iterative, since an unrolled graph can be deeper than Python's recursion limit.
+    done: dict[Tensor, None] = {}
+    stack = list(reversed(outputs))
+    while stack:
+        waiting = [x for x in stack[-1].inputs if x not in done]
+        if waiting:
+            stack.extend(reversed(waiting))
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def _share_subexpressions(graph: Graph) -> Graph:
+    """Compute equal expressions once, and expand constants now instead of at every call."""
+    seen: dict[Hashable, Tensor] = {}
+
+    def share(_: Tensor, node: Tensor) -> Tensor:
+        if node.op in ("reshape", "broadcast") and node.inputs[0].op == "constant":
+            expand = np.reshape if node.op == "reshape" else np.broadcast_to
+            node = constant(expand(node.inputs[0].attrs["value"], node.shape))
+        if node.op == "constant":
+            return seen.setdefault((node.shape, node.attrs["value"].tobytes()), node)
+        if node.inputs:
+            return seen.setdefault((node.op, node.inputs, node.shape, *node.attrs.items()), node)
+        return node
+
+    return graph.rewrite(share)
+
+
+def _fuse_relus(graph: Graph) -> Graph:
+    """Fold a ReLU into the layer before it, which can then apply it in place."""
+    readers = [x for node in graph.nodes for x in node.inputs]
+    uses = Counter([*readers, *graph.outputs.values()])
+
+    def fuse(original: Tensor, node: Tensor) -> Tensor:
+        if node.op == "relu" and uses[original.inputs[0]] == 1:
+            layer = node.inputs[0]
+            if "relu" in layer.attrs:
+                attrs = layer.attrs | {"relu": True}
+                return Tensor(layer.op, layer.inputs, layer.shape, layer.dtype, **attrs)
+        return node
+
+    return graph.rewrite(fuse)

@@ -1,0 +1,187 @@
+"""A backend that runs two others side by side and measures how far they differ.
+
+An agent trains on it unchanged. Every program runs on both backends from a common state, and
+after each step the second one's state is set back to the first one's.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrl.backends.base import Backend, Storage
+from twinrl.backends.graph import Graph
+from twinrl.backends.optimizers import Optimizer
+from twinrl.backends.tensor import Array, Parameter, Tensor
+
+TOLERANCE = 1e-4
+
+#: Relative differences by (kind of tensor, its name).
+Differences = dict[tuple[str, str], float]
+
+
+def relative_difference(a: Array, b: Array, least_norm: float = 0.0) -> float:
+    """‖a - b‖ / max(‖a‖, ‖b‖); infinite where that is undefined because of a NaN or infinity."""
+    if np.array_equal(a, b):
+        return 0.0
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    with np.errstate(all="ignore"):
+        ratio = np.linalg.norm(a - b) / np.max([np.linalg.norm(a), np.linalg.norm(b), least_norm])
+    return float(ratio) if np.isfinite(ratio) else np.inf
+
+
+@dataclass
+class _Pair:
+    first: Storage
+    second: Storage
+    name: str
+
+
+class Lockstep(Backend):
+    def __init__(self, first: Backend, second: Backend) -> None:
+        self.name = first.name
+        self.first, self.second = first, second
+        #: The largest difference seen for each tensor.
+        self.worst: Differences = {}
+        self.updates = 0
+        #: Updates left out because rounding alone put the backends on two sides of a kink.
+        self.set_aside = 0
+
+    def note(self, differences: Differences) -> None:
+        for key, difference in differences.items():
+            self.worst[key] = max(self.worst.get(key, 0.0), difference)
+
+    def compare_and_rejoin(self, pair: _Pair) -> float:
+        value = self.read(pair)
+        difference = relative_difference(value, self.second.read(pair.second))
+        self.second.write(pair.second, value)
+        return difference
+
+    def allocate(self, name: str, value: Array) -> _Pair:
+        return _Pair(self.first.allocate(name, value), self.second.allocate(name, value), name)
+
+    def read(self, storage: _Pair) -> Array:
+        return self.first.read(storage.first)
+
+    def write(self, storage: _Pair, value: Array) -> None:
+        self.first.write(storage.first, value)
+        self.second.write(storage.second, value)
+
+    def blend(self, targets: Sequence[_Pair], sources: Sequence[_Pair], tau: float) -> None:
+        self.first.blend([x.first for x in targets], [x.first for x in sources], tau)
+        self.second.blend([x.second for x in targets], [x.second for x in sources], tau)
+        # Filed under the source's name, so that each parameter has one row in a report.
+        pairs = zip(targets, sources, strict=True)
+        self.note({("target", source.name): self.compare_and_rejoin(x) for x, source in pairs})
+
+    def lower(
+        self, graph: Graph, storage: Mapping[Parameter, _Pair], trained: Sequence[Parameter] = ()
+    ) -> "_LockstepProgram":
+        return _LockstepProgram(self, graph, storage, trained)
+
+
+class _LockstepProgram:
+    def __init__(
+        self,
+        backend: Lockstep,
+        graph: Graph,
+        storage: Mapping[Parameter, _Pair],
+        trained: Sequence[Parameter],
+    ) -> None:
+        sides = [
+            (backend.first, {p: pair.first for p, pair in storage.items()}),
+            (backend.second, {p: pair.second for p, pair in storage.items()}),
+        ]
+        self._first, self._second = (side.lower(graph, own, trained) for side, own in sides)
+        self._kinks = _Kinks(graph, sides) if trained else None
+        self._backend = backend
+        self._trained = [storage[p] for p in trained]
+        self._found: Differences = {}
+        self._scales = dict.fromkeys(graph.outputs, 0.0)
+        self._on_a_kink = False
+
+    def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
+        first, second = self._first.run(feeds), self._second.run(feeds)
+        self._found = {}
+        for name, value in first.items():
+            # A small output can pass close to zero, so its scale is its largest norm so far.
+            scale = self._scales[name] = max(self._scales[name], float(np.linalg.norm(value * 1.0)))
+            self._found["output", name] = relative_difference(value, second[name], scale)
+        if self._kinks:
+            self._on_a_kink = self._kinks.split_by_rounding(feeds)
+        else:
+            self._backend.note(self._found)
+        return first
+
+    def backward(self) -> list[float]:
+        norms, others = self._first.backward(), self._second.backward()
+        self._found["gradient", "(norms)"] = relative_difference(np.array(norms), np.array(others))
+        for pair, a, b in zip(
+            self._trained, self.gradients(), self._second.gradients(), strict=True
+        ):
+            self._found["gradient", pair.name] = relative_difference(a, b)
+        return norms
+
+    def gradients(self) -> list[Array]:
+        return self._first.gradients()
+
+    def step(
+        self,
+        optimizer: Optimizer,
+        slots: Sequence[Sequence[_Pair]],
+        scales: Sequence[float],
+        lr: float,
+        count: int,
+    ) -> None:
+        self._first.step(optimizer, [[x.first for x in own] for own in slots], scales, lr, count)
+        self._second.step(optimizer, [[x.second for x in own] for own in slots], scales, lr, count)
+        backend = self._backend
+        for pair, own in zip(self._trained, slots, strict=True):
+            self._found["parameter", pair.name] = backend.compare_and_rejoin(pair)
+            self._found["optimiser", pair.name] = max(map(backend.compare_and_rejoin, own))
+        if self._on_a_kink and max(self._found.values()) > TOLERANCE:
+            backend.set_aside += 1
+        else:
+            backend.updates += 1
+            backend.note(self._found)
+
+
+class _Kinks:
+    """Detects that two backends took different branches on values that agree up to rounding.
+
+    A ReLU input of +1e-9 on one and -1e-9 on the other changes a gradient by far more than the
+    tolerance, though both are right. Branches are decided here, from each backend's values, so a
+    wrong comparison or argmax in a backend is never mistaken for rounding.
+    """
+
+    def __init__(
+        self, graph: Graph, sides: Sequence[tuple[Backend, Mapping[Parameter, Storage]]]
+    ) -> None:
+        self._branches = [
+            (node, [node] if _is_relu(node) else node.inputs)
+            for node in graph.nodes
+            if _is_relu(node) or node.op in ("max", "argmax", "less", "less_equal")
+        ]
+        probe = Graph({str(id(x)): x for _, operands in self._branches for x in operands})
+        self._positions = [graph.feeds.index(feed) for feed in probe.feeds]
+        self._probes = [side.lower(probe, own) for side, own in sides] if self._branches else []
+
+    def split_by_rounding(self, feeds: Sequence[Array]) -> bool:
+        results = [probe.run([feeds[i] for i in self._positions]) for probe in self._probes]
+        for node, operands in self._branches:
+            first, second = ([result[str(id(x))] for x in operands] for result in results)
+            if not np.array_equal(_branch(node, *first), _branch(node, *second)):
+                return all(
+                    relative_difference(*np.nan_to_num([a, b], neginf=0)) <= TOLERANCE / 10
+                    for a, b in zip(first, second, strict=True)
+                )
+        return False
+
+
+def _is_relu(node: Tensor) -> bool:
+    return node.op == "relu" or bool(node.attrs.get("relu"))
+
+
+def _branch(node: Tensor, a: Array, b: Array | float = 0.0) -> Array:
+    branch: Array = a.argmax(node.attrs["axis"]) if "axis" in node.attrs else np.sign(a - b)
+    return branch

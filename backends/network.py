@@ -1,0 +1,77 @@
+"""A function of tensors, and the parameters that it owns on one backend."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from twinrl.backends.base import Backend
+from twinrl.backends.layers import Initializer, Layers
+from twinrl.backends.state import check_arrays
+from twinrl.backends.tensor import Array, Parameter, Shape, Spec, Tensor, fail
+
+
+class Network:
+    """`forward(layers, *inputs, **options)`, with its parameters.
+
+    The constructor traces `forward` once, on `inputs`, to create the parameters. Their values
+    come from `rng` on the host, so they are the same on every backend.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        name: str,
+        forward: Callable[..., Tensor],
+        inputs: Sequence[Spec],
+        rng: np.random.Generator,
+    ) -> None:
+        self.backend = backend
+        self.name = name
+        self.parameters: dict[str, Parameter] = {}
+        self._forward = forward
+        self._inputs = inputs
+
+        def create(key: str, shape: Shape, init: Initializer) -> Tensor:
+            value = np.asarray(init(rng, shape), np.float32).reshape(shape)
+            storage = backend.allocate(f"{name}/{key}", value)
+            self.parameters[key] = Parameter(f"{name}/{key}", shape, storage)
+            return self.parameters[key]
+
+        forward(Layers(create), *(Tensor("input", [], s.resolve(), s.dtype) for s in inputs))
+
+    def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
+        return self._forward(Layers(self._find), *inputs, **options)
+
+    def _find(self, key: str, shape: Shape, _: Initializer) -> Tensor:
+        if key not in self.parameters:
+            fail(f"{self.name} was built without a parameter {key!r}")
+        if (built := self.parameters[key].shape) != shape:
+            fail(f"{self.name}/{key} has shape {built}, but this input needs {shape}")
+        return self.parameters[key]
+
+    def copy(self, name: str) -> "Network":
+        """Return a network with the same function and values, such as a target."""
+        twin = Network(self.backend, name, self._forward, self._inputs, np.random.default_rng(0))
+        twin.follow(self)
+        return twin
+
+    def follow(self, source: "Network", tau: float = 1.0) -> None:
+        """Move a fraction `tau` of the way to `source`: a soft update, or at 1 a hard one."""
+        if source.backend is not self.backend or source.shapes != self.shapes:
+            fail(f"{self.name} cannot follow {source.name}: their backends or parameters differ")
+        targets = [parameter.storage for parameter in self.parameters.values()]
+        sources = [source.parameters[key].storage for key in self.parameters]
+        self.backend.blend(targets, sources, tau)
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {key: parameter.shape for key, parameter in self.parameters.items()}
+
+    def state(self) -> dict[str, Array]:
+        return {key: self.backend.read(p.storage) for key, p in self.parameters.items()}
+
+    def load_state(self, state: Mapping[str, Array]) -> None:
+        check_arrays(state, self.shapes)
+        for key, parameter in self.parameters.items():
+            self.backend.write(parameter.storage, np.asarray(state[key], np.float32))

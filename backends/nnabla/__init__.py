@@ -1,0 +1,18 @@
+"""The nnabla backend: graphs become static graphs of `nn.Variable`s."""
+
+import logging
+import sys
+import warnings
+
+# Left alone, importing nnabla configures the root logger and silences every FutureWarning.
+_guard = logging.NullHandler()
+logging.root.addHandler(_guard)
+try:
+    with warnings.catch_warnings():
+        import nnabla  # noqa: F401
+finally:
+    logging.root.removeHandler(_guard)
+
+# Each time it calls a PythonFunction, nnabla's compiled code tries `import nnabla` as a relative
+# import first. Marking that name as absent saves a search of the disk, some 50 µs a call.
+sys.modules.setdefault("nnabla.nnabla", None)  # type: ignore[arg-type]

@@ -1,0 +1,197 @@
+"""Functions of tensors. docs/backend-interface.md gives the formula that each one meets."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinrl.backends.tensor import (
+    Operand,
+    Shape,
+    Tensor,
+    align,
+    broadcast_to,
+    checked_axis,
+    compare,
+    constant,
+    elementwise,
+    fail,
+    require,
+)
+
+__all__ = [
+    "broadcast_to",
+    "clip",
+    "concatenate",
+    "constant",
+    "conv2d",
+    "cos",
+    "dense",
+    "equal",
+    "exp",
+    "huber",
+    "layer_norm",
+    "log",
+    "log_softmax",
+    "maximum",
+    "minimum",
+    "normal",
+    "one_hot",
+    "relu",
+    "softmax",
+    "sqrt",
+    "square",
+    "stop_gradient",
+    "take",
+    "tanh",
+    "uniform",
+    "where",
+]
+
+# Primitives: each has a row in every backend's lowering table.
+
+
+def exp(x: Tensor) -> Tensor:
+    return elementwise("exp", x)
+
+
+def log(x: Tensor) -> Tensor:
+    return elementwise("log", x)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return elementwise("sqrt", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return elementwise("tanh", x)
+
+
+def cos(x: Tensor) -> Tensor:
+    return elementwise("cos", x)
+
+
+def relu(x: Tensor) -> Tensor:
+    return elementwise("relu", x)
+
+
+def stop_gradient(x: Tensor) -> Tensor:
+    return elementwise("stop_gradient", x)
+
+
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return elementwise("log_softmax", x, axis=checked_axis(x, axis))
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return compare("equal", a, b)
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    require("bool", "where", condition)
+    tensors, shape = align("where", condition, a, b)
+    require("float32", "where", *tensors[1:])
+    return Tensor("where", [broadcast_to(x, shape) for x in tensors], shape, "float32")
+
+
+def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    require("float32", "concatenate", *tensors)
+    first = tensors[0]
+    axis = checked_axis(first, axis)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in tensors}) > 1:
+        fail(f"cannot concatenate {[x.shape for x in tensors]} along axis {axis}")
+    shape = (*first.shape[:axis], sum(x.shape[axis] for x in tensors), *first.shape[axis + 1 :])
+    return Tensor("concatenate", tensors, shape, "float32", axis=axis)
+
+
+def take(x: Tensor, index: Tensor) -> Tensor:
+    """Pick `x[i, index[i]]` for each row i: (B, N, ...) and (B,) give (B, ...)."""
+    require("float32", "take", x)
+    require("int64", "take", index)
+    if x.ndim < 2 or index.shape != x.shape[:1]:
+        fail(f"take needs (B, N, ...) and (B,), not {x.shape} and {index.shape}")
+    return Tensor("take", [x, index], (x.shape[0], *x.shape[2:]), "float32")
+
+
+def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`x @ weight + bias` over the last axis of x; the weight is (inputs, outputs)."""
+    require("float32", "dense", x, weight, bias)
+    if x.ndim < 2 or bias.ndim != 1 or weight.shape != (x.shape[-1], *bias.shape):
+        fail(f"dense needs (..., I), (I, O), (O,), not {x.shape}, {weight.shape}, {bias.shape}")
+    rows = x.reshape(-1, x.shape[-1])
+    y = Tensor("dense", [rows, weight, bias], (rows.shape[0], bias.size), "float32", relu=False)
+    return y.reshape(*x.shape[:-1], bias.size)
+
+
+def conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1, padding: int = 0) -> Tensor:
+    """Cross-correlate (B, C, H, W) images with an (O, C, KH, KW) weight."""
+    require("float32", "conv2d", x, weight, bias)
+    if not x.ndim == weight.ndim == 4 or weight.shape[:2] != (*bias.shape, x.shape[1]):
+        fail(
+            "conv2d needs (B, C, H, W), (O, C, KH, KW), (O,), "
+            f"not {x.shape}, {weight.shape}, {bias.shape}"
+        )
+    if stride < 1 or padding < 0:
+        fail(f"conv2d needs stride >= 1 and padding >= 0, not {stride} and {padding}")
+    sizes = [(x.shape[i] + 2 * padding - weight.shape[i]) // stride + 1 for i in (2, 3)]
+    if min(sizes) < 1:
+        fail(f"a {weight.shape[2:]} kernel does not fit in a {x.shape[2:]} image")
+    shape = (x.shape[0], bias.size, *sizes)
+    attrs = {"stride": stride, "padding": padding, "relu": False}
+    return Tensor("conv2d", [x, weight, bias], shape, "float32", **attrs)
+
+
+# Noise is drawn on the host at every call and enters the graph as an input.
+
+
+def normal(shape: Shape) -> Tensor:
+    return Tensor("noise", [], shape, "float32", draw=np.random.Generator.standard_normal)
+
+
+def uniform(shape: Shape) -> Tensor:
+    return Tensor("noise", [], shape, "float32", draw=np.random.Generator.random)
+
+
+# Composed from primitives, so that ties and bounds mean the same on every backend.
+
+
+def square(x: Tensor) -> Tensor:
+    return x * x
+
+
+def maximum(a: Tensor, b: Operand) -> Tensor:
+    return where(a < b, b, a)
+
+
+def minimum(a: Tensor, b: Operand) -> Tensor:
+    return where(a > b, b, a)
+
+
+def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return minimum(maximum(x, low), high)
+
+
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    return exp(log_softmax(x, axis))
+
+
+def one_hot(index: Tensor, size: int) -> Tensor:
+    require("int64", "one_hot", index)
+    positions = np.arange(size).reshape([1] * index.ndim + [size])
+    return equal(index.reshape(*index.shape, 1), positions).to_float()
+
+
+def huber(error: Tensor, delta: float = 1.0) -> Tensor:
+    """Half the squared error within `delta` of zero, and linear beyond."""
+    slope = clip(stop_gradient(error), -delta, delta)
+    return slope * (error - 0.5 * slope)
+
+
+def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
+    """Normalise over the trailing axes that `scale` and `bias` span."""
+    if not 0 < scale.ndim < x.ndim or not x.shape[-scale.ndim :] == scale.shape == bias.shape:
+        fail(f"layer_norm of {x.shape} cannot use a {scale.shape} scale and a {bias.shape} bias")
+    rows = x.reshape(-1, scale.size)
+    # Centring first keeps the variance accurate when the mean is large.
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    normalised = centred / sqrt(square(centred).mean(axis=1, keepdims=True) + eps)
+    return (normalised * scale.reshape(1, -1) + bias.reshape(1, -1)).reshape(*x.shape)

@@ -1,0 +1,1 @@
+"""The PyTorch backend: graphs become `torch.fx.GraphModule`s."""

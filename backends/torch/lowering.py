@@ -1,0 +1,95 @@
+"""Each primitive as a torch call, and a graph as a generated `torch.nn.Module`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from twinrl.backends.graph import Graph
+from twinrl.backends.tensor import Parameter, Tensor
+
+
+def _activate(node: Tensor, y: Any) -> Any:
+    return y.relu_() if node.attrs["relu"] else y
+
+
+def _conv2d(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
+    return _activate(
+        node, torch.conv2d(x, weight, bias, node.attrs["stride"], node.attrs["padding"])
+    )
+
+
+def _to_float(node: Tensor, x: Any) -> Any:
+    # Images change layout in the same pass, since convolutions are fastest channels last.
+    layout = torch.channels_last if node.ndim == 4 else torch.preserve_format
+    return x.to(torch.float32, memory_format=layout)
+
+
+def _take(node: Tensor, x: Any, index: Any) -> Any:
+    trailing = node.shape[1:]
+    index = index.reshape(-1, 1, *[1] * len(trailing))
+    return x.gather(1, index.expand(-1, 1, *trailing) if trailing else index).squeeze(1)
+
+
+LOWERINGS: dict[str, Callable[..., Any]] = {
+    "add": lambda _, a, b: a + b,
+    "subtract": lambda _, a, b: a - b,
+    "multiply": lambda _, a, b: a * b,
+    "divide": lambda _, a, b: a / b,
+    "add_scalar": lambda node, x: x + node.attrs["value"],
+    "multiply_scalar": lambda node, x: x * node.attrs["value"],
+    "exp": lambda _, x: x.exp(),
+    "log": lambda _, x: x.log(),
+    "sqrt": lambda _, x: x.sqrt(),
+    "tanh": lambda _, x: x.tanh(),
+    "cos": lambda _, x: x.cos(),
+    "relu": lambda _, x: x.relu(),
+    "stop_gradient": lambda _, x: x.detach(),
+    "to_float": _to_float,
+    "less": lambda _, a, b: a.lt(b),
+    "less_equal": lambda _, a, b: a.le(b),
+    "equal": lambda _, a, b: a.eq(b),
+    "where": lambda _, condition, a, b: a.where(condition, b),
+    "sum": lambda node, x: x.sum(node.attrs["axis"]),
+    "mean": lambda node, x: x.mean(node.attrs["axis"]),
+    # amax would split the gradient between ties.
+    "max": lambda node, x: x.max(node.attrs["axis"])[0],
+    "argmax": lambda node, x: x.argmax(node.attrs["axis"]),
+    "log_softmax": lambda node, x: x.log_softmax(node.attrs["axis"]),
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "transpose": lambda node, x: x.permute(node.attrs["axes"]),
+    "broadcast": lambda node, x: x.expand(node.shape),
+    "slice": lambda node, x: x.narrow(
+        node.attrs["axis"], node.attrs["start"], node.shape[node.attrs["axis"]]
+    ),
+    "concatenate": lambda node, *xs: torch.cat(xs, node.attrs["axis"]),
+    "take": _take,
+    "matmul": lambda _, a, b: a @ b,
+    "dense": lambda node, x, weight, bias: _activate(node, torch.addmm(bias, x, weight)),
+    "conv2d": _conv2d,
+}
+
+
+def to_module(
+    graph: Graph, parameters: Mapping[Parameter, torch.nn.Parameter], device: torch.device
+) -> fx.GraphModule:
+    """Return a module that maps `graph.feeds` to a tuple of the graph's outputs."""
+    code = fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(code)
+    attributes: dict[str, Any] = {}
+    values: dict[Tensor, Any] = {
+        feed: fx.Proxy(code.placeholder(f"feed_{i}"), tracer) for i, feed in enumerate(graph.feeds)
+    }
+    for node in graph.nodes:
+        if node.inputs:
+            values[node] = LOWERINGS[node.op](node, *(values[x] for x in node.inputs))
+        elif node not in values:
+            name = f"{node.op}_{len(attributes)}"
+            if isinstance(node, Parameter):
+                attributes[name] = parameters[node]
+            else:
+                attributes[name] = torch.tensor(node.attrs["value"], device=device)
+            values[node] = fx.Proxy(code.get_attr(name), tracer)
+    code.output(tuple(values[output].node for output in graph.outputs.values()))
+    return fx.GraphModule(attributes, code)

@@ -1,0 +1,231 @@
+"""Every op against float64 NumPy and finite differences, then at its ties and bounds."""
+
+import numpy as np
+import pytest
+from differentiate import finite_differences, value_and_gradients
+from numpy.testing import assert_allclose, assert_array_equal
+
+from twinrl.backends import Function, Spec, ops
+from twinrl.backends.graph import trace
+
+
+def conv_reference(x, w, b, stride=1, padding=0):
+    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], axis=(2, 3))
+    return np.einsum("bchwij,ocij->bohw", windows[:, :, ::stride, ::stride], w) + b[:, None, None]
+
+
+def log_softmax_reference(x, axis):
+    return x - np.log(np.exp(x).sum(axis, keepdims=True))
+
+
+def layer_norm_reference(x, scale, bias):
+    axes = tuple(range(-scale.ndim, 0))
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / np.sqrt(x.var(axes, keepdims=True) + 1e-5) * scale + bias
+
+
+def relu(x):
+    return np.maximum(x, 0)
+
+
+def same(function, *shapes):
+    """A case whose Python source means the same for tensors and for NumPy arrays."""
+    return function, function, shapes
+
+
+M = (3, 4)
+ROW = np.arange(4.0)[None]
+CASES = {
+    "add": same(lambda a, b: a + b, M, M),
+    "subtract": same(lambda a, b: a - b, M, (3, 1)),
+    "multiply": same(lambda a, b: a * b, (1, 4), (3, 1)),
+    "divide": same(lambda a, b: a / (b * b + 1), M, (1, 4)),
+    "one input twice": same(lambda a: a * a + (a - a) + (a + a), M),
+    "scalars": same(lambda a: (2 - a) * 3 / 7 + 1 - 0.5 * -a, M),
+    "scalar over tensor": same(lambda a: 2 / (a * a + 1), M),
+    "arrays": same(lambda a: ROW * a - ROW, M),
+    "rank 0": same(lambda a, b: a * b - b.sum(), (), M),
+    "abs": same(abs, M),
+    "less": same(lambda a, b: a < b, M, (1, 4)),
+    "greater or equal": same(lambda a: a >= 0.1, M),
+    "sum": same(lambda a: a.sum(axis=1), (2, 3, 4)),
+    "sum of all": same(lambda a: a.sum(), M),
+    "mean": same(lambda a: a.mean(axis=-1, keepdims=True), M),
+    "max": same(lambda a: a.max(axis=1), (2, 3, 4)),
+    "max of all": same(lambda a: a.max(), M),
+    "min": same(lambda a: a.min(axis=0, keepdims=True), M),
+    "argmax": same(lambda a: a.argmax(axis=1), (2, 3, 4)),
+    "reshape": same(lambda a: a.reshape(2, -1), M),
+    "transpose": same(lambda a: a.transpose(2, 0, 1), (2, 3, 4)),
+    "index": same(lambda a: a[1:, None, -1, :3], (3, 2, 4)),
+    "matmul": same(lambda a, b: a @ b, M, (4, 2)),
+    "batched matmul": same(lambda a, b: a @ b, (2, 2, 3, 4), (2, 2, 4, 1)),
+    "exp": (ops.exp, np.exp, [M]),
+    "log": (lambda a: ops.log(a * a + 1), lambda a: np.log(a * a + 1), [M]),
+    "sqrt": (lambda a: ops.sqrt(a * a + 1), lambda a: np.sqrt(a * a + 1), [M]),
+    "tanh": (ops.tanh, np.tanh, [M]),
+    "cos": (ops.cos, np.cos, [M]),
+    "relu": (ops.relu, relu, [M]),
+    "square": (ops.square, np.square, [M]),
+    "maximum": (ops.maximum, np.maximum, [M, (3, 1)]),
+    "minimum": (ops.minimum, np.minimum, [M, M]),
+    "clip": (lambda a: ops.clip(a, -0.5, 0.3), lambda a: np.clip(a, -0.5, 0.3), [M]),
+    "log_softmax": (
+        lambda a: ops.log_softmax(a, 1),
+        lambda a: log_softmax_reference(a, 1),
+        [(2, 3, 4)],
+    ),
+    "softmax": (ops.softmax, lambda a: np.exp(log_softmax_reference(a, -1)), [M]),
+    "where": (
+        lambda a, b: ops.where(b > 0, a, b),
+        lambda a, b: np.where(b > 0, a, b),
+        [M, (3, 1)],
+    ),
+    "broadcast": (lambda a: ops.broadcast_to(a, M), lambda a: np.broadcast_to(a, M), [(1, 4)]),
+    "concatenate": (
+        lambda a, b: ops.concatenate([a, b, a], 1),
+        lambda a, b: np.concatenate([a, b, a], 1),
+        [M, (3, 2)],
+    ),
+    "take": (
+        lambda a, b: ops.take(a, b.argmax(1)),
+        lambda a, b: a[np.arange(3), b.argmax(1)],
+        [(3, 4, 2), M],
+    ),
+    "one_hot": (lambda a: ops.one_hot(a.argmax(1), 4), lambda a: np.eye(4)[a.argmax(1)], [M]),
+    "huber": (
+        lambda a: ops.huber(a, 0.7),
+        lambda a: np.where(abs(a) <= 0.7, a * a / 2, 0.7 * (abs(a) - 0.35)),
+        [M],
+    ),
+    "layer_norm": (ops.layer_norm, layer_norm_reference, [(2, 3, 4), M, M]),
+    "dense": (ops.dense, lambda x, w, b: x @ w + b, [(2, 3, 4), (4, 5), (5,)]),
+    "shared dense": (
+        lambda x, w, b: ops.dense(ops.relu(ops.dense(x, w, b)) + x, w, b),
+        lambda x, w, b: (relu(x @ w + b) + x) @ w + b,
+        [M, (4, 4), (4,)],
+    ),
+    "layer used before and after its relu": (
+        lambda x, w, b: ops.relu(ops.dense(x, w, b)) + ops.dense(x, w, b),
+        lambda x, w, b: relu(x @ w + b) + x @ w + b,
+        [M, (4, 2), (2,)],
+    ),
+    "conv2d": (ops.conv2d, conv_reference, [(2, 2, 5, 4), (3, 2, 3, 2), (3,)]),
+    "strided padded conv2d": (
+        lambda *a: ops.conv2d(*a, stride=2, padding=1),
+        lambda *a: conv_reference(*a, stride=2, padding=1),
+        [(2, 2, 6, 7), (3, 2, 3, 3), (3,)],
+    ),
+    "conv2d with a stride beyond its kernel": (
+        lambda *a: ops.conv2d(*a, stride=3),
+        lambda *a: conv_reference(*a, stride=3),
+        [(1, 9, 6, 6), (2, 9, 2, 2), (2,)],
+    ),
+    "chain of shared conv2d": (
+        lambda x, w, b: (
+            ops.conv2d(y := ops.relu(ops.conv2d(x, w, b)), w, b, 1, 1)
+            + ops.relu(ops.conv2d(y, w * 2, b, 1, 1))
+        ),
+        lambda x, w, b: (
+            conv_reference(y := relu(conv_reference(x, w, b)), w, b, 1, 1)
+            + relu(conv_reference(y, w * 2, b, 1, 1))
+        ),
+        [(2, 2, 6, 5), (2, 2, 3, 3), (2,)],
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_value_and_gradient_match_numpy(backend, case):
+    function, reference, shapes = CASES[case]
+    rng = np.random.default_rng(0)
+    arrays = [np.asarray(rng.standard_normal(shape), np.float32) for shape in shapes]
+    value, gradients = value_and_gradients(backend, function, *arrays)
+    expected = np.asarray(reference(*(array.astype(np.float64) for array in arrays)))
+    assert value.shape == expected.shape
+    assert value.dtype.kind == expected.dtype.kind
+    assert_allclose(value, expected, rtol=1e-5, atol=1e-5)
+    for found, wanted in zip(gradients, finite_differences(reference, *arrays), strict=True):
+        assert_allclose(found, wanted, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.nnabla
+def test_the_cases_cover_every_primitive_of_both_backends():
+    from twinrl.backends.nnabla.lowering import LOWERINGS as NNABLA
+    from twinrl.backends.torch.lowering import LOWERINGS as TORCH
+
+    used = set()
+    for function, _, shapes in CASES.values():
+        specs = {str(i): Spec(shape) for i, shape in enumerate(shapes)}
+        graph = trace(lambda f=function, **xs: f(*xs.values()), specs)
+        used |= {node.op for node in graph.nodes if node.inputs}
+    assert used == set(TORCH) == set(NNABLA)
+
+
+INF = np.inf
+# function, inputs, value, gradients of the plain sum
+EDGES = {
+    "relu at 0": (ops.relu, [[-1, 0, 1]], [0, 0, 1], [[0, 0, 1]]),
+    "fused relu at 0": (
+        lambda x, w, b: ops.relu(ops.dense(x, w, b)),
+        [[[1]], [[1, 2]], [-1, 0]],
+        [[0, 2]],
+        [[[2]], [[0, 1]], [0, 1]],
+    ),
+    "abs at 0": (abs, [[-2, 0, 2]], [2, 0, 2], [[-1, 0, 1]]),
+    "max tie": (lambda x: x.max(0), [[1, 3, 3]], 3, [[0, 1, 0]]),
+    "min tie": (lambda x: x.min(0), [[2, 1, 1]], 1, [[0, 1, 0]]),
+    "argmax tie": (lambda x: x.argmax(0), [[1, 3, 3]], 1, [[0, 0, 0]]),
+    "max below -1e8": (lambda x: x.max(1), [[[-3e9, -2e9], [1, 2]]], [-2e9, 2], [[[0, 1], [0, 1]]]),
+    "min above 1e8": (lambda x: x.min(0), [[3e9, 2e9]], 2e9, [[0, 1]]),
+    "argmax below -1e8": (lambda x: x.argmax(0), [[-3e9, -2e9]], 1, [[0, 0]]),
+    "masked max": (lambda x: ops.where(x < 5, x, -INF).max(0), [[9, 1, 2]], 2, [[0, 0, 1]]),
+    "maximum tie": (ops.maximum, [[1], [1]], [1], [[1], [0]]),
+    "minimum tie": (ops.minimum, [[1], [1]], [1], [[1], [0]]),
+    "clip at its bounds": (
+        lambda x: ops.clip(x, -1, 1),
+        [[-2, -1, 1, 2]],
+        [-1, -1, 1, 1],
+        [[0, 1, 1, 0]],
+    ),
+    "huber at delta": (ops.huber, [[-3, -1, 0, 1]], [2.5, 0.5, 0, 0.5], [[-1, -1, 0, 1]]),
+    "less at a tie": (lambda x: x < 1, [[0, 1]], [True, False], [[0, 0]]),
+    "less or equal at a tie": (lambda x: x <= 1, [[1, 2]], [True, False], [[0, 0]]),
+    "log_softmax far apart": (ops.log_softmax, [[1000, -1000]], [0, -2000], [[-1, 1]]),
+    "stop_gradient spares other uses": (lambda x: x * ops.stop_gradient(x), [[3]], [9], [[3]]),
+}
+
+
+@pytest.mark.parametrize("case", EDGES)
+def test_ties_and_bounds(backend, case):
+    function, inputs, expected, expected_gradients = EDGES[case]
+    arrays = [np.array(x, np.float32) for x in inputs]
+    value, gradients = value_and_gradients(backend, function, *arrays, weighted=False)
+    assert_array_equal(value, np.array(expected, value.dtype))
+    for found, wanted in zip(gradients, expected_gradients, strict=True):
+        assert_array_equal(found, wanted)
+
+
+def test_layer_norm_stays_accurate_at_a_large_mean(backend):
+    x = (np.random.default_rng(0).standard_normal((2, 64)) + 1000).astype(np.float32)
+    scale, bias = np.ones(64, np.float32), np.zeros(64, np.float32)
+    value, _ = value_and_gradients(backend, ops.layer_norm, x, scale, bias)
+    assert_allclose(value, layer_norm_reference(x.astype(np.float64), scale, bias), atol=1e-3)
+
+
+def test_every_byte_scales_to_the_same_bits(backend):
+    scaled = Function(backend, lambda x: x.to_float() / 255, {"x": Spec((256,), "uint8")})
+    pixels = np.arange(256, dtype=np.uint8)
+    assert_array_equal(scaled(x=pixels), pixels.astype(np.float32) * np.float32(1 / 255))
+
+
+def test_noise_comes_from_the_host_generator(backend):
+    def draw():
+        return {"a": ops.normal((3,)), "b": ops.normal((3,)), "c": ops.uniform((2,))}
+
+    noisy, rng = Function(backend, draw, {}, np.random.default_rng(5)), np.random.default_rng(5)
+    for drawn in (noisy(), noisy()):
+        assert_array_equal(drawn["a"], rng.standard_normal(3, np.float32))
+        assert_array_equal(drawn["b"], rng.standard_normal(3, np.float32))
+        assert_array_equal(drawn["c"], rng.random(2, np.float32))

@@ -1,0 +1,51 @@
+import importlib.util
+
+import pytest
+import toy_envs  # noqa: F401  Registers them.
+
+from twinrl.backends import get_backend
+
+HAS_NNABLA = importlib.util.find_spec("nnabla") is not None
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-nnabla", action="store_true", help="fail rather than skip nnabla")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10")
+    if config.getoption("--require-nnabla") and not HAS_NNABLA:
+        raise pytest.UsageError("nnabla is not installed, so its tests would be skipped")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nnabla") and not HAS_NNABLA:
+        pytest.skip("nnabla needs Python 3.10")
+
+
+def on_nnabla(name):
+    return pytest.param(name, marks=pytest.mark.nnabla)
+
+
+@pytest.fixture(params=["torch", on_nnabla("nnabla")])
+def backend_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def make_backend():
+    """The three lowerings, by name. The BLAS one is made to take even the smallest layers."""
+
+    def make(name):
+        if name == "torch":
+            return get_backend("torch", threads=1)
+        from twinrl.backends.nnabla.backend import NnablaBackend
+
+        return NnablaBackend(threads=1, stock=name == "nnabla-stock", blas_min_work=0)
+
+    return make
+
+
+@pytest.fixture(params=["torch", on_nnabla("nnabla-blas"), on_nnabla("nnabla-stock")])
+def backend(request, make_backend):
+    return make_backend(request.param)

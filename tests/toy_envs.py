@@ -1,0 +1,125 @@
+"""Small environments whose right answers can be worked out by hand."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gym.Env):
+    """Shows 100 * episode + t. Episodes have scripted lengths, rewards and endings."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, lengths=(3,), rewards=(1,), ending="truncated", bad_obs_at=None):
+        self.lengths, self.rewards, self.ending = lengths, rewards, ending
+        self.bad_obs_at = bad_obs_at
+        self.episode = -1
+        self.obs = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.t = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward = float(self.rewards[self.t % len(self.rewards)])
+        self.t += 1
+        over = self.t == self.lengths[self.episode % len(self.lengths)]
+        terminated, truncated = self.ending != "truncated", self.ending != "terminated"
+        return self.observe(), reward, over and terminated, over and truncated, {}
+
+    def observe(self):
+        # The same array every time, as some environments do.
+        self.obs[0] = np.nan if self.t == self.bad_obs_at else 100 * self.episode + self.t
+        return self.obs
+
+
+class Chain(gym.Env):
+    """Two steps. Action 1 pays 1 in each; action 0 pays nothing."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.t += 1
+        return self.t, float(action), self.t == 2, False, {}
+
+
+def image(*shape):
+    return spaces.Box(0, 255, shape, np.uint8)
+
+
+SPACES = {
+    "discrete": spaces.Discrete(3, start=-1),
+    "multi-discrete": spaces.MultiDiscrete([[2, 3], [4, 2]]),
+    "multi-binary": spaces.MultiBinary([2, 2]),
+    "scalar": spaces.Box(-1, 1, ()),
+    "float64 matrix": spaces.Box(-1, 1, (5, 5), np.float64),
+    "integers": spaces.Box(-3, 3, (4,), np.int64),
+    "bytes": image(16),
+    "grey": image(40, 40),
+    "channels last": image(84, 84, 3),
+    "channels first": image(3, 84, 84),
+    "small image": image(10, 10, 4),
+    "boolean image": spaces.Box(0, 1, (10, 10, 4), bool),
+    "float image": spaces.Box(0, 1, (2, 8, 8)),
+    "tiny image": image(2, 2, 3),
+    "rank 4": image(2, 6, 6, 3),
+    "tuple": spaces.Tuple([spaces.Discrete(3), spaces.Box(-1, 1, (2,))]),
+    "dict": spaces.Dict(view=image(4, 4), inner=spaces.Dict(flag=spaces.MultiBinary(2))),
+    "text": spaces.Text(5),
+    "sequence": spaces.Tuple([spaces.Sequence(spaces.Discrete(2))]),
+}
+
+
+class Signal(gym.Env):
+    """Shows one of two observations of a space, and pays for the action that names it (5 or 6)."""
+
+    action_space = spaces.Discrete(2, start=5)
+
+    def __init__(self, space="discrete"):
+        self.observation_space = SPACES[space]
+        self.observation_space.seed(0)
+        samples = [self.observation_space.sample() for _ in range(10)]
+        self.signals = [samples[0], next(x for x in samples if repr(x) != repr(samples[0]))]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = int(self.np_random.integers(2))
+        return self.signals[self.shown], {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return self.signals[self.shown], float(action == 5 + self.shown), True, False, {}
+
+
+class Masked(gym.Env):
+    """Action 0 pays 1 in the first step, and is illegal in the second. The end has no moves."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(3)
+    masks = ([1, 1, 1], [0, 1, 1], [0, 0, 0])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe()
+
+    def step(self, action):
+        assert self.masks[self.t][action], "illegal action"
+        self.t += 1
+        obs, info = self.observe()
+        return obs, float(action == 0), self.t == 2, False, info
+
+    def observe(self):
+        return np.zeros(1, np.float32), {"action_mask": np.array(self.masks[self.t], np.int8)}
+
+
+for toy in (Counter, Chain, Signal, Masked):
+    gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
