@@ -1,0 +1,1 @@
+"""The `twinrl` command: one module per verb."""

@@ -1,0 +1,1 @@
+"""What algorithms share: environments, replay, schedules, networks, the loop, run folders."""

@@ -1,0 +1,221 @@
+"""What every agent has: settings, an environment, a backend, and the same few methods."""
+
+import dataclasses
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import gymnasium as gym
+import numpy as np
+import psutil
+
+from twinrl.backends import Backend, Network, Spec, Tensor, get_backend
+from twinrl.backends.state import State, Stateful
+from twinrl.backends.tensor import Array
+from twinrl.common import seeding
+from twinrl.common.config import Config, setting_types, suggestion
+from twinrl.common.envs.player import Player, Transition
+from twinrl.common.envs.task import Task
+from twinrl.common.evaluation import Evaluation, evaluate
+from twinrl.common.loop import Loop
+from twinrl.common.progress import Progress
+from twinrl.common.runs.folder import RunFolder
+from twinrl.common.runs.weights import load_weights, save_weights
+from twinrl.errors import UsageError
+
+C = TypeVar("C", bound=Config)
+S = TypeVar("S", bound=Stateful)
+T = TypeVar("T")
+
+
+class Agent(ABC, Generic[C]):
+    """Keywords are the algorithm's flags, with underscores. They override its preset.
+
+    An algorithm subclasses this, makes its parts in `build`, and fills in the abstract methods.
+    """
+
+    name: ClassVar[str]
+    config_type: type[C]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+
+    def __init__(
+        self, env: str | None = None, *, backend: str | Backend = "torch", **settings: Any
+    ) -> None:
+        settings["backend"] = backend if isinstance(backend, str) else backend.name
+        self.config, self.task = self.resolve(settings if env is None else settings | {"env": env})
+        if isinstance(backend, str):
+            gpu = self.config.device if self.config.gpu else None
+            backend = get_backend(backend, gpu, self.config.threads)
+        self.backend = backend
+        #: Lines to show when training starts.
+        self.notes: list[str] = []
+        self._networks: list[Network] = []
+        self._targets: list[tuple[Network, Network]] = []
+        self._parts: dict[str, Stateful] = {}
+        self._loaded_from: str | None = None
+        self.loop = Loop(self)
+        self.build()
+
+    @classmethod
+    def resolve(cls, settings: Mapping[str, Any]) -> tuple[C, Task]:
+        """Apply the algorithm's defaults, then a preset, then `settings`."""
+        known = list(setting_types(cls.config_type))
+        for name in settings.keys() - known:
+            raise UsageError(f"{cls.name} has no setting {name!r}{suggestion(name, known)}")
+        where = {name: settings[name] for name in ("env", "env_kwargs") if name in settings}
+        task = Task(cls.config_type(**where))
+        preset = settings.get("preset") or next(k for k in task.kinds if k in cls.presets)
+        if preset not in cls.presets:
+            raise UsageError(
+                f"{cls.name} has no preset {preset!r}; choose {' or '.join(cls.presets)}"
+            )
+        chosen = {**cls.presets[preset], **settings, "preset": preset}
+        if chosen.get("threads") is None:
+            chosen["threads"] = _cores() if task.observations.is_image else 1
+        return cls.config_type(**chosen), task
+
+    # What an algorithm defines.
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks, compiled functions and other parts."""
+
+    @abstractmethod
+    def explore(self, obs: Array, mask: Array) -> int:
+        """Choose an action during training."""
+
+    @abstractmethod
+    def observe(self, transition: Transition) -> None:
+        """Take in one step, and learn if that is due."""
+
+    @abstractmethod
+    def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> int:
+        """Choose an action without learning: as in evaluation, or with no `rng` the best one."""
+
+    # What it builds with. Parts made or kept this way belong to the agent's state.
+
+    def keep(self, name: str, part: S) -> S:
+        if name in self._parts:
+            raise ValueError(f"{self.name} already has a part named {name!r}")
+        self._parts[name] = part
+        return part
+
+    def parts(self, kind: type[T]) -> list[T]:
+        return [part for part in self._parts.values() if isinstance(part, kind)]
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        rng = seeding.generator(self.config.seed, purpose)
+        self.keep(f"generator {purpose}", seeding.GeneratorState(rng))
+        return rng
+
+    def make_network(self, name: str, forward: Callable[..., Tensor], *inputs: Spec) -> Network:
+        rng = seeding.generator(self.config.seed, f"weights {name}")
+        specs = [spec.batched() for spec in inputs]
+        self._networks.append(self.keep(name, Network(self.backend, name, forward, specs, rng)))
+        return self._networks[-1]
+
+    def make_target(self, source: Network) -> Network:
+        target = self.keep(f"target_{source.name}", source.copy(f"target_{source.name}"))
+        self._targets.append((target, source))
+        return target
+
+    # What users call.
+
+    @property
+    def step(self) -> int:
+        """Environment steps taken in training so far."""
+        return self.loop.step
+
+    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        """Return a new environment whose observations `act` takes."""
+        return self.task.make(render_mode)
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """Return the best legal action for one observation, or an array of them for a batch."""
+        batch, single = self.task.observations.encode_batch(obs)
+        masks = [mask] * len(batch) if single or mask is None else mask
+        actions = [
+            self.task.first_action + self.policy(one, self.task.legal_actions(legal), None)
+            for one, legal in zip(batch, masks, strict=True)
+        ]
+        return actions[0] if single else np.array(actions)
+
+    def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
+        given = {"evaluate_episodes": episodes, "seed": seed}
+        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        config = dataclasses.replace(self.config, **changes)
+        player = Player(self.task)
+        with closing(player.env):
+            return evaluate(
+                player,
+                self.policy,
+                config.evaluate_episodes,
+                config.evaluate_max_steps,
+                config.seed,
+            )
+
+    def train(
+        self,
+        final_step: int | None = None,
+        *,
+        logdir: str | os.PathLike[str] | None = None,
+        quiet: bool = False,
+    ) -> None:
+        """Train on from the current step. Files are written only if `logdir` is given."""
+        if final_step is not None:
+            self.config = dataclasses.replace(self.config, final_step=final_step)
+        self.loop.player  # noqa: B018  A window that cannot open must not leave a folder behind.
+        with ExitStack() as stack:
+            run = None
+            if logdir is not None:
+                run = stack.enter_context(RunFolder.create(Path(logdir), self._description()))
+            progress = stack.enter_context(Progress(self.config, self.step, quiet))
+            progress.say(self._headline(), *self.notes)
+            for step, metrics in self.loop.run():
+                progress.update(step, metrics)
+                if run and metrics:
+                    run.log(step, self.loop.seconds, metrics)
+                if run and self.config.save_interval and step % self.config.save_interval == 0:
+                    self.save(run.weights_path(step))
+                    self.save(run.weights_path())
+            if run:
+                self.save(run.weights_path())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights as a safetensors file that either backend can load."""
+        save_weights(Path(path), self._networks, {"algorithm": self.name, "step": str(self.step)})
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Take the weights from a file or a run folder. Target networks become copies."""
+        load_weights(Path(path), self._networks)
+        for target, source in self._targets:
+            target.follow(source)
+        self._loaded_from = str(path)
+
+    def state(self) -> State:
+        return {name: part.state() for name, part in self._parts.items()}
+
+    def load_state(self, state: State) -> None:
+        for name, part in self._parts.items():
+            part.load_state(state[name])
+
+    def _headline(self) -> str:
+        config = self.config
+        place = f"GPU {config.device}" if config.gpu else f"CPU threads: {config.threads}"
+        return f"{self.name} on {config.env}: {config.backend}, {place}, preset {config.preset}"
+
+    def _description(self) -> dict[str, Any]:
+        return {
+            "algorithm": self.name,
+            "settings": dataclasses.asdict(self.config),
+            "environment": self.task.facts,
+            "loaded_from": self._loaded_from,
+        }
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or 1)

@@ -1,0 +1,43 @@
+"""Command-line plumbing that every verb shares. It imports little, so that help is instant."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from twinrl.errors import NonFiniteError, UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(allow_abbrev=False, **options)
+        # argparse takes -1e3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def count(text: str) -> int:
+    """Parse a whole number, also written as 1e6 or 1_000_000."""
+    try:
+        if float(text).is_integer():
+            return int(float(text) if re.search("[.eE]", text) else text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number such as 1000, 1e6 or 1_000")
+
+
+@contextmanager
+def clean_exits(prog: str) -> Iterator[None]:
+    """Turn expected failures into a message and an exit status, without a traceback."""
+    try:
+        yield
+    except (UsageError, MemoryError, NonFiniteError, OSError) as error:
+        print(f"{prog}: error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError | MemoryError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,1 @@
+"""Environments, as agents see them."""

@@ -1,0 +1,58 @@
+"""Steps one environment, and hands out checked transitions."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.common.envs.task import Task
+from twinrl.errors import NonFiniteError
+
+
+class Transition(NamedTuple):
+    obs: Array
+    mask: Array
+    action: int
+    reward: float
+    next_obs: Array
+    next_mask: Array
+    #: Nothing follows, as far as learning goes: the game ended, or an Atari life did.
+    terminal: bool
+    #: The episode is over, by termination or by truncation.
+    last: bool
+    info: dict[str, Any]
+
+
+class Player:
+    """`obs` and `mask` are what the agent acts on next; `score` and `length` the episode's."""
+
+    obs: Array
+    mask: Array
+
+    def __init__(self, task: Task, render_mode: str | None = None) -> None:
+        self.task = task
+        self.env = task.make(render_mode)
+        self.score = 0.0
+        self.length = 0
+
+    def reset(self, seed: int) -> None:
+        self._see(*self.env.reset(seed=seed))
+        self.score, self.length = 0.0, 0
+
+    def step(self, action: int) -> Transition:
+        obs, mask = self.obs, self.mask
+        seen, paid, terminated, truncated, info = self.env.step(action + self.task.first_action)
+        reward = float(np.asarray(paid).item())
+        if not math.isfinite(reward):
+            raise NonFiniteError(f"a reward is {reward}")
+        self._see(seen, info)
+        self.score += reward
+        self.length += 1
+        terminal = bool(terminated or info.get("life_lost"))
+        last = bool(terminated or truncated)
+        return Transition(obs, mask, action, reward, self.obs, self.mask, terminal, last, info)
+
+    def _see(self, obs: Any, info: dict[str, Any]) -> None:
+        self.obs = self.task.observations.encode(obs)
+        self.mask = self.task.legal_actions(info.get("action_mask"))

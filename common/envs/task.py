@@ -1,0 +1,94 @@
+"""An environment id, resolved: how to make it, and what its observations and actions are."""
+
+import importlib
+import os
+import sys
+from contextlib import closing
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.common.config import Config
+from twinrl.common.envs.atari import FRAME_SKIP, Atari, is_atari, make_atari
+from twinrl.common.envs.observations import Observations
+from twinrl.errors import UsageError
+
+gym.register_envs(ale_py)
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+class Task:
+    def __init__(self, config: Config) -> None:
+        self.id = config.env
+        self._kwargs = config.env_kwargs or {}
+        self._spec = _find_spec(config.env)
+        self._atari = is_atari(self._spec, self._kwargs)
+        with closing(self.make()) as env:
+            self.observations = Observations(env.observation_space)
+            if not isinstance(env.action_space, gym.spaces.Discrete):
+                raise UsageError(
+                    f"{self.id} has the action space {env.action_space}, but this algorithm "
+                    "needs Discrete. Choose another environment, or wrap this one to number its "
+                    "actions, as gymnasium.wrappers.DiscretizeAction does."
+                )
+            self.num_actions = int(env.action_space.n)
+            self.first_action = int(env.action_space.start)
+            self.example = self.observations.encode(env.reset(seed=0)[0])
+            #: What a run records about the environment, beyond its id.
+            self.facts: dict[str, Any] = {
+                "observation_space": str(env.observation_space),
+                "action_space": str(env.action_space),
+            }
+            if isinstance(env, Atari):
+                self.facts |= {"frame_skip": FRAME_SKIP, "sticky_actions": env.sticky_probability}
+        self._all_legal = np.ones(self.num_actions, bool)
+
+    @property
+    def kinds(self) -> list[str]:
+        """The names of presets that suit this environment, best first."""
+        return ["atari", "vector"] if self._atari else ["vector"]
+
+    def make(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
+        if render_mode == "human":
+            _require_display()
+        try:
+            if self._atari:
+                return make_atari(self._spec, self._kwargs, render_mode)
+            rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+            return gym.make(self._spec, **self._kwargs | rendering)
+        except (gym.error.Error, ImportError, TypeError, RuntimeError) as error:
+            raise UsageError(f"cannot make {self.id}: {error}") from error
+
+    def legal_actions(self, mask: Any) -> Array:
+        """Read `info["action_mask"]`. No mask allows every action, and so does an empty one."""
+        if mask is None:
+            return self._all_legal
+        legal = np.array(mask, bool)
+        if legal.shape != (self.num_actions,):
+            raise UsageError(
+                f"the action mask has shape {legal.shape}, but there are {self.num_actions} actions"
+            )
+        # A finished game may have no legal move; its value is discarded but must stay finite.
+        return legal if legal.any() else self._all_legal
+
+
+def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+        namespace, base, version = gym.envs.registration.parse_env_id(name)
+        if version is None:
+            version = gym.envs.registration.find_highest_version(namespace, base)
+        return gym.spec(gym.envs.registration.get_env_id(namespace, base, version))
+    except (gym.error.Error, ImportError) as error:
+        raise UsageError(f"unknown environment {env_id!r}: {error}") from error
+
+
+def _require_display() -> None:
+    names = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if sys.platform == "linux" and not any(os.environ.get(name) for name in names):
+        raise UsageError("--render opens a window, but there is no display (DISPLAY is not set)")

@@ -1,0 +1,51 @@
+"""Weights as safetensors files, in the backend-neutral layout."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from twinrl.backends import Network
+from twinrl.backends.state import check_arrays
+from twinrl.backends.tensor import Array
+from twinrl.common.runs.files import FORMAT_VERSION, check_version, write_atomically
+from twinrl.errors import NonFiniteError, UsageError
+
+LATEST = "model.safetensors"
+
+
+def save_weights(path: Path, networks: Sequence[Network], metadata: dict[str, str]) -> None:
+    arrays = {f"{net.name}/{key}": array for net in networks for key, array in net.state().items()}
+    if name := _first_non_finite(arrays):
+        raise NonFiniteError(f"{name} is not finite, so {path} was not written")
+    metadata = {"format_version": str(FORMAT_VERSION), **metadata}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def load_weights(path: Path, networks: Sequence[Network]) -> None:
+    """Load all of the networks, or none of them."""
+    if path.is_dir():
+        path /= LATEST
+    arrays = _read_safetensors(path)
+    try:
+        check_arrays(arrays, {p.name: p.shape for net in networks for p in net.parameters.values()})
+    except UsageError as error:
+        raise UsageError(f"{path} does not fit this agent: {error}") from None
+    if name := _first_non_finite(arrays):
+        raise UsageError(f"{name} in {path} is not finite")
+    for network in networks:
+        network.load_state({key: arrays[p.name] for key, p in network.parameters.items()})
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            check_version((file.metadata() or {}).get("format_version", FORMAT_VERSION), path)
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise UsageError(f"cannot read {path} as safetensors weights: {error}") from error
+
+
+def _first_non_finite(arrays: dict[str, Array]) -> str | None:
+    return next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)

@@ -1,0 +1,28 @@
+import shlex
+from typing import NamedTuple
+
+import pytest
+
+from twinrl.cli.main import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def twinrl(tmp_path, monkeypatch, capsys):
+    """Runs a `twinrl` command line in an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        status = 0
+        try:
+            main(shlex.split(line))
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from differentiate import constant_network
+
+from twinrl.backends import Adam, Update, ops
+from twinrl.backends.lockstep import TOLERANCE, Lockstep
+from twinrl.backends.torch.backend import TorchBackend
+from twinrl.backends.torch.lowering import LOWERINGS
+
+pytestmark = pytest.mark.nnabla
+
+CARTPOLE = "parity dqn --env CartPole-v1 --free-updates 1"
+
+
+def test_pong_passes_on_the_tuned_paths(twinrl):
+    status, out, _ = twinrl("parity dqn --env ALE/Pong-v5 --updates 4 --free-updates 2 --threads 1")
+    assert status == 0
+    assert "q_func/conv1/weight" in out
+    assert out.count("yes") == 2
+
+
+@pytest.mark.parametrize(
+    ("op", "broken", "named"),
+    [
+        # The value is right, and only the gradient is 0.1% too large.
+        (
+            "take",
+            lambda right: lambda *a: (y := right(*a)) + (y - y.detach()) * 1e-3,
+            "gradient q_func/fc1/weight",
+        ),
+        ("mean", lambda right: lambda *a: right(*a) + 0.1, "output loss"),
+        ("less", lambda right: lambda node, a, b: right(node, b, a), "output loss"),
+    ],
+)
+def test_a_broken_lowering_fails_and_the_tensor_is_named(twinrl, monkeypatch, op, broken, named):
+    monkeypatch.setitem(LOWERINGS, op, broken(LOWERINGS[op]))
+    status, out, _ = twinrl(CARTPOLE)
+    assert status == 1
+    assert named in out.splitlines()[-1]
+
+
+def test_a_broken_target_update_fails(twinrl, monkeypatch):
+    right = TorchBackend.blend
+    monkeypatch.setattr(TorchBackend, "blend", lambda self, a, b, tau: right(self, a, b, tau**2))
+    status, out, _ = twinrl(f"{CARTPOLE} --tau 0.5")
+    assert status == 1
+    assert "target q_func/fc1/bias" in out.splitlines()[-1]
+
+
+@pytest.mark.parametrize(("gap", "excused"), [(1e-9, True), (1e-2, False)])
+def test_only_rounding_at_a_kink_is_set_aside(make_backend, gap, excused):
+    lockstep = Lockstep(make_backend("torch"), make_backend("nnabla-stock"))
+    network = constant_network(lockstep, [1, gap])
+    update = Update(lambda: {"loss": ops.relu(network()[0]).sum()}, {}, [network], Adam())
+    lockstep.second.write(network.parameters["0"].storage.second, np.float32([1, -gap]))
+    update({}, lr=0.1)
+    assert lockstep.set_aside == excused
+    assert (max(lockstep.worst.values(), default=0) > TOLERANCE) != excused
