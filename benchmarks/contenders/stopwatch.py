@@ -1,0 +1,28 @@
+"""What every contender shares: the work to do, and the clock."""
+
+import json
+import resource
+import sys
+import time
+from types import SimpleNamespace
+
+WORK = SimpleNamespace(**json.loads(sys.argv[1]))
+
+
+class Stopwatch:
+    """Call it after every step. It times whole updates after a warm-up, reports, and exits."""
+
+    def __init__(self):
+        self.first_step = WORK.update_start + 10 * WORK.update_interval
+        self.started = None
+
+    def __call__(self, step):
+        if step == self.first_step:
+            self.started = time.perf_counter()
+        if self.started and step % WORK.update_interval == 0:
+            seconds = time.perf_counter() - self.started
+            if seconds >= WORK.seconds:
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+                print(json.dumps({"rate": (step - self.first_step) / seconds, "peak_mb": peak}))
+                sys.exit()
+        return True
