@@ -9,6 +9,16 @@ if TYPE_CHECKING:
 #: Each command's class and summary. They are listed here so that help imports none of them.
 ALGORITHMS = {
     "dqn": ("DQN", "deep Q-learning"),
+    "double_dqn": ("DoubleDQN", "DQN whose online network picks the next action"),
+    "dueling_dqn": ("DuelingDQN", "DQN with value and advantage streams"),
+    "noisy_dqn": ("NoisyDQN", "DQN that explores through noisy weights"),
+    "prioritized_dqn": ("PrioritizedDQN", "DQN with prioritised replay"),
+    "bootstrapped_dqn": ("BootstrappedDQN", "an ensemble of heads, one followed per episode"),
+    "c51": ("C51", "categorical return distributions"),
+    "qr_dqn": ("QRDQN", "return distributions as fixed quantiles"),
+    "iqn": ("IQN", "return distributions as a learnt quantile function"),
+    "rainbow": ("Rainbow", "C51 with all of DQN's improvements"),
+    "lookahead": ("Lookahead", "predicts the next few rewards, without bootstrapping"),
 }
 
 

@@ -1,13 +1,12 @@
-"""Deep Q-learning."""
+"""DQN: regress each action's value on the reward plus the best value of the next state."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
-from twinrl.backends import Layers, Tensor, ops
+from twinrl.backends import ops
 from twinrl.common import script
 from twinrl.common.config import setting
-from twinrl.common.networks import torso
-from twinrl.common.q_learning import VECTOR, Batch, Loss, QAgent, QConfig, legal
+from twinrl.common.presets import VECTOR, Presets
+from twinrl.common.q_learning import Batch, Loss, QAgent, QConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,23 +14,50 @@ class DQNConfig(QConfig):
     huber_delta: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
 
 
+PRESETS: Presets = {
+    "atari": {},
+    # Unclipped returns reach the hundreds, where a linear loss all but ignores the rare falls.
+    "vector": VECTOR | {"huber_delta": 1000},
+    "2048": {
+        "hidden": (256, 256, 128),
+        "double": True,
+        "dueling": True,
+        "symmetries": True,
+        "n_step": 5,
+        "optimizer": "adam",
+        "lr": 1e-3,
+        "final_lr_scale": 0.05,
+        "lr_duration": 1_000_000,
+        "huber_delta": 1000,
+        "clip_norm": 0,
+        "batch_size": 128,
+        "buffer_size": 200_000,
+        "update_start": 5_000,
+        "update_interval": 8,
+        "target_update_interval": 2_000,
+        "final_epsilon": 0.002,
+        "schedule_duration": 50_000,
+        "evaluate_epsilon": 0,
+        "evaluate_episodes": 100,
+        "evaluate_interval": 250_000,
+        "final_step": 1_000_000,
+    },
+}
+
+
 class DQN(QAgent[DQNConfig]):
     """Deep Q-learning (Mnih et al., 2015)."""
 
     name = "dqn"
     config_type = DQNConfig
-    presets: ClassVar[dict[str, dict[str, Any]]] = {
-        "atari": {},
-        "vector": VECTOR | {"huber_delta": 1000},
-    }
-
-    def network(self, layers: Layers, obs: Tensor) -> Tensor:
-        return layers.dense("output", torso(layers, obs, self.config.hidden), self.task.num_actions)
+    presets = PRESETS
 
     def loss(self, batch: Batch) -> Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)
-        best_next = legal(self.target(batch.next_obs), batch.next_mask).max(axis=1)
-        error = chosen - ops.stop_gradient(batch.reward + batch.discount * best_next)
+        next_values = self.target(batch.next_obs)
+        reward, select = self.backup(batch, next_values)
+        error = chosen - ops.stop_gradient(reward + batch.discount * select(next_values))
+        # Doubled, so that it is the squared error near zero, like nnabla's Huber loss.
         return Loss(2 * ops.huber(error, self.config.huber_delta), priority=abs(error))
 
 

@@ -28,6 +28,7 @@ __all__ = [
     "dense",
     "equal",
     "exp",
+    "floor",
     "huber",
     "layer_norm",
     "log",
@@ -37,6 +38,7 @@ __all__ = [
     "normal",
     "one_hot",
     "relu",
+    "scatter_add",
     "softmax",
     "sqrt",
     "square",
@@ -72,6 +74,12 @@ def cos(x: Tensor) -> Tensor:
 
 def relu(x: Tensor) -> Tensor:
     return elementwise("relu", x)
+
+
+def floor(x: Tensor) -> Tensor:
+    """Round down to an int64 index."""
+    require("float32", "floor", x)
+    return Tensor("floor", [x], x.shape, "int64")
 
 
 def stop_gradient(x: Tensor) -> Tensor:
@@ -110,6 +118,15 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     if x.ndim < 2 or index.shape != x.shape[:1]:
         fail(f"take needs (B, N, ...) and (B,), not {x.shape} and {index.shape}")
     return Tensor("take", [x, index], (x.shape[0], *x.shape[2:]), "float32")
+
+
+def scatter_add(values: Tensor, index: Tensor, size: int) -> Tensor:
+    """Sum each row's values into `size` bins: `out[i, index[i, j]] += values[i, j]`."""
+    require("float32", "scatter_add", values)
+    require("int64", "scatter_add", index)
+    if values.ndim != 2 or index.shape != values.shape:
+        fail(f"scatter_add needs (B, N) and (B, N), not {values.shape} and {index.shape}")
+    return Tensor("scatter_add", [values, index], (values.shape[0], size), "float32")
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

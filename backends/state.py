@@ -1,6 +1,7 @@
 """State in a layout that belongs to no backend: nested dicts of arrays and JSON values."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias
 
 from twinrl.backends.tensor import Array, Shape
@@ -13,6 +14,16 @@ class Stateful(Protocol):
     def state(self) -> State: ...
 
     def load_state(self, state: State) -> None: ...
+
+
+class Variables(SimpleNamespace):
+    """A few named values that belong to an agent's state."""
+
+    def state(self) -> State:
+        return dict(vars(self))
+
+    def load_state(self, state: State) -> None:
+        vars(self).update(state)
 
 
 def check_arrays(arrays: Mapping[str, Array], shapes: Mapping[str, Shape]) -> None:

@@ -9,6 +9,7 @@ from twinrl.common.arguments import Parser, clean_exits
 
 VERBS = {
     "parity": "compare the two backends on an algorithm's training",
+    "graph": "draw an algorithm's training graph",
 }
 
 

@@ -21,6 +21,7 @@ from twinrl.common.envs.player import Player, Transition
 from twinrl.common.envs.task import Task
 from twinrl.common.evaluation import Evaluation, evaluate
 from twinrl.common.loop import Loop
+from twinrl.common.networks import name_of
 from twinrl.common.progress import Progress
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.weights import load_weights, save_weights
@@ -44,6 +45,10 @@ class Agent(ABC, Generic[C]):
     def __init__(
         self, env: str | None = None, *, backend: str | Backend = "torch", **settings: Any
     ) -> None:
+        #: A network function given from Python. The config can hold only its name.
+        self.own_network = settings.get("network") if callable(settings.get("network")) else None
+        if self.own_network:
+            settings["network"] = name_of(self.own_network)
         settings["backend"] = backend if isinstance(backend, str) else backend.name
         self.config, self.task = self.resolve(settings if env is None else settings | {"env": env})
         if isinstance(backend, str):
@@ -172,7 +177,9 @@ class Agent(ABC, Generic[C]):
             run = None
             if logdir is not None:
                 run = stack.enter_context(RunFolder.create(Path(logdir), self._description()))
-            progress = stack.enter_context(Progress(self.config, self.step, quiet))
+            progress = stack.enter_context(
+                Progress(self.config, self.step, self.loop.statistics.episodes, quiet)
+            )
             progress.say(self._headline(), *self.notes)
             for step, metrics in self.loop.run():
                 progress.update(step, metrics)
@@ -180,9 +187,9 @@ class Agent(ABC, Generic[C]):
                     run.log(step, self.loop.seconds, metrics)
                 if run and self.config.save_interval and step % self.config.save_interval == 0:
                     self.save(run.weights_path(step))
-                    self.save(run.weights_path())
+                    self._save_latest(run)
             if run:
-                self.save(run.weights_path())
+                self._save_latest(run)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a safetensors file that either backend can load."""
@@ -201,6 +208,10 @@ class Agent(ABC, Generic[C]):
     def load_state(self, state: State) -> None:
         for name, part in self._parts.items():
             part.load_state(state[name])
+
+    def _save_latest(self, run: RunFolder) -> None:
+        self.save(run.weights_path())
+        run.write_statistics(self.loop.statistics.report())
 
     def _headline(self) -> str:
         config = self.config

@@ -13,14 +13,23 @@ from twinrl.common.envs.player import Player
 
 @dataclass(frozen=True)
 class Evaluation:
-    #: The raw score of each episode.
-    returns: list[float]
+    #: Each episode's "return" (its raw score), its "length", and the environment's statistics.
+    episodes: list[dict[str, float]]
     #: How many of them were stopped at the step cap; they count with their score so far.
     capped: int
 
     @property
+    def returns(self) -> list[float]:
+        return [episode["return"] for episode in self.episodes]
+
+    @property
     def mean_return(self) -> float:
         return statistics.fmean(self.returns)
+
+    @property
+    def means(self) -> dict[str, float]:
+        names = dict.fromkeys(name for episode in self.episodes for name in episode)
+        return {n: statistics.fmean(e[n] for e in self.episodes if n in e) for n in names}
 
 
 def evaluate(
@@ -32,7 +41,7 @@ def evaluate(
 ) -> Evaluation:
     """The result depends on the policy and `seed` alone, and no training generator is touched."""
     starts, rng = (seeding.generator(seed, f"evaluation {use}") for use in ("starts", "actions"))
-    returns, capped = [], 0
+    summaries, capped = [], 0
     for _ in range(episodes):
         player.reset(seeding.draw_seed(starts))
         for _ in range(max_steps):
@@ -40,5 +49,5 @@ def evaluate(
                 break
         else:
             capped += 1
-        returns.append(player.score)
-    return Evaluation(returns, capped)
+        summaries.append(player.summary())
+    return Evaluation(summaries, capped)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from twinrl.common import seeding
 from twinrl.common.config import Config
 from twinrl.common.envs.player import Player
+from twinrl.common.statistics import Statistics
 from twinrl.errors import NonFiniteError
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ class Event(NamedTuple):
 class Loop:
     def __init__(self, agent: "Agent[Any]") -> None:
         self.step = 0
-        self.episodes = 0
         self.seconds = 0.0
+        self.statistics = agent.keep("statistics", Statistics(agent.task.num_actions))
         self._agent = agent
         self._starts = agent.generator("episode starts")
         self._player: Player | None = None
@@ -33,7 +34,7 @@ class Loop:
     @property
     def finished(self) -> bool:
         config: Config = self._agent.config
-        return self.step >= config.final_step or self.episodes == config.episodes
+        return self.step >= config.final_step or self.statistics.episodes == config.episodes
 
     @property
     def player(self) -> Player:
@@ -64,18 +65,23 @@ class Loop:
     def _advance(self) -> dict[str, Any]:
         agent, player, config = self._agent, self.player, self._agent.config
         transition = player.step(agent.explore(player.obs, player.mask))
-        agent.observe(transition)
         metrics: dict[str, Any] = {}
+        self.statistics.count_action(transition.action)
         if transition.last:
-            self.episodes += 1
-            metrics |= {"episode_return": player.score, "episode_length": player.length}
+            summary = player.summary()
+            self.statistics.end_episode(summary, player.info.get("board"))
+            metrics |= {f"episode_{name}": value for name, value in summary.items()}
+        agent.observe(transition)
+        if transition.last:
             player.reset(seeding.draw_seed(self._starts))
         if self._due(config.log_interval):
             metrics |= {name: total / count for name, (total, count) in self._totals.items()}
+            metrics |= self.statistics.metrics()
             self._totals.clear()
         if self._due(config.evaluate_interval):
             result = agent.evaluate()
-            metrics |= {"eval_return": result.mean_return, "eval_capped": result.capped}
+            metrics |= {f"eval_{name}": mean for name, mean in result.means.items()}
+            metrics["eval_capped"] = result.capped
         return metrics
 
     def _due(self, interval: int) -> bool:

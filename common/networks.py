@@ -1,14 +1,33 @@
-"""The standard network bodies."""
+"""The standard networks, and layers that give one output for each action."""
 
-from collections.abc import Sequence
+import math
+import pkgutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
+from twinrl.backends.layers import Initializer, filled
+from twinrl.common.config import Config, setting
+from twinrl.errors import UsageError
+
+#: A user's own network: float observations in, (batch, features) out.
+Body: TypeAlias = Callable[[Layers, Tensor], Tensor]
 
 # (channels, kernel, stride) of each convolution.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALL = ((16, 3, 1),)
 #: The shortest image side that the Nature network's kernels fit in.
 _NATURE_MIN_SIDE = 36
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkConfig(Config):
+    hidden: tuple[int, ...] = setting((512,), "widths of the dense hidden layers", at_least=1)
+    network: str | None = setting(None, "module:function to use in place of the hidden layers")
+    dueling: bool = setting(False, "split the head into a value and advantages")
+    noisy: bool = setting(False, "put learnt noise on the head's weights during training")
+    noisy_sigma: float = setting(0.5, "its first size, times 1/sqrt(inputs)", above=0)
 
 
 def torso(layers: Layers, x: Tensor, hidden: Sequence[int]) -> Tensor:
@@ -21,3 +40,84 @@ def torso(layers: Layers, x: Tensor, hidden: Sequence[int]) -> Tensor:
     for number, width in enumerate(hidden, 1):
         x = ops.relu(layers.dense(f"fc{number}", x, width))
     return x
+
+
+def noisy_dense(layers: Layers, name: str, x: Tensor, units: int, sigma: float, on: bool) -> Tensor:
+    """A layer with factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
+    bound = 1 / math.sqrt(x.shape[1])
+    mean = layers.dense(name, x, units, _uniform(bound))
+    if not on:
+        return mean
+    weight = layers.parameter(f"{name}/weight_sigma", (x.shape[1], units), filled(sigma * bound))
+    bias = layers.parameter(f"{name}/bias_sigma", (units,), filled(sigma * bound))
+    # The noise is an outer product, so it can scale inputs and outputs instead of the matrix.
+    return mean + ops.dense(x * _root_noise(x.shape[1]), weight, bias) * _root_noise(units)
+
+
+@dataclass(frozen=True)
+class ValueLayers:
+    """Builds an action-value network as the config says. `noise` is off when acting for score."""
+
+    layers: Layers
+    config: NetworkConfig
+    num_actions: int
+    body: Body | None
+    noise: bool
+
+    def torso(self, obs: Tensor) -> Tensor:
+        """Everything below the last hidden layer, or the user's own network."""
+        if self.body is None:
+            return torso(self.layers, obs, self.config.hidden[:-1])
+        features = self.body(self.layers, obs)
+        if not isinstance(features, Tensor) or features.shape[:-1] != obs.shape[:1]:
+            raise UsageError(
+                f"{self.config.network} must return (batch, features), not {features!r}"
+            )
+        return features
+
+    def head(self, features: Tensor, *each: int, prefix: str = "") -> Tensor:
+        """The last hidden layer and the output, of shape (batch, actions, *each)."""
+        advantages = self._stream(prefix, features, self.num_actions, each)
+        if not self.config.dueling:
+            return advantages
+        value = self._stream(f"{prefix}value_", features, 1, each)
+        return value + advantages - advantages.mean(axis=1, keepdims=True)
+
+    def _stream(self, prefix: str, x: Tensor, actions: int, each: Sequence[int]) -> Tensor:
+        hidden = self.config.hidden
+        if hidden and self.body is None:
+            x = ops.relu(self._dense(f"{prefix}fc{len(hidden)}", x, hidden[-1]))
+        y = self._dense(f"{prefix}output", x, actions * math.prod(each))
+        return y.reshape(-1, actions, *each)
+
+    def _dense(self, name: str, x: Tensor, units: int) -> Tensor:
+        if self.config.noisy:
+            return noisy_dense(self.layers, name, x, units, self.config.noisy_sigma, self.noise)
+        return self.layers.dense(name, x, units)
+
+
+def name_of(body: Body) -> str:
+    return f"{body.__module__}:{getattr(body, '__qualname__', type(body).__qualname__)}"
+
+
+def find_body(name: str) -> Body:
+    try:
+        body: Body = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(
+            f"cannot import the network {name}: {error}. Name it as module:function, or from "
+            "Python pass the function as network=."
+        ) from error
+    if not callable(body):
+        raise UsageError(f"the network {name} is not a function; name it as module:function")
+    return body
+
+
+def _uniform(bound: float) -> Initializer:
+    return lambda rng, shape: rng.uniform(-bound, bound, shape)
+
+
+def _root_noise(size: int) -> Tensor:
+    """sign(e) * sqrt(|e|) for standard normal e."""
+    noise = ops.normal((1, size))
+    return noise / ops.sqrt(ops.sqrt(noise * noise + 1e-30))

@@ -1,63 +1,47 @@
-"""What Q-learners share: an online and a target network, replay, and epsilon-greedy acting."""
+"""What Q-learners share: a target network, replay, and the choice of the next state's value."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Function, Layers, Tensor, Update, ops
-from twinrl.backends.tensor import Array
-from twinrl.common.agent import Agent
+from twinrl.backends import Spec, Tensor, ops
 from twinrl.common.config import setting
 from twinrl.common.envs.player import Transition
-from twinrl.common.exploration import EpsilonConfig, epsilon_greedy, greedy
-from twinrl.common.optimization import OptimizerConfig
 from twinrl.common.replay.experience import Experience, ExperienceConfig
+from twinrl.common.value_agent import ValueAgent, ValueConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class QConfig(EpsilonConfig, OptimizerConfig, ExperienceConfig):
-    hidden: tuple[int, ...] = setting((512,), "widths of the dense hidden layers", at_least=1)
+class QConfig(ValueConfig, ExperienceConfig):
     target_update_interval: int = setting(10_000, "steps between target updates", at_least=1)
     tau: float = setting(1.0, "how far each moves the target; 1 copies", above=0, at_most=1)
+    double: bool = setting(False, "let the online network choose the next action")
+    munchausen: bool = setting(False, "use soft targets, with a log-policy bonus in the reward")
+    munchausen_temperature: float = setting(0.03, "temperature of that policy", above=0)
+    munchausen_scale: float = setting(0.9, "weight of that bonus", at_least=0, at_most=1)
 
     def quick_start(self) -> dict[str, Any]:
         interval = min(self.target_update_interval, 16)
-        return super().quick_start() | {"target_update_interval": interval, "epsilon": 0.5}
+        return super().quick_start() | {"target_update_interval": interval}
 
 
-#: Settings for small environments with vector observations, such as CartPole.
-VECTOR: dict[str, Any] = {
-    "hidden": (64, 64),
-    "optimizer": "adam",
-    "lr": 2e-3,
-    "final_lr_scale": 0.02,
-    "lr_duration": 50_000,
-    "clip_norm": 0,
-    "clip_rewards": False,
-    "n_step": 3,
-    "batch_size": 64,
-    "update_start": 1_000,
-    "update_interval": 2,
-    "target_update_interval": 250,
-    "final_epsilon": 0.05,
-    "schedule_duration": 10_000,
-    "evaluate_epsilon": 0,
-    "evaluate_interval": 10_000,
-    "final_step": 50_000,
-}
-
-
-class Batch(NamedTuple):
+class Batch(SimpleNamespace):
     obs: Tensor
+    #: Which actions were legal.
     mask: Tensor
     action: Tensor
+    #: The discounted sum of up to n rewards.
     reward: Tensor
     #: gamma**n, or 0 where the episode terminated.
     discount: Tensor
     next_obs: Tensor
     next_mask: Tensor
+    #: The importance weight, which multiplies the sample's loss.
+    weight: Tensor
 
 
 class Loss(NamedTuple):
@@ -67,6 +51,14 @@ class Loss(NamedTuple):
     priority: Tensor
 
 
+class Backup(NamedTuple):
+    """The target of a sample is `reward + discount * select(next outputs)`."""
+
+    reward: Tensor
+    #: Removes the action axis of a (batch, actions, ...) tensor, as the next policy chooses.
+    select: Callable[[Tensor], Tensor]
+
+
 def legal(values: Tensor, mask: Tensor) -> Tensor:
     return ops.where(mask, values, -np.inf)
 
@@ -74,66 +66,61 @@ def legal(values: Tensor, mask: Tensor) -> Tensor:
 Q = TypeVar("Q", bound=QConfig)
 
 
-class QAgent(Agent[Q]):
-    @abstractmethod
-    def network(self, layers: Layers, obs: Tensor) -> Tensor: ...
-
+class QAgent(ValueAgent[Q]):
     @abstractmethod
     def loss(self, batch: Batch) -> Loss: ...
 
-    def build(self) -> None:
-        config, observations = self.config, self.task.observations
+    def build(self, **extra_fields: Spec) -> None:
+        rng = self.generator("replay")
         self.experience = self.keep(
-            "experience", Experience(config, self.task, self.generator("replay"))
+            "experience", Experience(self.config, self.task, rng, **extra_fields)
         )
-        self.notes.append(
-            f"full replay buffer: about {self.experience.expected_bytes / 1e6:,.0f} MB"
-        )
-        self.q = self.make_network(
-            "q_func",
-            lambda layers, obs: self.network(layers, observations.to_float(obs)),
-            observations.spec,
-        )
+        self.notes.append(self.experience.size_note)
+        super().build()
         self.target = self.make_target(self.q)
-        self._values = Function(
-            self.backend, lambda obs: self.q(obs), {"obs": observations.spec.batched()}
+        self.make_update(self._training_step, self.experience.batch_specs)
+
+    def _training_step(self, **fields: Tensor) -> dict[str, Tensor]:
+        value, priority = self.loss(Batch(**fields))
+        loss = (value * fields["weight"]).mean()
+        return {"loss": loss, "priority": priority} if self.config.prioritized else {"loss": loss}
+
+    def backup(self, batch: Batch, next_outputs: Tensor) -> Backup:
+        """Decide how to value the next state, given the target network's outputs for it."""
+        judged = self.q(batch.next_obs) if self.config.double else next_outputs
+        next_values = legal(self.values(ops.stop_gradient(judged)), batch.next_mask)
+        if self.config.munchausen:
+            return self._munchausen_backup(batch, next_values)
+        best = next_values.argmax(axis=1)
+        return Backup(batch.reward, lambda outputs: ops.take(outputs, best))
+
+    def _munchausen_backup(self, batch: Batch, next_values: Tensor) -> Backup:
+        """Vieillard et al., 2020: a softmax policy, its entropy, and a bonus for likely actions."""
+        temperature = self.config.munchausen_temperature
+
+        def log_policy(values: Tensor) -> Tensor:
+            return ops.log_softmax((values - values.max(axis=1, keepdims=True)) / temperature)
+
+        now = log_policy(legal(self.values(self.target(batch.obs)), batch.mask))
+        bonus = ops.clip(temperature * ops.take(now, batch.action), -1, 0)
+        later = log_policy(next_values)
+        policy = ops.exp(later)
+        entropy = -(policy * ops.where(batch.next_mask, later, 0)).sum(axis=1)
+        reward = batch.reward + self.config.munchausen_scale * bonus
+        return Backup(
+            reward + batch.discount * temperature * entropy,
+            lambda x: (x * policy.reshape(*policy.shape, *[1] * (x.ndim - 2))).sum(axis=1),
         )
-        self.update = self.keep(
-            "update",
-            Update(
-                lambda **batch: {"loss": self.loss(Batch(**batch)).value.mean()},
-                self.experience.batch_specs,
-                [self.q],
-                config.make_optimizer(),
-                config.make_clip(),
-            ),
-        )
-        self._exploration = self.generator("exploration")
 
-    def q_values(self, obs: Any) -> Array:
-        batch, single = self.task.observations.encode_batch(obs)
-        values: Array = self._values(obs=batch)
-        return values[0] if single else values
-
-    def explore(self, obs: Array, mask: Array) -> int:
-        epsilon = self.config.epsilon_at(self.step - 1, self.update.count)
-        self.loop.record({"epsilon": epsilon})
-        return epsilon_greedy(
-            lambda: self._values(obs=obs[None])[0], mask, epsilon, self._exploration
-        )
-
-    def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> int:
-        values = self._values(obs=obs[None])[0]
-        if rng is None:
-            return int(greedy(values, mask))
-        return epsilon_greedy(lambda: values, mask, self.config.evaluate_epsilon, rng)
-
-    def observe(self, transition: Transition) -> None:
+    def observe(self, transition: Transition, **extras: Any) -> None:
         config, step = self.config, self.step
-        self.experience.add(transition)
+        self.experience.add(transition, **extras)
         for _ in range(self.experience.updates_due(step)):
+            indices, batch = self.experience.sample(step)
             lr = config.lr_at(step)
-            outputs = self.update(self.experience.sample(step), lr)
+            outputs = self.update(batch, lr)
+            if config.prioritized:
+                self.experience.reprioritize(indices, outputs["priority"])
             self.loop.record({"loss": outputs["loss"], "lr": lr})
         if step % config.target_update_interval == 0:
             self.target.follow(self.q, config.tau)

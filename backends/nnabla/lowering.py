@@ -43,6 +43,12 @@ def _take(node: Tensor, x: nn.Variable, index: nn.Variable) -> nn.Variable:
     return _reshape(node, F.gather(x, column, axis=1, batch_dims=1))
 
 
+def _scatter_add(node: Tensor, x: nn.Variable, index: nn.Variable) -> nn.Variable:
+    # nnabla wants at least as many bins as values.
+    bins = F.constant(0, (node.shape[0], max(node.shape[1], x.shape[1])))
+    return F.slice(F.scatter_add(bins, index, x, axis=1), (0, 0), node.shape, (1, 1))
+
+
 def _matmul(node: Tensor, a: nn.Variable, b: nn.Variable) -> nn.Variable:
     a, b = (F.reshape(x, (-1, *x.shape[-2:]), inplace=False) for x in (a, b))
     return _reshape(node, F.batch_matmul(a, b))
@@ -70,6 +76,7 @@ LOWERINGS: dict[str, Lowering] = {
     "tanh": lambda _, x: F.tanh(x),
     "cos": lambda _, x: F.cos(x),
     "relu": lambda _, x: F.relu(x),
+    "floor": lambda _, x: F.floor(x),
     # A copy, because clearing need_grad on x itself would cut off its other users too.
     "stop_gradient": lambda _, x: F.identity(x) if x.need_grad else x,
     # nnabla's functions read every dtype as float32.
@@ -89,6 +96,7 @@ LOWERINGS: dict[str, Lowering] = {
     "slice": _slice,
     "concatenate": lambda node, *xs: F.concatenate(*xs, axis=node.attrs["axis"]),
     "take": _take,
+    "scatter_add": _scatter_add,
     "matmul": _matmul,
     "dense": lambda node, x, weight, bias: _activate(node, F.affine(x, weight, bias)),
     "conv2d": _conv2d,

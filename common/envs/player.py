@@ -1,6 +1,7 @@
 """Steps one environment, and hands out checked transitions."""
 
 import math
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +14,16 @@ from twinrl.errors import NonFiniteError
 class Transition(NamedTuple):
     obs: Array
     mask: Array
+    info: dict[str, Any]
     action: int
     reward: float
     next_obs: Array
     next_mask: Array
+    next_info: dict[str, Any]
     #: Nothing follows, as far as learning goes: the game ended, or an Atari life did.
     terminal: bool
     #: The episode is over, by termination or by truncation.
     last: bool
-    info: dict[str, Any]
 
 
 class Player:
@@ -29,6 +31,7 @@ class Player:
 
     obs: Array
     mask: Array
+    info: dict[str, Any]
 
     def __init__(self, task: Task, render_mode: str | None = None) -> None:
         self.task = task
@@ -41,7 +44,7 @@ class Player:
         self.score, self.length = 0.0, 0
 
     def step(self, action: int) -> Transition:
-        obs, mask = self.obs, self.mask
+        before = self.obs, self.mask, self.info
         seen, paid, terminated, truncated, info = self.env.step(action + self.task.first_action)
         reward = float(np.asarray(paid).item())
         if not math.isfinite(reward):
@@ -51,8 +54,16 @@ class Player:
         self.length += 1
         terminal = bool(terminated or info.get("life_lost"))
         last = bool(terminated or truncated)
-        return Transition(obs, mask, action, reward, self.obs, self.mask, terminal, last, info)
+        return Transition(*before, action, reward, self.obs, self.mask, info, terminal, last)
+
+    def summary(self) -> dict[str, float]:
+        """The episode's numbers, with any that the environment adds in `info["statistics"]`."""
+        offered = self.info.get("statistics")
+        extras = offered.items() if isinstance(offered, dict) else ()
+        numbers = {name: float(x) for name, x in extras if isinstance(x, Real) and math.isfinite(x)}
+        return numbers | {"return": self.score, "length": self.length}
 
     def _see(self, obs: Any, info: dict[str, Any]) -> None:
         self.obs = self.task.observations.encode(obs)
+        self.info = info
         self.mask = self.task.legal_actions(info.get("action_mask"))

@@ -10,9 +10,11 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 
+import twinrl.envs  # noqa: F401  Registers 2048.
 from twinrl.backends.tensor import Array
 from twinrl.common.config import Config
 from twinrl.common.envs.atari import FRAME_SKIP, Atari, is_atari, make_atari
+from twinrl.common.envs.game2048 import Game2048
 from twinrl.common.envs.observations import Observations
 from twinrl.errors import UsageError
 
@@ -36,7 +38,11 @@ class Task:
                 )
             self.num_actions = int(env.action_space.n)
             self.first_action = int(env.action_space.start)
-            self.example = self.observations.encode(env.reset(seed=0)[0])
+            obs, self.example_info = env.reset(seed=0)
+            self.example = self.observations.encode(obs)
+            #: Permutations of the flat observation and of the actions that keep the rules.
+            self.symmetries: list[tuple[Array, Array]] = getattr(env.unwrapped, "symmetries", [])
+            self._is_2048 = isinstance(env.unwrapped, Game2048)
             #: What a run records about the environment, beyond its id.
             self.facts: dict[str, Any] = {
                 "observation_space": str(env.observation_space),
@@ -45,11 +51,13 @@ class Task:
             if isinstance(env, Atari):
                 self.facts |= {"frame_skip": FRAME_SKIP, "sticky_actions": env.sticky_probability}
         self._all_legal = np.ones(self.num_actions, bool)
+        self.legal_actions(self.example_info.get("action_mask"))
 
     @property
     def kinds(self) -> list[str]:
         """The names of presets that suit this environment, best first."""
-        return ["atari", "vector"] if self._atari else ["vector"]
+        special = ["atari"] if self._atari else ["2048"] if self._is_2048 else []
+        return [*special, "vector"]
 
     def make(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         if render_mode == "human":

@@ -67,8 +67,8 @@ class Replay:
             column[: len(self)] = planes[saved] if name in self._packed else saved
 
 
-def expected_bytes(capacity: int, fields: Mapping[str, Spec], example: Array) -> int:
-    """Estimate a full buffer's size from one observation, and refuse what cannot fit."""
+def check_size(capacity: int, fields: Mapping[str, Spec], example: Array) -> str:
+    """Estimate a full buffer's size from one observation. Say it, or refuse what cannot fit."""
     layout = _layout(fields)
     each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
     if frames.worth_packing(fields["obs"]):
@@ -80,7 +80,7 @@ def expected_bytes(capacity: int, fields: Mapping[str, Spec], example: Array) ->
             f"bytes a transition), but {available / 1e9:,.1f} GB of memory is free. "
             f"At most about {available // each:,} transitions fit."
         )
-    return capacity * each
+    return f"a full replay buffer takes about {capacity * each / 1e6:,.1f} MB"
 
 
 def _layout(fields: Mapping[str, Spec]) -> dict[str, tuple[tuple[int, ...], str]]:

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from twinrl.backends import Spec
-from twinrl.backends.state import State
+from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
+from twinrl.common import schedules
 from twinrl.common.config import Config, setting
 from twinrl.common.envs.player import Transition
 from twinrl.common.envs.task import Task
-from twinrl.common.replay.buffer import Replay, expected_bytes
+from twinrl.common.replay.buffer import Replay, check_size
 from twinrl.common.replay.n_step import NStep
+from twinrl.common.replay.priorities import Priorities
+from twinrl.common.replay.symmetries import apply_symmetries
 from twinrl.errors import UsageError
 
 
@@ -38,6 +41,13 @@ class ExperienceConfig(ReplayConfig):
     update_start: int = setting(50_000, "step at which learning starts", at_least=0)
     update_interval: int = setting(4, "steps between rounds of updates", at_least=1)
     gradient_steps: int = setting(1, "updates in each round", at_least=1)
+    prioritized: bool = setting(False, "replay transitions with large errors more often")
+    priority_exponent: float = setting(0.6, "alpha: 0 is uniform", at_least=0, at_most=1)
+    importance_exponent: float = setting(
+        0.4, "beta at first; it rises linearly to 1", at_least=0, at_most=1
+    )
+    importance_duration: int = setting(10_000_000, "steps that this rise takes", at_least=1)
+    symmetries: bool = setting(False, "turn and mirror replayed boards, as 2048 allows")
 
     def quick_start(self) -> dict[str, Any]:
         return super().quick_start() | {"update_start": min(self.update_start, 256)}
@@ -58,10 +68,17 @@ class Experience:
             "next_mask": mask,
             **extras,
         }
-        self.expected_bytes = expected_bytes(config.buffer_size, fields, task.example)
+        self.size_note = check_size(config.buffer_size, fields, task.example)
         self.replay = Replay(config.buffer_size, fields)
         self.batch_specs = {name: spec.batched(config.batch_size) for name, spec in fields.items()}
+        self.batch_specs["weight"] = Spec((config.batch_size,))
         self._config = config
+        self._symmetries = task.symmetries if config.symmetries else []
+        if config.symmetries and not task.symmetries:
+            raise UsageError(f"--symmetries needs an environment that has them, unlike {task.id}")
+        self._priorities = None
+        if config.prioritized:
+            self._priorities = Priorities(config.buffer_size, config.priority_exponent)
         self._rng = rng
         self._window = NStep(config.n_step, config.gamma)
 
@@ -69,20 +86,40 @@ class Experience:
         if self._config.clip_rewards:
             transition = transition._replace(reward=max(-1.0, min(1.0, transition.reward)))
         for record in self._window.push(transition, **extras):
-            self.replay.add(record)
+            index = self.replay.add(record)
+            if self._priorities:
+                self._priorities.add(index)
 
     def updates_due(self, step: int) -> int:
         config = self._config
         ready = step >= config.update_start and len(self.replay) >= config.batch_size
         return config.gradient_steps if ready and step % config.update_interval == 0 else 0
 
-    def sample(self, step: int) -> dict[str, Array]:
-        indices = self._rng.integers(len(self.replay), size=self._config.batch_size)
-        return self.replay.gather(indices)
+    def sample(self, step: int) -> tuple[Array, dict[str, Array]]:
+        """Return the indices of a batch, and the batch with its importance `weight`."""
+        config = self._config
+        if self._priorities:
+            beta = schedules.linear(config.importance_exponent, 1, config.importance_duration)(step)
+            indices, weights = self._priorities.sample(config.batch_size, beta, self._rng)
+        else:
+            indices = self._rng.integers(len(self.replay), size=config.batch_size)
+            weights = np.ones(config.batch_size, np.float32)
+        batch = self.replay.gather(indices)
+        if self._symmetries:
+            apply_symmetries(batch, self._symmetries, self._rng)
+        return indices, batch | {"weight": weights}
+
+    def reprioritize(self, indices: Array, errors: Array) -> None:
+        if self._priorities:
+            self._priorities.update(indices, errors)
+
+    def _parts(self) -> dict[str, Stateful]:
+        parts: dict[str, Stateful] = {"replay": self.replay, "window": self._window}
+        return parts | {"priorities": self._priorities} if self._priorities else parts
 
     def state(self) -> State:
-        return {"replay": self.replay.state(), "window": self._window.state()}
+        return {name: part.state() for name, part in self._parts().items()}
 
     def load_state(self, state: State) -> None:
-        self.replay.load_state(state["replay"])
-        self._window.load_state(state["window"])
+        for name, part in self._parts().items():
+            part.load_state(state[name])

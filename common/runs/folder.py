@@ -10,12 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from twinrl.backends.registry import BACKENDS
-from twinrl.common.runs.files import FORMAT_VERSION
+from twinrl.common.runs.files import FORMAT_VERSION, write_atomically
 from twinrl.common.runs.tensorboard import EventFile
 from twinrl.common.runs.weights import LATEST
 from twinrl.errors import UsageError
 
-_OWN_FILES = ("config.json", "metrics.jsonl", "model*.safetensors", "checkpoint", "tensorboard")
+_OWN_FILES = (
+    "config.json",
+    "metrics.jsonl",
+    "statistics.json",
+    "model*.safetensors",
+    "checkpoint",
+    "tensorboard",
+)
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")
 
 
@@ -46,6 +53,9 @@ class RunFolder:
     def log(self, step: int, seconds: float, metrics: Mapping[str, Any]) -> None:
         self._metrics.write(json.dumps({"step": step, "time": round(seconds, 3), **metrics}) + "\n")
         self._events.log(step, metrics)
+
+    def write_statistics(self, report: Mapping[str, Any]) -> None:
+        write_atomically(self.path / "statistics.json", json.dumps(report).encode())
 
     def weights_path(self, step: int | None = None) -> Path:
         return self.path / (LATEST if step is None else f"model_{step}.safetensors")

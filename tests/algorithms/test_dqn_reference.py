@@ -36,6 +36,7 @@ def random_batch(rng):
         "reward": reward.clip(-1, 1),
         "discount": 0.99 * (1 - terminated),
         "next_obs": next_obs,
+        "weight": np.ones(8),
         "mask": np.ones((8, 6), bool),
         "next_mask": np.ones((8, 6), bool),
     }

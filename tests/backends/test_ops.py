@@ -93,6 +93,12 @@ CASES = {
         lambda a, b: a[np.arange(3), b.argmax(1)],
         [(3, 4, 2), M],
     ),
+    "floor": (ops.floor, lambda a: np.floor(a).astype(int), [M]),
+    "scatter_add": (
+        lambda a, b: ops.scatter_add(a, ops.floor(ops.tanh(b) + 1), 3),
+        lambda a, b: np.einsum("bn,bnk->bk", a, np.eye(3)[(b >= 0).astype(int)]),
+        [M, M],
+    ),
     "one_hot": (lambda a: ops.one_hot(a.argmax(1), 4), lambda a: np.eye(4)[a.argmax(1)], [M]),
     "huber": (
         lambda a: ops.huber(a, 0.7),

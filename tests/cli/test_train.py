@@ -128,7 +128,7 @@ def test_three_ways_to_start_one_program_import_only_the_chosen_framework(tmp_pa
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
         imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
         assert imported & {"torch", "nnabla"} == {backend_name}
-        assert "step 48 of 48" in done.stdout
+        assert "steps/s" in done.stdout
         weights.add((tmp_path / str(number) / "model.safetensors").read_bytes()[-10_000:])
     assert len(weights) == 1
 

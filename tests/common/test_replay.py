@@ -46,7 +46,7 @@ def test_n_step_windows_survive_the_ring_wrapping():
 def test_sampling_is_uniform_over_what_is_stored():
     agent = DQN("Counter-v0", env_kwargs={"lengths": [99]}, batch_size=4000, evaluate_interval=0)
     agent.train(4, quiet=True)
-    seen, counts = np.unique(agent.experience.sample(4)["obs"], return_counts=True)
+    seen, counts = np.unique(agent.experience.sample(4)[1]["obs"], return_counts=True)
     assert seen.tolist() == [0, 1, 2, 3]
     assert counts == pytest.approx([1000] * 4, abs=100)
 

@@ -1,0 +1,28 @@
+"""`dqn --double --dueling`, with its paper's settings."""
+
+from twinrl.algorithms.dqn import DQN
+from twinrl.common import script
+from twinrl.common.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets
+
+PRESETS: Presets = {
+    "atari": {
+        **ATARI_PAPERS,
+        **NATURE_RMSPROP,
+        "double": True,
+        "target_update_interval": 30_000,
+        "dueling": True,
+        "lr": 6.25e-5,
+    },
+    "vector": {**DQN.presets["vector"], "double": True, "dueling": True},
+}
+
+
+class DuelingDQN(DQN):
+    """The dueling architecture (Wang et al., 2016)."""
+
+    name = "dueling_dqn"
+    presets = PRESETS
+
+
+if __name__ == "__main__":
+    script.main(DuelingDQN)

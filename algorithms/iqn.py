@@ -1,0 +1,73 @@
+"""IQN: learn each action's return as a function from any fraction to its quantile."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrl.backends import Tensor, ops
+from twinrl.common import script
+from twinrl.common.config import setting
+from twinrl.common.networks import ValueLayers
+from twinrl.common.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
+from twinrl.common.q_learning import Batch, Loss, QAgent, QConfig
+from twinrl.common.quantiles import midpoints, quantile_loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQNConfig(QConfig):
+    num_quantiles: int = setting(64, "fractions drawn for the prediction", at_least=1)
+    num_target_quantiles: int = setting(64, "fractions drawn for the target", at_least=1)
+    num_acting_quantiles: int = setting(32, "fractions averaged to choose an action", at_least=1)
+    embedding_size: int = setting(64, "cosines that describe a fraction", at_least=1)
+    kappa: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
+
+
+PRESETS: Presets = {
+    "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM | {"lr": 5e-5, "clip_norm": 0},
+    "vector": {
+        **VECTOR,
+        "num_quantiles": 8,
+        "num_target_quantiles": 8,
+        "num_acting_quantiles": 16,
+        "embedding_size": 16,
+        "kappa": 100,
+    },
+}
+
+
+class IQN(QAgent[IQNConfig]):
+    """Implicit quantile networks (Dabney et al., 2018)."""
+
+    name = "iqn"
+    config_type = IQNConfig
+    presets = PRESETS
+
+    def network(self, net: ValueLayers, obs: Tensor, fractions: Tensor | None = None) -> Tensor:
+        """Return the quantiles at (B, N) fractions, as (B, actions, N)."""
+        if fractions is None:
+            draw = ops.uniform if net.noise else midpoints
+            fractions = draw((obs.shape[0], self.config.num_acting_quantiles))
+        features = net.torso(obs)
+        frequencies = np.pi * np.arange(self.config.embedding_size)
+        cosines = ops.cos(fractions[:, :, None] * frequencies[None, None])
+        embedding = ops.relu(net.layers.dense("embedding", cosines, features.shape[1]))
+        mixed = (features[:, None] * embedding).reshape(fractions.size, -1)
+        return net.head(mixed).reshape(*fractions.shape, -1).transpose(0, 2, 1)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(axis=2)
+
+    def loss(self, batch: Batch) -> Loss:
+        config = self.config
+        fractions = ops.uniform((config.batch_size, config.num_quantiles))
+        quantiles = ops.take(self.q(batch.obs, fractions=fractions), batch.action)
+        next_fractions = ops.uniform((config.batch_size, config.num_target_quantiles))
+        next_quantiles = self.target(batch.next_obs, fractions=next_fractions)
+        reward, select = self.backup(batch, next_quantiles)
+        targets = reward[:, None] + batch.discount[:, None] * select(next_quantiles)
+        loss = quantile_loss(quantiles, fractions, targets, config.kappa)
+        return Loss(loss, priority=loss)
+
+
+if __name__ == "__main__":
+    script.main(IQN)

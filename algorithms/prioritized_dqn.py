@@ -1,0 +1,31 @@
+"""`dqn --double --prioritized`, with its paper's settings."""
+
+from twinrl.algorithms.dqn import DQN
+from twinrl.common import script
+from twinrl.common.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets
+
+PRESETS: Presets = {
+    "atari": {
+        **ATARI_PAPERS,
+        **NATURE_RMSPROP,
+        "double": True,
+        "target_update_interval": 30_000,
+        "prioritized": True,
+        "lr": 6.25e-5,
+        # Importance weights shrink the gradient about fourfold.
+        "optimizer_eps": NATURE_RMSPROP["optimizer_eps"] / 16,
+        "clip_norm": 0,
+    },
+    "vector": {**DQN.presets["vector"], "double": True, "prioritized": True},
+}
+
+
+class PrioritizedDQN(DQN):
+    """Double DQN with proportional prioritised replay (Schaul et al., 2016)."""
+
+    name = "prioritized_dqn"
+    presets = PRESETS
+
+
+if __name__ == "__main__":
+    script.main(PrioritizedDQN)

@@ -1,0 +1,49 @@
+"""QR-DQN: learn each action's return as its quantiles at evenly spaced fractions."""
+
+from dataclasses import dataclass
+
+from twinrl.backends import Tensor, ops
+from twinrl.common import script
+from twinrl.common.config import setting
+from twinrl.common.networks import ValueLayers
+from twinrl.common.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
+from twinrl.common.q_learning import Batch, Loss, QAgent, QConfig
+from twinrl.common.quantiles import midpoints, quantile_loss
+
+
+@dataclass(frozen=True, kw_only=True)
+class QRDQNConfig(QConfig):
+    num_quantiles: int = setting(200, "quantiles in a return distribution", at_least=1)
+    kappa: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
+
+
+PRESETS: Presets = {
+    "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM | {"lr": 5e-5},
+    "vector": VECTOR | {"num_quantiles": 10, "kappa": 100},
+}
+
+
+class QRDQN(QAgent[QRDQNConfig]):
+    """Distributional Q-learning by quantile regression (Dabney et al., 2018)."""
+
+    name = "qr_dqn"
+    config_type = QRDQNConfig
+    presets = PRESETS
+
+    def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
+        return net.head(net.torso(obs), self.config.num_quantiles)
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(axis=2)
+
+    def loss(self, batch: Batch) -> Loss:
+        quantiles = ops.take(self.q(batch.obs), batch.action)
+        next_quantiles = self.target(batch.next_obs)
+        reward, select = self.backup(batch, next_quantiles)
+        targets = reward[:, None] + batch.discount[:, None] * select(next_quantiles)
+        loss = quantile_loss(quantiles, midpoints(quantiles.shape), targets, self.config.kappa)
+        return Loss(loss, priority=loss)
+
+
+if __name__ == "__main__":
+    script.main(QRDQN)

@@ -1,0 +1,46 @@
+"""Settings that several Q-learners' presets start from."""
+
+from typing import Any, TypeAlias
+
+Settings: TypeAlias = dict[str, Any]
+Presets: TypeAlias = dict[str, Settings]
+
+#: What the Atari papers after DQN have in common.
+ATARI_PAPERS: Settings = {
+    "buffer_size": 1_000_000,
+    "final_epsilon": 0.01,
+    "evaluate_epsilon": 0.001,
+    "clip_mode": "global",
+}
+
+#: DQN's published optimiser. Its eps of 0.01 belongs to the gradient of a sum of 32 halved
+#: squares, which is 16 times that of the mean square here.
+NATURE_RMSPROP: Settings = {"optimizer": "centered_rmsprop", "optimizer_eps": 0.01 / 16**2}
+
+#: The distributional papers' optimiser, but for its learning rate.
+DISTRIBUTIONAL_ADAM: Settings = {"optimizer": "adam", "optimizer_eps": 0.01 / 32}
+
+#: Noisy networks explore by themselves.
+NOISY: Settings = {"noisy": True, "epsilon": 0, "evaluate_epsilon": 0}
+
+#: For small environments with vector observations, such as CartPole.
+VECTOR: Settings = {
+    "hidden": (64, 64),
+    "optimizer": "adam",
+    "lr": 2e-3,
+    "final_lr_scale": 0.02,
+    "lr_duration": 50_000,
+    "clip_norm": 0,
+    "clip_rewards": False,
+    "n_step": 3,
+    "batch_size": 64,
+    "update_start": 1_000,
+    "update_interval": 2,
+    "target_update_interval": 250,
+    "final_epsilon": 0.05,
+    "schedule_duration": 10_000,
+    "importance_duration": 50_000,
+    "evaluate_epsilon": 0,
+    "evaluate_interval": 10_000,
+    "final_step": 50_000,
+}

@@ -1,0 +1,22 @@
+"""Quantile regression, which QR-DQN and IQN share."""
+
+import numpy as np
+
+from twinrl.backends import Tensor, ops
+from twinrl.backends.tensor import Shape
+
+
+def midpoints(shape: Shape) -> Tensor:
+    """(B, N) fractions: in every row, the middles of N equal parts of [0, 1]."""
+    return ops.constant(np.broadcast_to((np.arange(shape[1]) + 0.5) / shape[1], shape))
+
+
+def quantile_loss(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: float) -> Tensor:
+    """The quantile Huber loss of (B, N) quantiles at (B, N) fractions against (B, M) targets.
+
+    It is averaged over the targets and summed over the quantiles.
+    """
+    errors = ops.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
+    fractions = fractions[:, :, None]
+    weights = ops.where(errors < 0, 1 - fractions, fractions)
+    return (weights * ops.huber(errors, kappa)).mean(axis=2).sum(axis=1) / kappa

@@ -1,0 +1,25 @@
+"""Shows replayed transitions as equivalent ones, for games whose rules have symmetries."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+
+
+def apply_symmetries(
+    batch: dict[str, Array], symmetries: Sequence[tuple[Array, Array]], rng: np.random.Generator
+) -> None:
+    """Change `batch` in place, dealing its rows out to the symmetries in a random order.
+
+    Under `(cells, actions)`, the new flat observation is `old[cells]`, and the new action `a`
+    does what `actions[a]` did.
+    """
+    for start, number in enumerate(rng.permutation(len(symmetries))):
+        cells, actions = symmetries[number]
+        rows = slice(start, None, len(symmetries))
+        for name, order in [("obs", cells), ("mask", actions)]:
+            for column in (batch[name], batch[f"next_{name}"]):
+                flat = column.reshape(len(column), -1)
+                flat[rows] = flat[rows].take(order, axis=1)
+        batch["action"][rows] = np.argsort(actions)[batch["action"][rows]]

@@ -1,0 +1,81 @@
+"""Running statistics of training episodes."""
+
+import statistics
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
+
+#: How many of the latest episodes count as recent.
+RECENT = 50
+
+
+class Statistics:
+    def __init__(self, num_actions: int) -> None:
+        self.episodes = 0
+        self.recent: deque[dict[str, float]] = deque(maxlen=RECENT)
+        self._records: dict[str, dict[str, Any]] = {}
+        self._moves = [0] * num_actions
+        self._recent_moves: deque[list[int]] = deque(maxlen=RECENT)
+
+    def count_action(self, action: int) -> None:
+        self._moves[action] += 1
+
+    def end_episode(self, summary: Mapping[str, float], board: Any = None) -> None:
+        self.episodes += 1
+        self.recent.append(dict(summary))
+        self._recent_moves.append(self._moves)
+        self._moves = [0] * len(self._moves)
+        for name, value in summary.items():
+            record = self._records.setdefault(name, {"lowest": value})
+            record["lowest"] = min(record["lowest"], value)
+            if value > record.get("best", -np.inf):
+                record["best"] = value
+                if isinstance(board, np.ndarray):
+                    record["best_board"] = board.tolist()
+
+    def action_shares(self) -> Array:
+        """Each action's share of the moves of the recent episodes."""
+        moves = np.array([[0] * len(self._moves), *self._recent_moves]).sum(axis=0)
+        shares: Array = moves / max(moves.sum(), 1)
+        return shares
+
+    def report(self) -> dict[str, Any]:
+        per_episode = {
+            name: {"recent_mean": statistics.fmean(values), **record}
+            for name, record in self._records.items()
+            if (values := [episode[name] for episode in self.recent if name in episode])
+        }
+        shares = self.action_shares().tolist()
+        return {"episodes": self.episodes, "per_episode": per_episode, "action_share": shares}
+
+    def metrics(self) -> dict[str, float]:
+        """The numbers of the report, under flat names."""
+        if not self.episodes:
+            return {}
+        report = self.report()
+        return {
+            f"{kind}/{name}": record[kind]
+            for name, record in report["per_episode"].items()
+            for kind in ("recent_mean", "best", "lowest")
+        } | {f"action_share/{i}": share for i, share in enumerate(report["action_share"])}
+
+    def state(self) -> State:
+        return {
+            "episodes": self.episodes,
+            "recent": list(self.recent),
+            "records": {name: dict(record) for name, record in self._records.items()},
+            "moves": list(self._moves),
+            "recent_moves": list(self._recent_moves),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.episodes = state["episodes"]
+        self.recent = deque(state["recent"], RECENT)
+        self._records = {name: dict(record) for name, record in state["records"].items()}
+        self._moves = list(state["moves"])
+        self._recent_moves = deque(state["recent_moves"], RECENT)

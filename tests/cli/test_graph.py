@@ -1,0 +1,28 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from twinrl.algorithms import ALGORITHMS
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
+    status, out, _ = twinrl(f"graph {name} --env CartPole-v1 --batch-size 7")
+    assert status == 0
+    assert 'label="obs\\nfloat32 (7, 4)"' in out
+    assert "-> u0_loss" in out
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
+def test_a_picture(twinrl):
+    assert twinrl("graph c51 --env CartPole-v1 --output graph.svg").status == 0
+    assert ">scatter_add<" in Path("graph.svg").read_text()
+
+
+def test_without_graphviz_only_text_is_written(twinrl, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    status, _, err = twinrl("graph dqn --env CartPole-v1 --output graph.png")
+    assert (status, "Install graphviz" in err) == (2, True)
+    assert twinrl("graph dqn --env CartPole-v1 --output graph.dot").status == 0
+    assert [path.name for path in Path().iterdir()] == ["graph.dot"]
