@@ -15,6 +15,7 @@ from twinrl.common.replay import sample_modes
 from twinrl.common.replay.buffer import Replay, check_size
 from twinrl.common.replay.experience import ReplayConfig
 from twinrl.common.replay.n_step import NStep
+from twinrl.common.replay.symmetries import apply_symmetries
 from twinrl.common.value_agent import ValueAgent, ValueConfig
 from twinrl.errors import UsageError
 
@@ -40,6 +41,7 @@ _BASE = {
     "optimizer": "adam",
     "lr": 5e-5,
     "clip_norm": 0,
+    "clip_rewards": False,
     "batch_size": 1024,
     "final_epsilon": 0.01,
     "schedule_duration": 10_000,
@@ -106,6 +108,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
         self._window = self.keep("window", NStep(config.predict_steps, ratio))
         self._counts = self.keep("counts", Variables(rounds=0, episode_start=0))
+        self._symmetries = config.symmetries_of(task)
         self._sampling = self.generator("replay")
 
     def loss(self, obs: Tensor, action: Tensor, reward: Tensor) -> dict[str, Tensor]:
@@ -113,6 +116,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         return {"loss": ops.square(ops.take(self.q(obs), action) - reward).mean()}
 
     def observe(self, transition: Transition) -> None:
+        transition = self.config.as_learnt(transition)
         predicted = float(self.exploring_values(transition.obs)[transition.action])
         board = (
             transition.info["board"] if self.config.sample_mode.startswith("board") else _NO_BOARD
@@ -146,6 +150,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         for _ in range(config.learn_iterations):
             rows = sample_modes.draw(config.sample_mode, columns, config.batch_size, self._sampling)
             batch = self.replay.gather(rows)
+            apply_symmetries(batch, self._symmetries, self._sampling)
             outputs = self.update({name: batch[name] for name in ("obs", "action", "reward")}, lr)
             self.loop.record({"loss": outputs["loss"], "lr": lr})
         self._counts.rounds += 1

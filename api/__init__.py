@@ -1,3 +1,28 @@
 """Deep reinforcement learning, written once and compiled for nnabla or PyTorch."""
 
+import os
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from twinrl.common.agent import Agent
+
+__all__ = ["load", "resume"]
 __version__ = "0.1.0"
+
+gymnasium.register("twinrl/2048-v0", "twinrl.common.envs.game2048:Game2048")
+
+
+def load(run: str | os.PathLike[str], **settings: Any) -> "Agent[Any]":
+    """Return a run's agent with its latest weights, on the CPU. Keywords change its settings."""
+    from twinrl import runs
+
+    return runs.load(run, **settings)
+
+
+def resume(run: str | os.PathLike[str], *, quiet: bool = False, **changes: Any) -> "Agent[Any]":
+    """Go on with a run from its checkpoint, as `twinrl resume` does, and return its agent."""
+    from twinrl import runs
+
+    return runs.resume(run, quiet, **changes)

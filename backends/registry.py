@@ -1,12 +1,16 @@
-"""Chooses a backend by name. A framework is imported only once it is chosen."""
+"""Chooses a backend or an export format by name. A framework is imported only once it is chosen."""
 
 import importlib.util
 import platform
+from collections.abc import Callable
+from pathlib import Path
 
 from twinrl.backends.base import Backend
+from twinrl.backends.graph import Graph
 from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
+GRAPH_FORMATS = ("onnx", "torch", "nnp", "nnb")
 
 
 def get_backend(name: str, gpu: int | None = None, threads: int | None = None) -> Backend:
@@ -19,14 +23,38 @@ def get_backend(name: str, gpu: int | None = None, threads: int | None = None) -
 
         return TorchBackend(gpu, threads)
     if name == "nnabla":
-        if importlib.util.find_spec("nnabla") is None:
-            raise UsageError(
-                "the nnabla backend needs the nnabla package, which exists only for Python 3.10 "
-                f"on x86-64 Linux and Windows (this is Python {platform.python_version()} on "
-                f"{platform.machine()} {platform.system()}). Install twinrl there, or use "
-                "--backend torch."
-            )
+        _require_nnabla("the nnabla backend", "use --backend torch")
         from twinrl.backends.nnabla.backend import NnablaBackend
 
         return NnablaBackend(gpu, threads)
     raise UsageError(f"unknown backend {name!r}; choose {' or '.join(BACKENDS)}")
+
+
+def installed_or_default(name: str) -> str:
+    """The backend with which to open a run that was trained on `name`."""
+    return name if name not in BACKENDS or importlib.util.find_spec(name) else BACKENDS[0]
+
+
+def graph_writer(file_format: str) -> Callable[[Graph, Path], None]:
+    """Return the function that writes a portable graph in one of `GRAPH_FORMATS`."""
+    if file_format == "onnx":
+        from twinrl.backends.export import onnx
+
+        return onnx.write
+    if file_format == "torch":
+        from twinrl.backends.torch import export
+
+        return export.write
+    _require_nnabla(f"the {file_format} format", "choose another format")
+    from twinrl.backends.nnabla.export import write_nnb, write_nnp
+
+    return write_nnp if file_format == "nnp" else write_nnb
+
+
+def _require_nnabla(what: str, remedy: str) -> None:
+    if importlib.util.find_spec("nnabla") is None:
+        raise UsageError(
+            f"{what} needs the nnabla package, which exists only for Python 3.10 on x86-64 Linux "
+            f"and Windows (this is Python {platform.python_version()} on {platform.machine()} "
+            f"{platform.system()}). Install twinrl there, or {remedy}."
+        )

@@ -5,9 +5,13 @@ import importlib
 from collections.abc import Sequence
 
 from twinrl import __version__, algorithms
-from twinrl.common.arguments import Parser, clean_exits
+from twinrl.common.arguments import Parser, command
 
 VERBS = {
+    "resume": "go on with a run, on either backend",
+    "eval": "play episodes with a run's weights",
+    "plot": "draw learning curves",
+    "export": "write a run's policy as ONNX, torch or nnabla files",
     "parity": "compare the two backends on an algorithm's training",
     "graph": "draw an algorithm's training graph",
 }
@@ -28,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args = parser.parse_args(argv)
     if args.command is None:
         parser.exit(2, parser.format_help())
-    with clean_exits(f"twinrl {args.command}"):
+    with command(f"twinrl {args.command}"):
         if args.command in VERBS:
             importlib.import_module(f"twinrl.cli.{args.command}").main(args.flags)
         else:

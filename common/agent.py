@@ -4,7 +4,7 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -15,14 +15,14 @@ import psutil
 from twinrl.backends import Backend, Network, Spec, Tensor, get_backend
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
-from twinrl.common import seeding
+from twinrl.common import seeding, training
 from twinrl.common.config import Config, setting_types, suggestion
 from twinrl.common.envs.player import Player, Transition
 from twinrl.common.envs.task import Task
 from twinrl.common.evaluation import Evaluation, evaluate
+from twinrl.common.export import export
 from twinrl.common.loop import Loop
 from twinrl.common.networks import name_of
-from twinrl.common.progress import Progress
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.weights import load_weights, save_weights
 from twinrl.errors import UsageError
@@ -61,7 +61,7 @@ class Agent(ABC, Generic[C]):
         self._targets: list[tuple[Network, Network]] = []
         self._parts: dict[str, Stateful] = {}
         self._loaded_from: str | None = None
-        self.loop = Loop(self)
+        self.loop = self.keep("loop", Loop(self))
         self.build()
 
     @classmethod
@@ -70,7 +70,9 @@ class Agent(ABC, Generic[C]):
         known = list(setting_types(cls.config_type))
         for name in settings.keys() - known:
             raise UsageError(f"{cls.name} has no setting {name!r}{suggestion(name, known)}")
-        where = {name: settings[name] for name in ("env", "env_kwargs") if name in settings}
+        where = {
+            name: settings[name] for name in ("env", "env_kwargs", "preprocess") if name in settings
+        }
         task = Task(cls.config_type(**where))
         preset = settings.get("preset") or next(k for k in task.kinds if k in cls.presets)
         if preset not in cls.presets:
@@ -99,6 +101,10 @@ class Agent(ABC, Generic[C]):
     @abstractmethod
     def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> int:
         """Choose an action without learning: as in evaluation, or with no `rng` the best one."""
+
+    @abstractmethod
+    def policy_outputs(self, obs: Tensor) -> dict[str, Tensor]:
+        """What an exported policy computes from a batch of encoded observations."""
 
     # What it builds with. Parts made or kept this way belong to the agent's state.
 
@@ -154,13 +160,7 @@ class Agent(ABC, Generic[C]):
         config = dataclasses.replace(self.config, **changes)
         player = Player(self.task)
         with closing(player.env):
-            return evaluate(
-                player,
-                self.policy,
-                config.evaluate_episodes,
-                config.evaluate_max_steps,
-                config.seed,
-            )
+            return evaluate(player, self.policy, config)
 
     def train(
         self,
@@ -172,35 +172,31 @@ class Agent(ABC, Generic[C]):
         """Train on from the current step. Files are written only if `logdir` is given."""
         if final_step is not None:
             self.config = dataclasses.replace(self.config, final_step=final_step)
-        self.loop.player  # noqa: B018  A window that cannot open must not leave a folder behind.
-        with ExitStack() as stack:
-            run = None
-            if logdir is not None:
-                run = stack.enter_context(RunFolder.create(Path(logdir), self._description()))
-            progress = stack.enter_context(
-                Progress(self.config, self.step, self.loop.statistics.episodes, quiet)
-            )
-            progress.say(self._headline(), *self.notes)
-            for step, metrics in self.loop.run():
-                progress.update(step, metrics)
-                if run and metrics:
-                    run.log(step, self.loop.seconds, metrics)
-                if run and self.config.save_interval and step % self.config.save_interval == 0:
-                    self.save(run.weights_path(step))
-                    self._save_latest(run)
-            if run:
-                self._save_latest(run)
+        self.loop.open()
+        if logdir is None:
+            training.train(self, None, quiet)
+            return
+        with RunFolder.create(Path(logdir)) as run:
+            run.start(self.description())
+            training.train(self, run, quiet)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a safetensors file that either backend can load."""
         save_weights(Path(path), self._networks, {"algorithm": self.name, "step": str(self.step)})
 
     def load(self, path: str | os.PathLike[str]) -> None:
-        """Take the weights from a file or a run folder. Target networks become copies."""
+        """Take the weights of a run folder, a safetensors or an nnabla .h5 file.
+
+        Target networks become copies.
+        """
         load_weights(Path(path), self._networks)
         for target, source in self._targets:
             target.follow(source)
-        self._loaded_from = str(path)
+        self._loaded_from = os.path.abspath(path)
+
+    def export(self, path: str | os.PathLike[str], format: str) -> None:
+        """Write the policy as "onnx", "torch", "nnp" or "nnb", or the weights as "h5"."""
+        export(self, Path(path), format)
 
     def state(self) -> State:
         return {name: part.state() for name, part in self._parts.items()}
@@ -209,16 +205,8 @@ class Agent(ABC, Generic[C]):
         for name, part in self._parts.items():
             part.load_state(state[name])
 
-    def _save_latest(self, run: RunFolder) -> None:
-        self.save(run.weights_path())
-        run.write_statistics(self.loop.statistics.report())
-
-    def _headline(self) -> str:
-        config = self.config
-        place = f"GPU {config.device}" if config.gpu else f"CPU threads: {config.threads}"
-        return f"{self.name} on {config.env}: {config.backend}, {place}, preset {config.preset}"
-
-    def _description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
+        """What config.json records about this agent."""
         return {
             "algorithm": self.name,
             "settings": dataclasses.asdict(self.config),

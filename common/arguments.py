@@ -1,6 +1,7 @@
 """Command-line plumbing that every verb shares. It imports little, so that help is instant."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,9 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from twinrl.errors import NonFiniteError, UsageError
+
+_BAD_PATHS = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
+_MISTAKES = (UsageError, MemoryError, *_BAD_PATHS)
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,12 +36,15 @@ def count(text: str) -> int:
 
 
 @contextmanager
-def clean_exits(prog: str) -> Iterator[None]:
-    """Turn expected failures into a message and an exit status, without a traceback."""
+def command(prog: str) -> Iterator[None]:
+    """Run a command, turning expected failures into a message and an exit status."""
+    # So that module:Id-v0 finds a file in the working folder, as it does under `python -m`.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     try:
         yield
     except (UsageError, MemoryError, NonFiniteError, OSError) as error:
         print(f"{prog}: error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError | MemoryError) else 1)
+        sys.exit(2 if isinstance(error, _MISTAKES) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -50,6 +50,11 @@ class Config:
 
     env: str = setting("BreakoutNoFrameskip-v4", "Gymnasium id, also as module:Id-v0")
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object passed to the environment")
+    preprocess: str = setting(
+        "standard",
+        "how Atari frames are prepared; cropped suits imported nnabla weights",
+        choices=("standard", "cropped"),
+    )
     backend: str = setting("torch", "framework that runs the networks", choices=BACKENDS)
     preset: str | None = setting(None, "named settings; by default chosen from the environment")
     seed: int = setting(0, "seed of everything random", at_least=0)
@@ -61,6 +66,9 @@ class Config:
     evaluate_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
     evaluate_max_steps: int = setting(27_000, "cap on each evaluation episode", at_least=1)
     save_interval: int = setting(1_000_000, "steps between weight files; 0 for none", at_least=0)
+    checkpoint_interval: int = setting(
+        100_000, "steps between checkpoints; 0 for only the first and the last", at_least=0
+    )
     log_interval: int = setting(1_000, "steps between records of the mean loss", at_least=1)
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)

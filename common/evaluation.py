@@ -8,6 +8,7 @@ import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common import seeding
+from twinrl.common.config import Config
 from twinrl.common.envs.player import Player
 
 
@@ -35,17 +36,22 @@ class Evaluation:
 def evaluate(
     player: Player,
     policy: Callable[[Array, Array, np.random.Generator], int],
-    episodes: int,
-    max_steps: int,
-    seed: int,
+    config: Config,
+    watch: Callable[[], None] | None = None,
 ) -> Evaluation:
-    """The result depends on the policy and `seed` alone, and no training generator is touched."""
-    starts, rng = (seeding.generator(seed, f"evaluation {use}") for use in ("starts", "actions"))
+    """The result depends on the policy and the config alone; no training generator is touched.
+
+    `watch` is called after every step.
+    """
+    starts, rng = (seeding.generator(config.seed, f"evaluation {x}") for x in ("starts", "actions"))
     summaries, capped = [], 0
-    for _ in range(episodes):
+    for _ in range(config.evaluate_episodes):
         player.reset(seeding.draw_seed(starts))
-        for _ in range(max_steps):
-            if player.step(policy(player.obs, player.mask, rng)).last:
+        for _ in range(config.evaluate_max_steps):
+            last = player.step(policy(player.obs, player.mask, rng)).last
+            if watch:
+                watch()
+            if last:
                 break
         else:
             capped += 1

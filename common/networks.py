@@ -24,7 +24,9 @@ _NATURE_MIN_SIDE = 36
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
     hidden: tuple[int, ...] = setting((512,), "widths of the dense hidden layers", at_least=1)
-    network: str | None = setting(None, "module:function to use in place of the hidden layers")
+    network: str | None = setting(
+        None, "in place of the hidden layers: module:function, or board-lines"
+    )
     dueling: bool = setting(False, "split the head into a value and advantages")
     noisy: bool = setting(False, "put learnt noise on the head's weights during training")
     noisy_sigma: float = setting(0.5, "its first size, times 1/sqrt(inputs)", above=0)
@@ -40,6 +42,14 @@ def torso(layers: Layers, x: Tensor, hidden: Sequence[int]) -> Tensor:
     for number, width in enumerate(hidden, 1):
         x = ops.relu(layers.dense(f"fc{number}", x, width))
     return x
+
+
+def board_lines(layers: Layers, obs: Tensor) -> Tensor:
+    """For a 4x4 board: one layer reads every row and column, so a merge is learnt only once."""
+    rows = obs.reshape(obs.shape[0], 4, 4, -1)
+    lines = ops.concatenate([rows, rows.transpose(0, 2, 1, 3)], axis=1).reshape(obs.shape[0], 8, -1)
+    features = ops.relu(layers.dense("lines", lines, 64)).reshape(obs.shape[0], -1)
+    return ops.relu(layers.dense("fc1", features, 128))
 
 
 def noisy_dense(layers: Layers, name: str, x: Tensor, units: int, sigma: float, on: bool) -> Tensor:
@@ -101,6 +111,8 @@ def name_of(body: Body) -> str:
 
 
 def find_body(name: str) -> Body:
+    if name == "board-lines":
+        return board_lines
     try:
         body: Body = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

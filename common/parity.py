@@ -77,7 +77,7 @@ def free_run(
     first, second = agents = [_quick_agent(algorithm, settings, backend) for backend in backends]
     mark, same_path = 1, True
     for done, _ in zip(*map(_train, agents), strict=True):
-        same_path &= np.array_equal(first.loop.player.obs, second.loop.player.obs)
+        same_path &= np.array_equal(first.loop.open().obs, second.loop.open().obs)
         if done >= mark:
             yield done, relative_difference(_all_weights(first), _all_weights(second)), same_path
             if done >= updates:

@@ -1,11 +1,58 @@
 """Pictures. They are drawn without pyplot, so they need no display and change no global state."""
 
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
+import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
 
 from twinrl.backends.tensor import Array
+from twinrl.common.runs.curves import Band, Group
+from twinrl.common.runs.files import replacing
 from twinrl.errors import UsageError
+
+_PANELS = {
+    "episode_return": "training return",
+    "loss": "loss",
+    "eval_return": "evaluation return",
+    "episode_largest_tile": "largest tile",
+}
+
+
+@matplotlib.rc_context({"text.parse_math": False})
+def plot_runs(groups: Sequence[Group], path: Path) -> None:
+    present = [group.metrics() for group in groups]
+    panels = [metric for metric in _PANELS if any(metric in metrics for metrics in present)]
+    if not panels:
+        raise UsageError(
+            "there is nothing to draw yet: no episode has ended, and no update was made"
+        )
+    games = [
+        g for g, metrics in zip(groups, present, strict=True) if "episode_largest_tile" in metrics
+    ]
+    count = len(panels) + len(games)
+    rows, columns = -(-count // 3), min(count, 3)
+    figure = Figure((max(4.4 * columns, 8), 3.2 * rows + 0.25 * len(groups)), layout="constrained")
+    places = (figure.add_subplot(rows, columns, number + 1) for number in range(count))
+    for metric in panels:
+        axes = _titled(next(places), _PANELS[metric])
+        for number, group in enumerate(groups):
+            _draw_band(axes, group.band(metric), f"C{number}")
+    for group in games:
+        axes = _titled(next(places), "share of each action\n" + textwrap.fill(group.label, 45))
+        shares = sorted(name for name in group.metrics() if name.startswith("action_share/"))
+        for number, name in enumerate(shares):
+            _draw_band(axes, group.band(name), f"C{9 - number}", label=f"action {number}")
+        if shares:
+            axes.legend(fontsize="small")
+    handles = [Line2D([], [], color=f"C{number}") for number in range(len(groups))]
+    labels = [textwrap.fill(group.label, 100) for group in groups]
+    figure.legend(handles, labels, loc="outside lower center", frameon=False)
+    _save(figure, path)
 
 
 def plot_distributions(atoms: Array, probabilities: Array, path: Path) -> None:
@@ -18,10 +65,26 @@ def plot_distributions(atoms: Array, probabilities: Array, path: Path) -> None:
         axes.bar(atoms, row, atoms[1] - atoms[0], alpha=0.5, label=label)
     axes.set(xlabel="discounted return", ylabel="probability")
     axes.legend()
-    save(figure, path)
+    _save(figure, path)
 
 
-def save(figure: Figure, path: Path) -> None:
+def _titled(axes: Axes, title: str) -> Axes:
+    axes.set_title(title, fontsize="medium")
+    axes.set_xlabel("environment steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+    return axes
+
+
+def _draw_band(axes: Axes, band: Band | None, colour: str, label: str | None = None) -> None:
+    if band is not None:
+        marker = "o" if len(band.steps) <= 20 else None
+        axes.plot(band.steps, band.mean, color=colour, marker=marker, markersize=4, label=label)
+        axes.fill_between(band.steps, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _save(figure: Figure, path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"{path} must end in .png, .svg or .pdf")
-    figure.savefig(path, dpi=120)
+    with replacing(path) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower(), dpi=120)

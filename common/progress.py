@@ -41,6 +41,9 @@ class Progress:
         sys.stdout.flush()
 
     def update(self, step: int, metrics: Mapping[str, Any]) -> None:
+        if "eval_return" in metrics:
+            self._say_evaluation(metrics["eval_return"], metrics["eval_capped"])
+            return
         self._step = step
         if "episode_return" in metrics:
             self._episodes += 1
@@ -53,8 +56,6 @@ class Progress:
             self._say_summary()
         if tenths == 10 or time.monotonic() - self._marks[-1][0] >= self._pause:
             self._show_status()
-        if "eval_return" in metrics:
-            self._say_evaluation(metrics["eval_return"], metrics["eval_capped"])
 
     def _parts_done(self, parts: int) -> int:
         config = self._config

@@ -3,15 +3,13 @@
 import argparse
 import dataclasses
 import json
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from twinrl.common.agent import Agent
-from twinrl.common.arguments import Parser, clean_exits, count
-from twinrl.common.config import flag, setting_types
+from twinrl.common.arguments import Parser, command, count
+from twinrl.common.config import Config, flag, setting_types
 from twinrl.common.runs.folder import claim_default_folder
 
 
@@ -19,14 +17,17 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
     """Train `algorithm` as the command line says."""
     parser = settings_parser(algorithm, f"twinrl {algorithm.name}", algorithm.__doc__)
     parser.add_argument("--logdir", metavar="RUN", help="run folder (logs/<algorithm>_<time>)")
-    parser.add_argument("--load", metavar="PATH", help="start from these weights, or this run's")
+    parser.add_argument(
+        "--load", metavar="PATH", help="start from a run's weights, or a .safetensors or .h5 file"
+    )
     settings = vars(parser.parse_args(argv))
     logdir, load = settings.pop("logdir"), settings.pop("load")
-    with clean_exits(parser.prog):
+    with command(parser.prog):
         agent = algorithm(**settings)
         if load is not None:
             agent.load(Path(load).expanduser())
-        agent.loop.player  # noqa: B018  Opens the window, or fails before a folder is claimed.
+        # A window that cannot open must fail before a folder is claimed.
+        agent.loop.open()
         path = Path(logdir).expanduser() if logdir else claim_default_folder(algorithm.name)
         agent.notes.append(f"run folder: {path}")
         agent.train(logdir=path)
@@ -34,9 +35,6 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
 
 def settings_parser(algorithm: type[Agent[Any]], prog: str, description: str | None) -> Parser:
     """Return a parser whose result holds only the settings that were given."""
-    # So that module:Id-v0 finds a file in the working folder, as it does under `python -m`.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     parser = Parser(
         prog=prog,
         usage="%(prog)s [flags]",
@@ -44,16 +42,19 @@ def settings_parser(algorithm: type[Agent[Any]], prog: str, description: str | N
         epilog=f"Defaults are in brackets, by preset ({', '.join(algorithm.presets)}) where they "
         "differ. Intervals and durations count environment steps.",
     )
-    kinds = setting_types(algorithm.config_type)
     for field in dataclasses.fields(algorithm.config_type):
-        options = dict(_ARGUMENTS[kinds[field.name][0]])
-        if choices := field.metadata.get("choices"):
-            options["metavar"] = "|".join(choices)
-        text = field.metadata.get("help", "") + _defaults(algorithm, field)
-        parser.add_argument(
-            flag(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **options
-        )
+        add_setting(parser, algorithm.config_type, field.name, _defaults(algorithm, field))
     return parser
+
+
+def add_setting(parser: Parser, config_type: type[Config], name: str, note: str = "") -> None:
+    """Add a setting's flag. The parsed result holds it only if it was given."""
+    rules = config_type.__dataclass_fields__[name].metadata
+    options = dict(_ARGUMENTS[setting_types(config_type)[name][0]])
+    if rules.get("choices"):
+        options["metavar"] = "|".join(rules["choices"])
+    text = (rules.get("help", "") + note).replace("%", "%%")
+    parser.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **options)
 
 
 def _defaults(algorithm: type[Agent[Any]], field: "dataclasses.Field[Any]") -> str:

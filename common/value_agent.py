@@ -47,11 +47,11 @@ class ValueAgent(Agent[V]):
         self.q = self.make_network("q_func", forward, task.observations.spec)
         self._exploration = self.generator("exploration")
         self._noise = self.generator("noise")
-        self._plain_values = self.compile(self.greedy_values)
+        self._plain_values = self.compile(lambda obs: self.policy_outputs(obs)["q_values"])
         self._noisy_values = self.compile(lambda obs: self.values(self.q(obs)), noise=True)
 
-    def greedy_values(self, obs: Tensor) -> Tensor:
-        return self.values(self.q(obs, noise=False))
+    def policy_outputs(self, obs: Tensor) -> dict[str, Tensor]:
+        return {"q_values": self.values(self.q(obs, noise=False))}
 
     def compile(self, function: Callable[[Tensor], Tensor], noise: bool = False) -> Function:
         """Compile a function of a batch of observations."""

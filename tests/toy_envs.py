@@ -118,7 +118,7 @@ class Masked(gym.Env):
         return obs, float(action == 0), self.t == 2, False, info
 
     def observe(self):
-        return np.zeros(1, np.float32), {"action_mask": np.array(self.masks[self.t], np.int8)}
+        return np.ones(1, np.float32), {"action_mask": np.array(self.masks[self.t], np.int8)}
 
 
 for toy in (Counter, Chain, Signal, Masked):

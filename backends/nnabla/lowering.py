@@ -16,6 +16,8 @@ Lowering: TypeAlias = Callable[..., nn.Variable]
 _MAX_FLOOR = -1e8
 _LIFT = 2.0**-102
 
+_TO_THE_END = 2**31 - 1
+
 
 def _max(node: Tensor, x: nn.Variable) -> nn.Variable:
     axis = node.attrs["axis"]
@@ -33,8 +35,9 @@ def _reshape(node: Tensor, x: nn.Variable) -> nn.Variable:
 
 
 def _slice(node: Tensor, x: nn.Variable) -> nn.Variable:
-    start = [node.attrs["start"] if axis == node.attrs["axis"] else 0 for axis in range(node.ndim)]
-    stop = [first + size for first, size in zip(start, node.shape, strict=True)]
+    axis, first = node.attrs["axis"], node.attrs["start"]
+    start, stop = [0] * node.ndim, [_TO_THE_END] * node.ndim
+    start[axis], stop[axis] = first, first + node.shape[axis]
     return F.slice(x, start, stop, [1] * node.ndim)
 
 
@@ -92,7 +95,7 @@ LOWERINGS: dict[str, Lowering] = {
     "log_softmax": lambda node, x: F.log_softmax(x, node.attrs["axis"]),
     "reshape": _reshape,
     "transpose": lambda node, x: F.transpose(x, node.attrs["axes"]),
-    "broadcast": lambda node, x: F.broadcast(x, node.shape),
+    "broadcast": lambda node, x: F.broadcast(x, list(map(max, x.shape, node.shape))),
     "slice": _slice,
     "concatenate": lambda node, *xs: F.concatenate(*xs, axis=node.attrs["axis"]),
     "take": _take,
@@ -104,10 +107,10 @@ LOWERINGS: dict[str, Lowering] = {
 
 
 def to_variables(
-    graph: Graph, parameters: Mapping[Tensor, nn.Variable], overrides: Mapping[Tensor, Lowering]
+    graph: Graph, leaves: Mapping[Tensor, nn.Variable], overrides: Mapping[Tensor, Lowering]
 ) -> dict[Tensor, nn.Variable]:
     """Return a variable for every node. Nodes in `overrides` do not use the stock functions."""
-    variables = dict(parameters)
+    variables = dict(leaves)
     for node in graph.nodes:
         if node.inputs:
             lowering = overrides.get(node) or LOWERINGS[node.op]

@@ -6,8 +6,9 @@ from typing import Any
 import cv2
 import gymnasium as gym
 import numpy as np
-from ale_py import Action
+from ale_py import Action, ALEState
 
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.errors import UsageError
 
@@ -21,9 +22,9 @@ MAX_FRAMES = 108_000
 class Atari(gym.Env[Array, int]):
     """One episode is one whole game with its raw score. `info["life_lost"]` marks lost lives.
 
-    Observations are the last four 84x84 grey frames, oldest first, padded with zeros. In games
-    that have a FIRE action the button is held, together with the agent's own move, for the first
-    step of each life, since some games wait for it.
+    Observations are the last four 84x84 grey frames, padded with zeros: oldest first, or newest
+    first if `cropped`. In games that have a FIRE action the button is held, together with the
+    agent's own move, for the first step of each life, since some games wait for it.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Atari(gym.Env[Array, int]):
         sticky_probability: float = 0.0,
         max_noops: int = MAX_NOOPS,
         frame_skip: int = FRAME_SKIP,
+        cropped: bool = False,
         render_mode: str | None = None,
     ) -> None:
         self.ale = ale
@@ -40,11 +42,14 @@ class Atari(gym.Env[Array, int]):
         self.sticky_probability = sticky_probability
         self.max_noops = max_noops
         self.frame_skip = frame_skip
+        self.cropped = cropped
         self.render_mode = render_mode
         self.metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 60 // frame_skip}
         self.observation_space = gym.spaces.Box(0, 255, (STACK, SIZE, SIZE), np.uint8)
         self.action_space = gym.spaces.Discrete(len(self.actions))  # type: ignore[assignment]
-        self._screens = [np.zeros(ale.getScreenDims(), np.uint8) for _ in range(2)]
+        self._grab = ale.getScreenRGB if cropped else ale.getScreenGrayscale
+        shape = (*ale.getScreenDims(), 3) if cropped else ale.getScreenDims()
+        self._screens = [np.zeros(shape, np.uint8) for _ in range(2)]
         self._stack = np.zeros((STACK, SIZE, SIZE), np.uint8)
         self._held = Action.NOOP
         self._lives = 0
@@ -86,24 +91,53 @@ class Atari(gym.Env[Array, int]):
     def render(self) -> Any:
         return self.ale.getScreenRGB() if self.render_mode == "rgb_array" else None
 
+    def state(self) -> State:
+        # The emulator does not restore its screen, so the pictures are kept beside it.
+        return {
+            "emulator": np.frombuffer(self.ale.cloneState(include_rng=True).serialize(), np.uint8),
+            "screens": np.stack(self._screens),
+            "stack": self._stack,
+            "held": self._held.name,
+            "lives": self._lives,
+            "new_life": self._new_life,
+            "generator": dict(self.np_random.bit_generator.state),
+        }
+
+    def load_state(self, state: State) -> None:
+        self.ale.restoreState(ALEState(state["emulator"].tobytes()))
+        self._screens = list(state["screens"].copy())
+        self._stack = state["stack"]
+        self._held = getattr(Action, state["held"])
+        self._lives, self._new_life = state["lives"], state["new_life"]
+        self.np_random.bit_generator.state = state["generator"]
+
     def _start_game(self) -> None:
         self.ale.reset_game()
         self._held = Action.NOOP
         for screen in self._screens:
-            self.ale.getScreenGrayscale(screen)
+            self._grab(screen)
 
     def _emulate(self, action: Action) -> float:
         reward: float = self.ale.act(action)
         self._screens.reverse()
-        self.ale.getScreenGrayscale(self._screens[-1])
+        self._grab(self._screens[-1])
         return reward
 
     def _observe(self) -> Array:
         # Games flicker their sprites, so each observation pools two frames.
         pooled = np.maximum(*self._screens)
-        frame = cv2.resize(pooled, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
-        self._stack = np.concatenate([self._stack[1:], frame[None]])
+        if self.cropped:
+            self._stack = np.concatenate([_cropped_frame(pooled)[None], self._stack[:-1]])
+        else:
+            frame = cv2.resize(pooled, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
+            self._stack = np.concatenate([self._stack[1:], frame[None]])
         return self._stack.copy()
+
+
+def _cropped_frame(screen: Array) -> Array:
+    """What existing nnabla DQN scripts do, down to a first resize with its sides swapped."""
+    grey = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
+    return cv2.resize(cv2.resize(grey, (210, 160)), (SIZE, 110))[18:102]
 
 
 def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> bool:
@@ -113,7 +147,10 @@ def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> boo
 
 
 def make_atari(
-    spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any], render_mode: str | None
+    spec: gym.envs.registration.EnvSpec,
+    kwargs: dict[str, Any],
+    cropped: bool,
+    render_mode: str | None,
 ) -> Atari:
     for name in ("frameskip", "obs_type", "continuous", "sound_obs", "max_episode_steps"):
         if name in kwargs:
@@ -130,7 +167,7 @@ def make_atari(
     game.reset(seed=0)
     full = options.get("full_action_space")
     actions = game.ale.getLegalActionSet() if full else game.ale.getMinimalActionSet()
-    return Atari(game.ale, actions, sticky_probability, render_mode=render_mode)
+    return Atari(game.ale, actions, sticky_probability, cropped=cropped, render_mode=render_mode)
 
 
 def _with_fire(action: Action) -> Action:

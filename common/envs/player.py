@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
+from twinrl.common.envs.atari import Atari
 from twinrl.common.envs.task import Task
 from twinrl.errors import NonFiniteError
 
@@ -20,6 +22,8 @@ class Transition(NamedTuple):
     next_obs: Array
     next_mask: Array
     next_info: dict[str, Any]
+    #: The first step of an episode.
+    first: bool
     #: Nothing follows, as far as learning goes: the game ended, or an Atari life did.
     terminal: bool
     #: The episode is over, by termination or by truncation.
@@ -37,11 +41,16 @@ class Player:
         self.task = task
         self.env = task.make(render_mode)
         self.score = 0.0
-        self.length = 0
+        self._seed = 0
+        self._actions: list[int] = []
+
+    @property
+    def length(self) -> int:
+        return len(self._actions)
 
     def reset(self, seed: int) -> None:
         self._see(*self.env.reset(seed=seed))
-        self.score, self.length = 0.0, 0
+        self.score, self._seed, self._actions = 0.0, seed, []
 
     def step(self, action: int) -> Transition:
         before = self.obs, self.mask, self.info
@@ -51,10 +60,12 @@ class Player:
             raise NonFiniteError(f"a reward is {reward}")
         self._see(seen, info)
         self.score += reward
-        self.length += 1
+        self._actions.append(action)
         terminal = bool(terminated or info.get("life_lost"))
         last = bool(terminated or truncated)
-        return Transition(*before, action, reward, self.obs, self.mask, info, terminal, last)
+        return Transition(
+            *before, action, reward, self.obs, self.mask, info, self.length == 1, terminal, last
+        )
 
     def summary(self) -> dict[str, float]:
         """The episode's numbers, with any that the environment adds in `info["statistics"]`."""
@@ -62,6 +73,26 @@ class Player:
         extras = offered.items() if isinstance(offered, dict) else ()
         numbers = {name: float(x) for name, x in extras if isinstance(x, Real) and math.isfinite(x)}
         return numbers | {"return": self.score, "length": self.length}
+
+    def state(self) -> State:
+        state: State = {"seed": self._seed, "actions": np.array(self._actions, np.int64)}
+        state |= {"obs": self.obs, "mask": self.mask, "score": self.score}
+        return state | {"atari": self.env.state()} if isinstance(self.env, Atari) else state
+
+    def restore(self, state: State) -> bool:
+        """Return to the saved moment. If that fails, start its episode again and return False."""
+        self.reset(state["seed"])
+        actions = state["actions"].tolist()
+        if isinstance(self.env, Atari):
+            self.env.load_state(state["atari"])
+            self.obs, self.score, self._actions = state["obs"], state["score"], actions
+            return True
+        # Any other environment is led there again, by the same seed and the same actions.
+        replayed = all(self.mask[action] and not self.step(action).last for action in actions)
+        if replayed and all(np.array_equal(now, state[name]) for name, now in self.state().items()):
+            return True
+        self.reset(state["seed"])
+        return False
 
     def _see(self, obs: Any, info: dict[str, Any]) -> None:
         self.obs = self.task.observations.encode(obs)

@@ -10,7 +10,6 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 
-import twinrl.envs  # noqa: F401  Registers 2048.
 from twinrl.backends.tensor import Array
 from twinrl.common.config import Config
 from twinrl.common.envs.atari import FRAME_SKIP, Atari, is_atari, make_atari
@@ -28,6 +27,11 @@ class Task:
         self._kwargs = config.env_kwargs or {}
         self._spec = _find_spec(config.env)
         self._atari = is_atari(self._spec, self._kwargs)
+        self._cropped = config.preprocess == "cropped"
+        if self._cropped and not self._atari:
+            raise UsageError(
+                f"--preprocess cropped is for Atari frames, which {self.id} does not give"
+            )
         with closing(self.make()) as env:
             self.observations = Observations(env.observation_space)
             if not isinstance(env.action_space, gym.spaces.Discrete):
@@ -36,6 +40,7 @@ class Task:
                     "needs Discrete. Choose another environment, or wrap this one to number its "
                     "actions, as gymnasium.wrappers.DiscretizeAction does."
                 )
+            self._render_modes = env.metadata.get("render_modes", [])
             self.num_actions = int(env.action_space.n)
             self.first_action = int(env.action_space.start)
             obs, self.example_info = env.reset(seed=0)
@@ -62,9 +67,13 @@ class Task:
     def make(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         if render_mode == "human":
             _require_display()
+            if "human" not in self._render_modes and "rgb_array" in self._render_modes:
+                return gym.wrappers.HumanRendering(self.make("rgb_array"))
+        if render_mode and render_mode not in self._render_modes:
+            raise UsageError(f"{self.id} cannot be shown: it has no {render_mode!r} render mode")
         try:
             if self._atari:
-                return make_atari(self._spec, self._kwargs, render_mode)
+                return make_atari(self._spec, self._kwargs, self._cropped, render_mode)
             rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
             return gym.make(self._spec, **self._kwargs | rendering)
         except (gym.error.Error, ImportError, TypeError, RuntimeError) as error:

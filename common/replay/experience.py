@@ -23,6 +23,16 @@ from twinrl.errors import UsageError
 class ReplayConfig(Config):
     batch_size: int = setting(32, "transitions in one update", at_least=1)
     buffer_size: int = setting(100_000, "transitions that the replay buffer holds", at_least=1)
+    clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]")
+    symmetries: bool = setting(False, "turn and mirror replayed boards, as 2048 allows")
+
+    def symmetries_of(self, task: Task) -> list[tuple[Array, Array]]:
+        if self.symmetries and not task.symmetries:
+            raise UsageError(f"--symmetries needs an environment that has them, unlike {task.id}")
+        return task.symmetries if self.symmetries else []
+
+    def as_learnt(self, step: Transition) -> Transition:
+        return step._replace(reward=max(-1.0, min(1.0, step.reward))) if self.clip_rewards else step
 
     def check(self) -> None:
         super().check()
@@ -37,7 +47,6 @@ class ReplayConfig(Config):
 class ExperienceConfig(ReplayConfig):
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
     n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
-    clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]")
     update_start: int = setting(50_000, "step at which learning starts", at_least=0)
     update_interval: int = setting(4, "steps between rounds of updates", at_least=1)
     gradient_steps: int = setting(1, "updates in each round", at_least=1)
@@ -47,7 +56,6 @@ class ExperienceConfig(ReplayConfig):
         0.4, "beta at first; it rises linearly to 1", at_least=0, at_most=1
     )
     importance_duration: int = setting(10_000_000, "steps that this rise takes", at_least=1)
-    symmetries: bool = setting(False, "turn and mirror replayed boards, as 2048 allows")
 
     def quick_start(self) -> dict[str, Any]:
         return super().quick_start() | {"update_start": min(self.update_start, 256)}
@@ -73,9 +81,7 @@ class Experience:
         self.batch_specs = {name: spec.batched(config.batch_size) for name, spec in fields.items()}
         self.batch_specs["weight"] = Spec((config.batch_size,))
         self._config = config
-        self._symmetries = task.symmetries if config.symmetries else []
-        if config.symmetries and not task.symmetries:
-            raise UsageError(f"--symmetries needs an environment that has them, unlike {task.id}")
+        self._symmetries = config.symmetries_of(task)
         self._priorities = None
         if config.prioritized:
             self._priorities = Priorities(config.buffer_size, config.priority_exponent)
@@ -83,9 +89,7 @@ class Experience:
         self._window = NStep(config.n_step, config.gamma)
 
     def add(self, transition: Transition, **extras: Any) -> None:
-        if self._config.clip_rewards:
-            transition = transition._replace(reward=max(-1.0, min(1.0, transition.reward)))
-        for record in self._window.push(transition, **extras):
+        for record in self._window.push(self._config.as_learnt(transition), **extras):
             index = self.replay.add(record)
             if self._priorities:
                 self._priorities.add(index)
@@ -105,8 +109,7 @@ class Experience:
             indices = self._rng.integers(len(self.replay), size=config.batch_size)
             weights = np.ones(config.batch_size, np.float32)
         batch = self.replay.gather(indices)
-        if self._symmetries:
-            apply_symmetries(batch, self._symmetries, self._rng)
+        apply_symmetries(batch, self._symmetries, self._rng)
         return indices, batch | {"weight": weights}
 
     def reprioritize(self, indices: Array, errors: Array) -> None:

@@ -21,13 +21,17 @@ class NStep:
 
     def push(self, step: Transition, **extras: Any) -> Iterator[dict[str, Any]]:
         """Yield the records that this step completes."""
+        # Only an episode that could not be resumed leaves records open. It counts as truncated.
+        while step.first and self._open:
+            yield self._open.pop(0)
         start = {"obs": step.obs, "mask": step.mask, "action": step.action, **extras}
         self._open.append(start | {"reward": 0.0, "discount": 1.0})
         for record in self._open:
             record["reward"] += record["discount"] * step.reward
             record["discount"] *= 0.0 if step.terminal else self._gamma
+            record["next_obs"], record["next_mask"] = step.next_obs, step.next_mask
         while len(self._open) >= (1 if step.terminal or step.last else self._n):
-            yield self._open.pop(0) | {"next_obs": step.next_obs, "next_mask": step.next_mask}
+            yield self._open.pop(0)
 
     def state(self) -> State:
         return {"open": [dict(record) for record in self._open]}

@@ -15,11 +15,11 @@ def apply_symmetries(
     Under `(cells, actions)`, the new flat observation is `old[cells]`, and the new action `a`
     does what `actions[a]` did.
     """
-    for start, number in enumerate(rng.permutation(len(symmetries))):
+    for start, number in enumerate(rng.permutation(len(symmetries)) if symmetries else ()):
         cells, actions = symmetries[number]
         rows = slice(start, None, len(symmetries))
-        for name, order in [("obs", cells), ("mask", actions)]:
-            for column in (batch[name], batch[f"next_{name}"]):
-                flat = column.reshape(len(column), -1)
-                flat[rows] = flat[rows].take(order, axis=1)
+        orders = {"obs": cells, "next_obs": cells, "mask": actions, "next_mask": actions}
+        for name in orders.keys() & batch.keys():
+            flat = batch[name].reshape(len(batch[name]), -1)
+            flat[rows] = flat[rows].take(orders[name], axis=1)
         batch["action"][rows] = np.argsort(actions)[batch["action"][rows]]

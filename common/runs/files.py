@@ -1,7 +1,11 @@
 """The format version, and writes that a crash cannot leave half done."""
 
+import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from twinrl.errors import UsageError
 
@@ -16,13 +20,45 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def read_versioned_json(path: Path, *keys: str) -> dict[str, Any]:
+    """Read a JSON object that has this format's version, and the given keys."""
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise UsageError(f"{path} is damaged, or not from twinrl: it has no format_version")
+    check_version(content["format_version"], path)
+    if missing := [key for key in keys if key not in content]:
+        raise UsageError(f"{path} is damaged: it has no {missing[0]}")
+    return content
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write. If all goes well it is synced, and then takes the place of `path`."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
+        yield partial
+        with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,61 +1,109 @@
-"""The run folder: its config, metrics, weights and TensorBoard events."""
+"""The run folder: its config, metrics, weights and checkpoint."""
 
 import itertools
 import json
 import platform
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from twinrl.backends.registry import BACKENDS
-from twinrl.common.runs.files import FORMAT_VERSION, write_atomically
-from twinrl.common.runs.tensorboard import EventFile
+from twinrl.backends.state import State
+from twinrl.common.runs import checkpoint
+from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, write_atomically
+from twinrl.common.runs.metrics import METRICS, MetricsLog
 from twinrl.common.runs.weights import LATEST
 from twinrl.errors import UsageError
 
-_OWN_FILES = (
-    "config.json",
-    "metrics.jsonl",
-    "statistics.json",
-    "model*.safetensors",
-    "checkpoint",
-    "tensorboard",
-)
+CONFIG, CHECKPOINT, STATISTICS = "config.json", "checkpoint", "statistics.json"
+_OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, "model*.safetensors", "tensorboard")
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")
 
 
+def read_config(run: Path) -> dict[str, Any]:
+    if not (run / CONFIG).is_file():
+        raise UsageError(f"{run} is not a run folder: it has no {CONFIG}")
+    config = read_versioned_json(run / CONFIG, "algorithm", "settings")
+    if not isinstance(config["algorithm"], str) or not isinstance(config["settings"], dict):
+        raise UsageError(f"{run / CONFIG} is damaged: its algorithm or its settings are malformed")
+    return config
+
+
 class RunFolder:
-    """A run that this process is writing."""
+    """A run that this process alone may write. Nothing in it changes before `start`."""
+
+    metrics: MetricsLog
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._metrics = (path / "metrics.jsonl").open("a", encoding="utf-8", buffering=1)
-        self._events = EventFile(path / "tensorboard")
+        self.config: dict[str, Any] = {}
+        self._saved = {"step": 0, "metric_lines": 0}
+        self._cleanup = ExitStack()
+        try:
+            # The system drops this lock when the process dies, however it dies.
+            self._cleanup.enter_context(filelock.FileLock(path / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise UsageError(f"another process is writing the run {path}") from None
 
     @classmethod
-    def create(cls, path: Path, description: Mapping[str, Any]) -> "RunFolder":
-        config = {"format_version": FORMAT_VERSION, **description, "versions": _versions()}
+    def create(cls, path: Path) -> "RunFolder":
         try:
-            for found in (file for pattern in _OWN_FILES for file in path.glob(pattern)):
-                raise UsageError(
-                    f"{path} already holds a run ({found.name}); choose another --logdir"
-                )
+            _require_no_run(path)
             path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that of two processes that start together only one gets the folder.
-            with (path / "config.json").open("x", encoding="utf-8") as file:
-                json.dump(config, file, indent=2)
-            return cls(path)
+            folder = cls(path)
         except OSError as error:
             raise UsageError(f"cannot write the log folder {path}: {error}") from error
+        # Again, in case another process came and went before the lock was taken.
+        _require_no_run(path)
+        return folder
 
-    def log(self, step: int, seconds: float, metrics: Mapping[str, Any]) -> None:
-        self._metrics.write(json.dumps({"step": step, "time": round(seconds, 3), **metrics}) + "\n")
-        self._events.log(step, metrics)
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        config = read_config(path)
+        folder = cls(path)
+        folder.config = config
+        return folder
+
+    def start(self, description: Mapping[str, Any]) -> list[str]:
+        """Write the config, and take the metrics back to the checkpoint. Return any warnings."""
+        origin = self.config.get("loaded_from") or description["loaded_from"]
+        self.config = {"format_version": FORMAT_VERSION, **description, "loaded_from": origin}
+        self.config["versions"] = _versions()
+        write_atomically(self.path / CONFIG, json.dumps(self.config, indent=2).encode())
+        self.metrics = MetricsLog(self.path, self._saved["metric_lines"], self._saved["step"])
+        self._cleanup.callback(self.metrics.close)
+        lost = self._saved["metric_lines"] - self.metrics.lines
+        return [f"{self.path / METRICS} has lost {lost:,} of its lines"] if lost else []
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return (self.path / CHECKPOINT / checkpoint.MANIFEST).exists()
+
+    def save_checkpoint(self, agent: State, step: int, seconds: float) -> None:
+        self.metrics.sync()
+        position = {"step": step, "seconds": seconds, "metric_lines": self.metrics.lines}
+        checkpoint.save_checkpoint(self.path / CHECKPOINT, position | {"agent": agent})
+
+    def load_checkpoint(self) -> State | None:
+        """Return None for a run that was killed before its first step."""
+        if not self.has_checkpoint:
+            if (self.path / METRICS).exists() and (self.path / METRICS).stat().st_size:
+                raise UsageError(
+                    f"{self.path / CHECKPOINT / checkpoint.MANIFEST} is missing. A new run can "
+                    "still start from this one's weights, with --load."
+                )
+            return None
+        state = checkpoint.load_checkpoint(self.path / CHECKPOINT)
+        self._saved = {name: state[name] for name in self._saved}
+        return state
 
     def write_statistics(self, report: Mapping[str, Any]) -> None:
-        write_atomically(self.path / "statistics.json", json.dumps(report).encode())
+        write_atomically(self.path / STATISTICS, json.dumps(report).encode())
 
     def weights_path(self, step: int | None = None) -> Path:
         return self.path / (LATEST if step is None else f"model_{step}.safetensors")
@@ -64,8 +112,14 @@ class RunFolder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._metrics.close()
-        self._events.close()
+        self._cleanup.close()
+
+
+def _require_no_run(path: Path) -> None:
+    for found in (file for pattern in _OWN_FILES for file in path.glob(pattern)):
+        raise UsageError(
+            f"{path} already holds a run ({found.name}); choose another --logdir, or resume it"
+        )
 
 
 def claim_default_folder(algorithm: str) -> Path:

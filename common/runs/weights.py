@@ -1,5 +1,6 @@
 """Weights as safetensors files, in the backend-neutral layout."""
 
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def save_weights(path: Path, networks: Sequence[Network], metadata: dict[str, st
     arrays = {f"{net.name}/{key}": array for net in networks for key, array in net.state().items()}
     if name := _first_non_finite(arrays):
         raise NonFiniteError(f"{name} is not finite, so {path} was not written")
-    metadata = {"format_version": str(FORMAT_VERSION), **metadata}
+    metadata = {"format_version": str(FORMAT_VERSION), "crc32": _checksum(arrays), **metadata}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -27,11 +28,19 @@ def load_weights(path: Path, networks: Sequence[Network]) -> None:
     """Load all of the networks, or none of them."""
     if path.is_dir():
         path /= LATEST
-    arrays = _read_safetensors(path)
+    shapes = {p.name: p.shape for net in networks for p in net.parameters.values()}
     try:
-        check_arrays(arrays, {p.name: p.shape for net in networks for p in net.parameters.values()})
+        if path.suffix.lower() in (".h5", ".hdf5"):
+            from twinrl.common.runs.nnabla_h5 import h5_names, read_h5
+
+            names = h5_names(networks)
+            found = read_h5(path, {names[name]: shape for name, shape in shapes.items()})
+            arrays = {name: found[names[name]] for name in shapes}
+        else:
+            arrays = _read_safetensors(path)
+            check_arrays(arrays, shapes)
     except UsageError as error:
-        raise UsageError(f"{path} does not fit this agent: {error}") from None
+        raise UsageError(f"cannot load {path}: {error}") from error
     if name := _first_non_finite(arrays):
         raise UsageError(f"{name} in {path} is not finite")
     for network in networks:
@@ -41,10 +50,18 @@ def load_weights(path: Path, networks: Sequence[Network]) -> None:
 def _read_safetensors(path: Path) -> dict[str, Array]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            check_version((file.metadata() or {}).get("format_version", FORMAT_VERSION), path)
-            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            metadata = file.metadata() or {}
+            check_version(metadata.get("format_version", FORMAT_VERSION), path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise UsageError(f"cannot read {path} as safetensors weights: {error}") from error
+        raise UsageError(f"it cannot be read as safetensors weights ({error})") from error
+    if metadata.get("crc32") not in (None, _checksum(arrays)):
+        raise UsageError("it is damaged: its weights do not match their checksum")
+    return arrays
+
+
+def _checksum(arrays: dict[str, Array]) -> str:
+    return str(zlib.crc32(b"".join(arrays[name].tobytes() for name in sorted(arrays))))
 
 
 def _first_non_finite(arrays: dict[str, Array]) -> str | None:

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-import twinrl.envs  # noqa: F401
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.envs.game2048 import DOWN, LEFT, RIGHT, UP, Game2048, slide, slide_line
 from twinrl.common.statistics import Statistics

@@ -105,7 +105,7 @@ def test_sticky_actions_repeat_the_previous_frame_a_quarter_of_the_time():
     ale = FakeALE(length=10**6, frames_per_life=10**6)
     env = started(ale, [Action.UP, Action.DOWN], sticky_probability=0.25)
     env._observe = lambda: None
-    ale.getScreenGrayscale = lambda _: None
+    env._grab = lambda _: None
     for step in range(4000):
         env.step(step % 2)
     late = np.array(ale.received).reshape(-1, 4) != np.array([[Action.UP], [Action.DOWN]] * 2000)

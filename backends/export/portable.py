@@ -1,0 +1,48 @@
+"""A graph with its weights built in, and a batch size that is left open."""
+
+import numpy as np
+
+from twinrl.backends.base import Backend
+from twinrl.backends.graph import Graph, Traceable, trace
+from twinrl.backends.tensor import Parameter, Spec, Tensor, constant
+from twinrl.errors import UsageError
+
+#: Stands in a shape for a size that grows with the batch.
+FREE = -1
+
+# Unusual sizes, so that no other axis has the same one by chance.
+_SIZES = (101, 103)
+
+
+def portable_graph(backend: Backend, function: Traceable, name: str, spec: Spec) -> Graph:
+    """Trace at two batch sizes; the axes that differ are the ones that follow the batch.
+
+    Parameters become constants that keep their `name`. What does not depend on the input is kept
+    for a batch of one, and broadcasts.
+    """
+    graph, other = (trace(function, {name: spec.batched()}, size) for size in _SIZES)
+    if [node.op for node in graph.nodes] != [node.op for node in other.nodes]:
+        raise UsageError("this network changes with the batch size, so it cannot be exported")
+    other_shapes = {a: b.shape for a, b in zip(graph.nodes, other.nodes, strict=True)}
+
+    def open_batch(original: Tensor, node: Tensor) -> Tensor:
+        if isinstance(node, Parameter):
+            value = backend.read(node.storage)
+            return Tensor("constant", [], node.shape, node.dtype, value=value, name=node.name)
+        if node.op == "noise":
+            raise UsageError("this network draws noise when it acts, so it cannot be exported")
+        batched = node.op == "input" or any(FREE in x.shape for x in node.inputs)
+        shape = tuple(
+            size if size == other_size else FREE if batched else size // _SIZES[0]
+            for size, other_size in zip(node.shape, other_shapes[original], strict=True)
+        )
+        if node.op == "constant":
+            value = node.attrs["value"][tuple(map(slice, shape))]
+            if not np.array_equal(np.resize(value, node.shape), node.attrs["value"]):
+                raise UsageError(
+                    "a constant of this network differs by sample; it cannot be exported"
+                )
+            return constant(value)
+        return Tensor(node.op, node.inputs, shape, node.dtype, **node.attrs)
+
+    return graph.rewrite(open_batch)

@@ -1,0 +1,32 @@
+"""A portable graph as a `torch.export` program."""
+
+from pathlib import Path
+
+import torch
+
+from twinrl.backends.graph import Graph
+from twinrl.backends.torch.lowering import to_module
+
+
+class _FirstOutput(torch.nn.Module):
+    def __init__(self, policy: torch.nn.Module) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        outputs: tuple[torch.Tensor, ...] = self.policy(obs)
+        return outputs[0]
+
+
+def write(graph: Graph, path: Path) -> None:
+    (feed,) = graph.feeds
+    # With a batch of one, torch.export would take that size to be fixed.
+    example = torch.zeros((2, *feed.shape[1:]), dtype=getattr(torch, feed.dtype))
+    module = _FirstOutput(to_module(graph, {}, torch.device("cpu")))
+    program = torch.export.export(
+        module, (example,), dynamic_shapes=[{0: torch.export.Dim("batch")}]
+    )
+    # The example would be saved too, as a pickle.
+    program.example_inputs = None
+    with path.open("wb") as file:
+        torch.export.save(program, file)

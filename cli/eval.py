@@ -1,0 +1,74 @@
+"""Play episodes with a run's latest weights."""
+
+import dataclasses
+import json
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from twinrl import runs
+from twinrl.common.arguments import Parser, count
+from twinrl.common.config import Config
+from twinrl.common.envs.player import Player
+from twinrl.common.evaluation import Evaluation, evaluate
+from twinrl.common.script import add_setting
+from twinrl.common.video import recording
+from twinrl.errors import UsageError
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="twinrl eval", description=__doc__, epilog="The defaults are the run's.")
+    parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
+    parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
+    for name in ("backend", "seed", "evaluate_max_steps", "threads"):
+        add_setting(parser, Config, name)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    watching = parser.add_mutually_exclusive_group()
+    watching.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or a .gif")
+    watching.add_argument("--render", action="store_true", help="play in a window")
+    settings = vars(parser.parse_args(argv))
+    run, episodes, as_json, video, render = (
+        settings.pop(name) for name in ("run", "episodes", "json", "video", "render")
+    )
+    if episodes is not None and episodes < 1:
+        raise UsageError(f"--episodes must be at least 1, not {episodes}")
+    agent = runs.load_to_play(run, **settings)
+    config = dataclasses.replace(
+        agent.config, evaluate_episodes=episodes or agent.config.evaluate_episodes
+    )
+    player = Player(agent.task, "rgb_array" if video else "human" if render else None)
+    with closing(player.env), ExitStack() as stack:
+        watch = stack.enter_context(recording(player.env, video)) if video else None
+        result = evaluate(player, agent.policy, config, watch)
+    print(_as_json(result) if as_json else _as_table(result))
+
+
+def _as_json(result: Evaluation) -> str:
+    summary = {"mean_return": result.mean_return, "returns": result.returns}
+    return json.dumps(summary | dataclasses.asdict(result))
+
+
+def _as_table(result: Evaluation) -> str:
+    lines = [f"{len(result.episodes)} episodes".ljust(16) + "".join(f"{x:>11}" for x in _COLUMNS)]
+    for name in result.means:
+        values = [episode[name] for episode in result.episodes if name in episode]
+        lines.append(f"{name:<16}" + "".join(f"{f(values):>11.1f}" for f in _COLUMNS.values()))
+    tiles = Counter(
+        episode["largest_tile"] for episode in result.episodes if "largest_tile" in episode
+    )
+    if tiles:
+        rates = (f"{tile:.0f} in {tiles[tile] / tiles.total():.0%}" for tile in sorted(tiles))
+        lines.append(f"largest tile: {', '.join(rates)}")
+    if result.capped:
+        lines.append(f"{result.capped} stopped at --evaluate-max-steps")
+    return "\n".join(lines)
+
+
+_COLUMNS: dict[str, Callable[[list[float]], float]] = {
+    "mean": statistics.fmean,
+    "std": statistics.pstdev,
+    "lowest": min,
+    "best": max,
+}

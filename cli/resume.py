@@ -1,0 +1,18 @@
+"""Go on with a run from its checkpoint, on either backend."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from twinrl import runs
+from twinrl.common.arguments import Parser
+from twinrl.common.config import Config
+from twinrl.common.script import add_setting
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = Parser(prog="twinrl resume", description=__doc__, epilog="The defaults are the run's.")
+    parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
+    for name in runs.CHANGEABLE:
+        if name in Config.__dataclass_fields__:
+            add_setting(parser, Config, name)
+    runs.resume(**vars(parser.parse_args(argv)))

@@ -1,0 +1,58 @@
+"""`metrics.jsonl` and its TensorBoard copy."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from twinrl.common.runs.tensorboard import EventFile
+from twinrl.errors import UsageError
+
+METRICS = "metrics.jsonl"
+
+
+class MetricsLog:
+    """Goes on after the first `lines` lines. Any later ones will be written again, so they go."""
+
+    def __init__(self, run: Path, lines: int, step: int) -> None:
+        self.lines = 0
+        self._file = (run / METRICS).open("ab+")
+        self._file.seek(0)
+        kept = 0
+        while self.lines < lines and (line := self._file.readline()).endswith(b"\n"):
+            self.lines += 1
+            kept += len(line)
+        self._file.truncate(kept)
+        self._events = EventFile(run / "tensorboard", first_step=step + 1)
+
+    def log(self, step: int, seconds: float, metrics: Mapping[str, Any]) -> None:
+        line = json.dumps({"step": step, "time": round(seconds, 3), **metrics})
+        self._file.write(f"{line}\n".encode())
+        self._file.flush()
+        self.lines += 1
+        self._events.log(step, metrics)
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+
+def read_metrics(run: Path) -> list[dict[str, Any]]:
+    """Read every whole line. The last one may be unfinished, if the run is going or was killed."""
+    path = run / METRICS
+    records = []
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True), 1):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            if not line.endswith(b"\n") or line.isspace():
+                continue
+            record = None
+        if not isinstance(record, dict) or "step" not in record:
+            raise UsageError(f"line {number} of {path} is damaged: it is not a record with a step")
+        records.append(record)
+    return records

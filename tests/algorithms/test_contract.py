@@ -1,0 +1,126 @@
+"""What every algorithm promises, on every backend."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import twinrl
+from twinrl.algorithms import ALGORITHMS, find
+from twinrl.backends import Network
+from twinrl.backends.lockstep import TOLERANCE, relative_difference
+from twinrl.common.parity import compare_steps
+
+pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
+
+
+def small(name, **settings):
+    """Settings under which `name` learns at once and cheaply."""
+    wanted = {
+        "env": "CartPole-v1",
+        "hidden": (16, 16),
+        "batch_size": 16,
+        "buffer_size": 100,
+        "update_start": 20,
+        "update_interval": 2,
+        "target_update_interval": 30,
+        "learn_iterations": 5,
+        "schedule_duration": 100,
+        "lr": 2e-3,
+        "threads": 1,
+        "evaluate_interval": 0,
+        "evaluate_episodes": 2,
+    } | settings
+    known = find(name).config_type.__dataclass_fields__
+    return {key: value for key, value in wanted.items() if key in known}
+
+
+def trained(name, steps, logdir=None, **settings):
+    agent = find(name)(**small(name, **settings))
+    agent.train(steps, logdir=logdir, quiet=True)
+    return agent
+
+
+def weights(agent):
+    return {f"{n.name}/{key}": x for n in agent.parts(Network) for key, x in n.state().items()}
+
+
+def test_it_learns_the_values_of_a_chain(name, backend_name):
+    fitting = {"gamma": 0.5, "n_step": 1, "v_min": 0, "v_max": 2, "lr": 5e-3, "noisy_sigma": 0.1}
+    exploring = {"epsilon": 1, "final_epsilon": 1, "predict_steps": 2, "lr_duration": 600}
+    agent = trained(name, 600, env="Chain-v0", backend=backend_name, **fitting | exploring)
+    # Lookahead predicts the rewards of the random policy that it saw; the others the best ones.
+    later = 0.25 if name == "lookahead" else 0.5
+    assert_allclose(agent.q_values([0, 1]), [[later, 1 + later], [0, 1]], atol=0.1)
+    assert agent.act([0, 1]).tolist() == [1, 1]
+    assert agent.evaluate().returns == [2, 2]
+
+
+def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
+    # The environment itself fails on an illegal action. Both states look alike, and action 0 pays
+    # 1 but is illegal in the second; a target that ignored the mask would add its value.
+    settings = {"gamma": 1, "n_step": 1, "v_min": 0, "v_max": 2, "predict_steps": 2}
+    settings |= {"epsilon": 0.5, "final_epsilon": 0.5, "lr": 5e-3, "lr_duration": 400}
+    agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings)
+    assert agent.q_values([1])[0] == pytest.approx(1, abs=0.2)
+    assert agent.act([1]) == 0
+    assert agent.act([1], mask=[0, 1, 1]) != 0
+    assert agent.evaluate().returns == [1, 1]
+
+
+def test_its_atari_preset_trains(name, backend_name):
+    cheap = {"hidden": (8,), "batch_size": 2, "update_start": 36, "learn_iterations": 2}
+    game = {"env": "ALE/Breakout-v5", "env_kwargs": {"max_num_frames_per_episode": 160}}
+    agent = find(name)(**small(name, backend=backend_name, **cheap | game))
+    before = weights(agent)["q_func/conv1/weight"]
+    agent.train(42, quiet=True)
+    assert agent.config.preset == "atari"
+    assert not np.array_equal(weights(agent)["q_func/conv1/weight"], before)
+
+
+@pytest.mark.nnabla
+@pytest.mark.parametrize("lowering", ["nnabla-blas", "nnabla-stock"])
+def test_parity(name, make_backend, lowering):
+    backends = make_backend("torch"), make_backend(lowering)
+    comparison = compare_steps(find(name), {"env": "CartPole-v1"}, backends, updates=10)
+    assert comparison.updates >= 10
+    assert not comparison.failures
+
+
+def test_a_resumed_run_is_the_unbroken_run(name, backend_name, tmp_path):
+    trained(name, 157, tmp_path, backend=backend_name)
+    resumed = twinrl.resume(tmp_path, final_step=300, quiet=True)
+    assert_equal(resumed.state(), trained(name, 300, backend=backend_name).state())
+
+
+@pytest.mark.nnabla
+@pytest.mark.parametrize(("first", "second"), [("torch", "nnabla"), ("nnabla", "torch")])
+def test_a_run_goes_on_with_the_other_backend(name, first, second, tmp_path):
+    stayed = trained(name, 157, tmp_path, backend=first)
+    updates_before = stayed.update.count
+    while stayed.update.count < updates_before + 5:
+        stayed.train(stayed.step + 1, quiet=True)
+    switched = twinrl.resume(tmp_path, backend=second, final_step=stayed.step, quiet=True)
+    assert switched.backend.name == second
+    expected, found = (weights(x) | x.update.state()["slots"] for x in (stayed, switched))
+    assert max(relative_difference(expected[key], found[key]) for key in expected) < TOLERANCE
+
+
+@pytest.mark.nnabla
+def test_exports_give_the_agents_values_without_twinrl(name, backend_name, tmp_path):
+    agent = trained(name, 60, backend=backend_name)
+    obs = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)
+    np.save(tmp_path / "obs.npy", obs)
+    formats = ["onnx", "nnp"] + ["torch"] * (backend_name == "nnabla")
+    for file_format in formats:
+        agent.export(tmp_path / f"policy.{file_format}", file_format)
+    script = Path(__file__).parents[1] / "run_exported.py"
+    command = [sys.executable, script, "obs.npy", *(f"policy.{x}" for x in formats)]
+    done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True)
+    for whole, first in json.loads(done.stdout):
+        assert_allclose(whole, agent.q_values(obs), rtol=1e-4, atol=1e-4)
+        assert_allclose(first, whole[:1], rtol=1e-4, atol=1e-4)
