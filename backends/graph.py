@@ -51,7 +51,7 @@ def trace(function: Traceable, specs: Mapping[str, Spec], batch_size: int = 1) -
     outputs = result if isinstance(result, Mapping) else {ONLY_OUTPUT: result}
     if not outputs or not all(isinstance(output, Tensor) for output in outputs.values()):
         fail(f"a compiled function returns a tensor or a dict of tensors, not {result!r}")
-    return _fuse_relus(_share_subexpressions(Graph(outputs)))
+    return _fuse(_share_subexpressions(Graph(outputs)))
 
 
 def passes_gradient(node: Tensor) -> bool:
@@ -88,17 +88,21 @@ def _share_subexpressions(graph: Graph) -> Graph:
     return graph.rewrite(share)
 
 
-def _fuse_relus(graph: Graph) -> Graph:
-    """Fold a ReLU into the layer before it, which can then apply it in place."""
+def _fuse(graph: Graph) -> Graph:
+    """Fold a ReLU into its layer, and a scaling into its cast, so that both can work in place."""
     readers = [x for node in graph.nodes for x in node.inputs]
     uses = Counter([*readers, *graph.outputs.values()])
 
     def fuse(original: Tensor, node: Tensor) -> Tensor:
-        if node.op == "relu" and uses[original.inputs[0]] == 1:
-            layer = node.inputs[0]
-            if "relu" in layer.attrs:
-                attrs = layer.attrs | {"relu": True}
-                return Tensor(layer.op, layer.inputs, layer.shape, layer.dtype, **attrs)
-        return node
+        if not node.inputs or uses[original.inputs[0]] > 1:
+            return node
+        source = node.inputs[0]
+        if node.op == "relu" and "relu" in source.attrs:
+            attrs = source.attrs | {"relu": True}
+        elif node.op == "multiply_scalar" and source.op == "to_float" and not source.attrs:
+            attrs = {"scale": node.attrs["value"]}
+        else:
+            return node
+        return Tensor(source.op, source.inputs, source.shape, source.dtype, **attrs)
 
     return graph.rewrite(fuse)

@@ -57,4 +57,6 @@ def _title(node: Tensor) -> str:
         return node.name
     if node.op.endswith("_scalar"):
         return f"{node.op.removesuffix('_scalar')} {node.attrs['value']:g}"
+    if "scale" in node.attrs:
+        return f"{node.op}, times {node.attrs['scale']:g}"
     return str(node.attrs.get("name", node.op)) + (" + relu" if node.attrs.get("relu") else "")

@@ -31,6 +31,15 @@ env/bin/twinrl dqn --backend nnabla 2>message || status=$?
 test "$status" = 2
 grep --quiet 'Python 3.10' message
 
+# A run that nnabla trained opens here too.
+cp -r "$root/tests/cli/format_1/rainbow-cartpole" from-nnabla
+env/bin/twinrl eval from-nnabla
+env/bin/twinrl resume from-nnabla --final-step 400
+for format in onnx torch h5; do
+    env/bin/twinrl export from-nnabla --format "$format" --output "policy.$format"
+done
+env/bin/twinrl plot cartpole from-nnabla --output curves.png
+
 "$UV" pip install --quiet --python env --reinstall-package twinrl "git+file://$work/source"
 env/bin/twinrl dqn --env CartPole-v1 --load cartpole --final-step 100 --logdir from-git
 echo "install check passed on Python $python"

@@ -10,6 +10,7 @@ HAS_NNABLA = importlib.util.find_spec("nnabla") is not None
 
 def pytest_addoption(parser):
     parser.addoption("--require-nnabla", action="store_true", help="fail rather than skip nnabla")
+    parser.addoption("--gpu", action="store_true", help="put the tested lowerings on GPU 0")
 
 
 def pytest_configure(config):
@@ -33,15 +34,16 @@ def backend_name(request):
 
 
 @pytest.fixture(scope="session")
-def make_backend():
+def make_backend(pytestconfig):
     """The three lowerings, by name. The BLAS one is made to take even the smallest layers."""
+    gpu = 0 if pytestconfig.getoption("--gpu") else None
 
     def make(name):
         if name == "torch":
-            return get_backend("torch", threads=1)
+            return get_backend("torch", gpu, threads=1)
         from twinrl.backends.nnabla.backend import NnablaBackend
 
-        return NnablaBackend(threads=1, stock=name == "nnabla-stock", blas_min_work=0)
+        return NnablaBackend(gpu, threads=1, stock=name == "nnabla-stock", blas_min_work=0)
 
     return make
 

@@ -60,6 +60,11 @@ def _layer(add: _Builder, node: Tensor, *inputs: str) -> str:
     return add("Relu", y) if node.attrs["relu"] else y
 
 
+def _to_float(add: _Builder, node: Tensor, x: str) -> str:
+    y = add("Cast", x, to=_FLOAT)
+    return add("Mul", y, add.floats(node.attrs["scale"])) if node.attrs else y
+
+
 def _slice(add: _Builder, node: Tensor, x: str) -> str:
     start, axis = node.attrs["start"], node.attrs["axis"]
     return add("Slice", x, add.ints(start), add.ints(start + node.shape[axis]), add.ints(axis))
@@ -80,7 +85,7 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "relu": _plain("Relu"),
     "floor": lambda add, _, x: add("Cast", add("Floor", x), to=_INT),
     "stop_gradient": _plain("Identity"),
-    "to_float": _plain("Cast", to=_FLOAT),
+    "to_float": _to_float,
     "less": _plain("Less"),
     "less_equal": _plain("LessOrEqual"),
     "equal": _plain("Equal"),

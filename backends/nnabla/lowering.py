@@ -83,7 +83,7 @@ LOWERINGS: dict[str, Lowering] = {
     # A copy, because clearing need_grad on x itself would cut off its other users too.
     "stop_gradient": lambda _, x: F.identity(x) if x.need_grad else x,
     # nnabla's functions read every dtype as float32.
-    "to_float": lambda _, x: x,
+    "to_float": lambda node, x: F.mul_scalar(x, node.attrs["scale"]) if node.attrs else x,
     "less": lambda _, a, b: F.less(a, b),
     "less_equal": lambda _, a, b: F.less_equal(a, b),
     "equal": lambda _, a, b: F.equal(a, b),

@@ -10,7 +10,7 @@ from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
-from twinrl.backends.torch.lowering import to_module
+from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
 from twinrl.errors import UsageError
 
 
@@ -27,6 +27,8 @@ class TorchBackend(Backend):
         storage = torch.empty(
             value.shape, dtype=torch.float32, device=self.device, memory_format=layout
         )
+        if value.ndim == 2 and value.size >= LARGE_MATRIX:
+            storage = storage.view(value.shape[::-1]).t()
         self.write(storage, value)
         return storage
 
@@ -67,8 +69,9 @@ class TorchProgram:
         self._names = list(graph.outputs)
         self._device = device
         self._leaves = [parameters[p] for p in trained]
-        self._values = [storage[p] for p in trained]
+        self._values = [_flat(storage[p]) for p in trained]
         self._gradients: list[torch.Tensor] = []
+        self._flat_gradients: list[torch.Tensor] = []
         self._count = torch.zeros((), dtype=torch.float32, device=device)
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
@@ -78,15 +81,15 @@ class TorchProgram:
 
     def backward(self) -> list[float]:
         # Freed first, so that the allocator hands the same warm memory back.
-        self._gradients.clear()
+        self._gradients, self._flat_gradients = [], []
         found = torch.autograd.grad(self._outputs["loss"], self._leaves)
-        # The fused kernel walks raw memory, so a gradient must be laid out as its parameter is.
         self._gradients = [
-            g if g.stride() == value.stride() else torch.empty_like(value).copy_(g)
-            for g, value in zip(found, self._values, strict=True)
+            g if g.stride() == leaf.stride() else torch.empty_like(leaf).copy_(g)
+            for g, leaf in zip(found, self._leaves, strict=True)
         ]
-        flat = [g.as_strided((g.numel(),), (1,)) for g in self._gradients]
-        return [math.sqrt(square) for square in torch.stack([g.dot(g) for g in flat]).tolist()]
+        self._flat_gradients = [_flat(g) for g in self._gradients]
+        squares = torch.stack([g.dot(g) for g in self._flat_gradients])
+        return [math.sqrt(square) for square in squares.tolist()]
 
     def gradients(self) -> list[Array]:
         return [_to_numpy(gradient) for gradient in self._gradients]
@@ -99,7 +102,9 @@ class TorchProgram:
         lr: float,
         count: int,
     ) -> None:
-        gradients = [g if s == 1 else g * s for g, s in zip(self._gradients, scales, strict=True)]
+        pairs = zip(self._flat_gradients, scales, strict=True)
+        gradients = [g if scale == 1 else g * scale for g, scale in pairs]
+        slots = [[_flat(slot) for slot in own] for own in slots]
         if isinstance(optimizer, Adam):
             means, squares = map(list, zip(*slots, strict=True))
             beta1, beta2 = optimizer.beta1, optimizer.beta2
@@ -139,6 +144,11 @@ def _cuda_device(index: int) -> torch.device:
     # cuDNN would otherwise round convolutions to TF32, far outside the parity tolerance.
     torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda", index)
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor's memory as a vector. The fused kernel would copy any other layout to and fro."""
+    return tensor if tensor.ndim == 1 else tensor.as_strided((tensor.numel(),), (1,))
 
 
 def _from_numpy(array: Array) -> torch.Tensor:

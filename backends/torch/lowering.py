@@ -9,6 +9,10 @@ from torch import fx
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Parameter, Tensor
 
+#: A weight this large is stored transposed and goes on the left of its product, which spares
+#: BLAS much of the cost of repacking it for a small batch.
+LARGE_MATRIX = 2**20
+
 
 def _activate(node: Tensor, y: Any) -> Any:
     return y.relu_() if node.attrs["relu"] else y
@@ -20,10 +24,18 @@ def _conv2d(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
     )
 
 
+def _dense(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
+    if isinstance(node.inputs[1], Parameter) and node.inputs[1].size >= LARGE_MATRIX:
+        return _activate(node, torch.addmm(bias[:, None], weight.t(), x.t())).t()
+    return _activate(node, torch.addmm(bias, x, weight))
+
+
 def _to_float(node: Tensor, x: Any) -> Any:
-    # Images change layout in the same pass, since convolutions are fastest channels last.
-    layout = torch.channels_last if node.ndim == 4 else torch.preserve_format
-    return x.to(torch.float32, memory_format=layout)
+    y = x.float()
+    if node.ndim == 4:
+        # Convolutions are fastest channels last. Casting first is faster than doing both at once.
+        y = y.contiguous(memory_format=torch.channels_last)
+    return y.mul_(node.attrs["scale"]) if "scale" in node.attrs else y
 
 
 def _take(node: Tensor, x: Any, index: Any) -> Any:
@@ -68,7 +80,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "take": _take,
     "scatter_add": lambda node, x, index: x.new_zeros(node.shape).scatter_add(1, index, x),
     "matmul": lambda _, a, b: a @ b,
-    "dense": lambda node, x, weight, bias: _activate(node, torch.addmm(bias, x, weight)),
+    "dense": _dense,
     "conv2d": _conv2d,
 }
 

@@ -24,6 +24,7 @@ class Tick(Hook):
 
 # nnabla-rl's own Atari builder does not run on current Gymnasium.
 frames = gym.wrappers.AtariPreprocessing(gym.make(WORK.env), scale_obs=True)
+frames = gym.wrappers.TransformAction(frames, lambda action: action.item(), None)
 env = Gymnasium2GymWrapper(gym.wrappers.FrameStackObservation(frames, 4))
 config = DQNConfig(
     batch_size=WORK.batch_size,
