@@ -27,7 +27,7 @@ PRESETS: Presets = {
         "optimizer": "adam",
         "lr": 1e-3,
         "final_lr_scale": 0.05,
-        "lr_duration": 1_000_000,
+        "lr_duration": 600_000,
         "huber_delta": 1000,
         "clip_norm": 0,
         "batch_size": 128,
@@ -39,8 +39,8 @@ PRESETS: Presets = {
         "schedule_duration": 50_000,
         "evaluate_epsilon": 0,
         "evaluate_episodes": 100,
-        "evaluate_interval": 250_000,
-        "final_step": 1_000_000,
+        "evaluate_interval": 200_000,
+        "final_step": 600_000,
     },
 }
 

@@ -30,7 +30,6 @@ PRESETS: Presets = {
         "num_target_quantiles": 8,
         "num_acting_quantiles": 16,
         "embedding_size": 16,
-        "kappa": 100,
     },
 }
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import Variables
+from twinrl.backends.tensor import Array
 from twinrl.common import schedules, script
 from twinrl.common.config import setting
 from twinrl.common.envs.player import Transition
@@ -53,11 +54,17 @@ PRESETS: Presets = {
     "2048-fast": {
         **_BASE,
         **_QUICK,
-        "hidden": (256, 128),
-        "predict_steps": 4,
+        "network": "board-lines",
+        "dueling": True,
+        "symmetries": True,
+        # Whether a move merges is far less noisy than what the merge pays.
+        "clip_rewards": True,
+        "predict_steps": 3,
+        "lr": 5e-3,
         "learn_iterations": 30,
-        "lr_duration": 300_000,
-        "final_step": 300_000,
+        "final_epsilon": 0.02,
+        "lr_duration": 200_000,
+        "final_step": 200_000,
         "evaluate_episodes": 100,
     },
     "vector": {
@@ -115,14 +122,19 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         """`reward` is the stored target: the weighted sum of the next rewards."""
         return {"loss": ops.square(ops.take(self.q(obs), action) - reward).mean()}
 
+    def explore(self, obs: Array, mask: Array) -> int:
+        values = self.exploring_values(obs)
+        action = self.choose(lambda: values, mask)
+        self._predicted = float(values[action])
+        return action
+
     def observe(self, transition: Transition) -> None:
         transition = self.config.as_learnt(transition)
-        predicted = float(self.exploring_values(transition.obs)[transition.action])
         board = (
             transition.info["board"] if self.config.sample_mode.startswith("board") else _NO_BOARD
         )
         scores = {"board_max": float(board.max()), "board_sum": float(board.sum())}
-        error = (transition.reward - predicted) ** 2
+        error = (transition.reward - self._predicted) ** 2
         for record in self._window.push(transition, error=error, **scores):
             self.replay.add(record | {"action_dist": 0, "weight": 0})
         if transition.last:

@@ -19,7 +19,7 @@ class QRDQNConfig(QConfig):
 
 PRESETS: Presets = {
     "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM | {"lr": 5e-5},
-    "vector": VECTOR | {"num_quantiles": 10, "kappa": 100},
+    "vector": VECTOR | {"num_quantiles": 10},
 }
 
 

@@ -28,7 +28,7 @@ CHANGEABLE = (
 
 
 def load(run: str | os.PathLike[str], **settings: Any) -> Agent[Any]:
-    agent = _rebuild(Path(run), {"gpu": False, "render": False} | settings)
+    agent = _rebuild(Path(run), {"gpu": False, "threads": None, "render": False} | settings)
     agent.load(run)
     return agent
 

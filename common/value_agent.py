@@ -82,9 +82,12 @@ class ValueAgent(Agent[V]):
         return values
 
     def explore(self, obs: Array, mask: Array) -> int:
+        return self.choose(lambda: self.exploring_values(obs), mask)
+
+    def choose(self, values: Callable[[], Array], mask: Array) -> int:
         epsilon = self.config.epsilon_at(self.step - 1, self.update.count)
         self.loop.record({"epsilon": epsilon})
-        return epsilon_greedy(lambda: self.exploring_values(obs), mask, epsilon, self._exploration)
+        return epsilon_greedy(values, mask, epsilon, self._exploration)
 
     def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> int:
         values = self._plain_values(obs=obs[None])[0]

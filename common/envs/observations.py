@@ -32,7 +32,7 @@ class Observations:
         shape = space.shape
         if len(shape) == 2 and as_bytes:
             shape = (1, *shape)
-        elif len(shape) == 3 and shape[2] < shape[0] and min(shape[:2]) >= MIN_IMAGE_SIDE:
+        elif len(shape) == 3 and _has_channels_last(shape) and min(shape[:2]) >= MIN_IMAGE_SIDE:
             shape, self._channels_last = (shape[2], *shape[:2]), True
         if len(shape) != 3 or min(shape[1:]) < MIN_IMAGE_SIDE:
             shape = self._factors.shape
@@ -66,6 +66,11 @@ class Observations:
 
     def to_float(self, obs: Tensor) -> Tensor:
         return obs.to_float() if self.scale == 1 else obs.to_float() * self.scale
+
+
+def _has_channels_last(shape: tuple[int, ...]) -> bool:
+    first, middle, last = shape
+    return first == middle != last or (middle != last and last < first)
 
 
 def _factors(space: spaces.Space[Any]) -> Array:

@@ -76,8 +76,9 @@ class Task:
                 return make_atari(self._spec, self._kwargs, self._cropped, render_mode)
             rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
             return gym.make(self._spec, **self._kwargs | rendering)
-        except (gym.error.Error, ImportError, TypeError, RuntimeError) as error:
-            raise UsageError(f"cannot make {self.id}: {error}") from error
+        except Exception as error:
+            # Environments refuse a bad --env-kwargs with errors of every kind.
+            raise UsageError(f"cannot make {self.id}: {type(error).__name__}: {error}") from error
 
     def legal_actions(self, mask: Any) -> Array:
         """Read `info["action_mask"]`. No mask allows every action, and so does an empty one."""

@@ -21,9 +21,8 @@ class Replay:
 
     def __init__(self, capacity: int, fields: Mapping[str, Spec]) -> None:
         self.capacity = capacity
-        self.fields = dict(fields)
         self.added = 0
-        self._frames = frames.Frames()
+        self._frames = frames.Frames(fields["obs"].resolve()[1:])
         self._packed = [name for name, spec in fields.items() if frames.worth_packing(spec)]
         self.columns = {
             name: np.zeros((capacity, *shape), dtype)
@@ -46,8 +45,7 @@ class Replay:
     def gather(self, indices: Array) -> dict[str, Array]:
         batch = {name: column.take(indices, axis=0) for name, column in self.columns.items()}
         if self._packed:
-            plane_shape = self.fields[self._packed[0]].resolve()[1:]
-            batch |= frames.unpack({name: batch[name] for name in self._packed}, plane_shape)
+            batch |= self._frames.unpack({name: batch[name] for name in self._packed})
         return batch
 
     def state(self) -> State:

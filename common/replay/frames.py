@@ -14,8 +14,8 @@ import numpy as np
 from twinrl.backends import Spec
 from twinrl.backends.tensor import Array
 
-# How many distinct recent planes are recognised when they come again.
-_RECENT_PLANES = 512
+# Planes are recognised when they come again, as long as they are among this many recent bytes.
+_RECENT_BYTES = 2**21
 
 
 def worth_packing(spec: Spec) -> bool:
@@ -24,24 +24,24 @@ def worth_packing(spec: Spec) -> bool:
 
 
 class Frames:
-    def __init__(self) -> None:
-        self._compress = functools.lru_cache(_RECENT_PLANES)(lz4.block.compress)
+    def __init__(self, plane_shape: tuple[int, ...]) -> None:
+        self._plane_shape = plane_shape
+        planes = max(_RECENT_BYTES // math.prod(plane_shape), 32)
+        self._compress = functools.lru_cache(planes)(lz4.block.compress)
 
     def pack(self, image: Array) -> list[bytes]:
         return [self._compress(plane.tobytes()) for plane in image]
 
-
-def unpack(references: dict[str, Array], plane_shape: tuple[int, ...]) -> dict[str, Array]:
-    """Turn (B, C) arrays of packed planes into (B, C, H, W) images."""
-    decompress = functools.cache(lz4.block.decompress)
-    return {
-        name: np.frombuffer(bytearray().join(map(decompress, packed.flat)), np.uint8).reshape(
-            *packed.shape, *plane_shape
-        )
-        for name, packed in references.items()
-    }
+    def unpack(self, references: dict[str, Array]) -> dict[str, Array]:
+        """Turn (B, C) arrays of packed planes into (B, C, H, W) images."""
+        decompress = functools.cache(lz4.block.decompress)
+        images = {}
+        for name, packed in references.items():
+            pixels = np.frombuffer(bytearray().join(map(decompress, packed.flat)), np.uint8)
+            images[name] = pixels.reshape(*packed.shape, *self._plane_shape)
+        return images
 
 
 def packed_size(image: Array) -> int:
     """Bytes that an episode's first observation takes: for a stack, about those of one frame."""
-    return sum(map(sys.getsizeof, set(Frames().pack(image))))
+    return sum(map(sys.getsizeof, set(Frames(image.shape[1:]).pack(image))))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from toy_envs import SPACES
+from toy_envs import SPACES, image
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.envs.observations import Observations
@@ -35,10 +35,14 @@ def test_other_spaces_are_refused_with_a_remedy(space):
         DQN("Signal-v0", env_kwargs={"space": space})
 
 
-def test_channels_move_to_the_front_and_pixels_stay_bytes():
-    image = SPACES["small image"].sample()
-    encoded = Observations(SPACES["small image"]).encode(image)
-    assert_array_equal(encoded, image.transpose(2, 0, 1), strict=True)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((10, 10, 4), 2), ((8, 8, 20), 2), ((9, 7, 3), 2), ((20, 8, 8), 0), ((3, 9, 7), 0)],
+)
+def test_channels_move_to_the_front_and_pixels_stay_bytes(shape, axis):
+    space = image(*shape)
+    obs = space.sample()
+    assert_array_equal(Observations(space).encode(obs), np.moveaxis(obs, axis, 0), strict=True)
 
 
 def test_bytes_inside_a_dict_are_scaled():
