@@ -123,3 +123,8 @@ class Masked(gym.Env):
 
 for toy in (Counter, Chain, Signal, Masked):
     gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
+
+
+def row_means(layers, frames):
+    """A tiny network for frames. A stored run names it, so it must stay as it is."""
+    return layers.dense("rows", frames.mean(axis=3).reshape(frames.shape[0], -1), 4)
