@@ -44,7 +44,7 @@ class Lockstep(Backend):
         #: The largest difference seen for each tensor.
         self.worst: Differences = {}
         self.updates = 0
-        #: Updates left out because rounding alone put the backends on two sides of a kink.
+        #: Updates left out because they hit a kink, or Adam magnified rounding noise.
         self.set_aside = 0
 
     def note(self, differences: Differences) -> None:
@@ -99,6 +99,7 @@ class _LockstepProgram:
         self._found: Differences = {}
         self._scales = dict.fromkeys(graph.outputs, 0.0)
         self._on_a_kink = False
+        self._gradients: list[tuple[Array, Array]] = []
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
         first, second = self._first.run(feeds), self._second.run(feeds)
@@ -116,9 +117,8 @@ class _LockstepProgram:
     def backward(self) -> list[float]:
         norms, others = self._first.backward(), self._second.backward()
         self._found["gradient", "(norms)"] = relative_difference(np.array(norms), np.array(others))
-        for pair, a, b in zip(
-            self._trained, self.gradients(), self._second.gradients(), strict=True
-        ):
+        self._gradients = list(zip(self.gradients(), self._second.gradients(), strict=True))
+        for pair, (a, b) in zip(self._trained, self._gradients, strict=True):
             self._found["gradient", pair.name] = relative_difference(a, b)
         return norms
 
@@ -136,10 +136,19 @@ class _LockstepProgram:
         self._first.step(optimizer, [[x.first for x in own] for own in slots], scales, lr, count)
         self._second.step(optimizer, [[x.second for x in own] for own in slots], scales, lr, count)
         backend = self._backend
-        for pair, own in zip(self._trained, slots, strict=True):
+        # The differences that remain once rounding noise in the gradients is left out.
+        unexplained: Differences = {}
+        for pair, own, (a, b) in zip(self._trained, slots, self._gradients, strict=True):
+            # Adam scales any gradient to a full step, even a 0 that rounding made ±1e-9.
+            noise = abs(a - b) > TOLERANCE * abs(a)
+            first, second = backend.read(pair), backend.second.read(pair.second)
+            unexplained["parameter", pair.name] = relative_difference(
+                first, np.where(noise, first, second)
+            )
             self._found["parameter", pair.name] = backend.compare_and_rejoin(pair)
             self._found["optimiser", pair.name] = max(map(backend.compare_and_rejoin, own))
-        if self._on_a_kink and max(self._found.values()) > TOLERANCE:
+        explained = self._on_a_kink or max((self._found | unexplained).values()) <= TOLERANCE
+        if explained and max(self._found.values()) > TOLERANCE:
             backend.set_aside += 1
         else:
             backend.updates += 1

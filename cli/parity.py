@@ -34,8 +34,8 @@ def main(argv: Sequence[str]) -> None:
     )
     if comparison.set_aside:
         print(
-            f"Set aside: {comparison.set_aside} more, in which rounding put the backends on two "
-            "sides of a kink, such as a ReLU's.\n"
+            f"Set aside: {comparison.set_aside} more, in which rounding crossed a kink, such as a "
+            "ReLU's, or was magnified by Adam.\n"
         )
     print("Free run of one seed on each backend:\n\nupdates  weight drift  same trajectory")
     for done, drift, same in free_run(algorithm, settings, (first, second), free_updates):

@@ -4,7 +4,7 @@ from differentiate import constant_network
 
 from twinrl.backends import Adam, Update, ops
 from twinrl.backends.lockstep import TOLERANCE, Lockstep
-from twinrl.backends.torch.backend import TorchBackend
+from twinrl.backends.torch.backend import TorchBackend, TorchProgram
 from twinrl.backends.torch.lowering import LOWERINGS
 
 pytestmark = pytest.mark.nnabla
@@ -45,6 +45,25 @@ def test_a_broken_target_update_fails(twinrl, monkeypatch):
     status, out, _ = twinrl(f"{CARTPOLE} --tau 0.5")
     assert status == 1
     assert "target q_func/fc1/bias" in out.splitlines()[-1]
+
+
+def test_a_broken_optimizer_step_is_not_taken_for_rounding(twinrl, monkeypatch):
+    right = TorchProgram.step
+    monkeypatch.setattr(
+        TorchProgram, "step", lambda *args: right(*args[:-2], args[-2] * 1.001, args[-1])
+    )
+    status, out, _ = twinrl(CARTPOLE)
+    assert (status, "Set aside" in out) == (1, False)
+    assert "parameter q_func/fc1/bias" in out.splitlines()[-1]
+
+
+def test_rounding_noise_that_adam_magnifies_is_set_aside(make_backend):
+    lockstep = Lockstep(make_backend("torch"), make_backend("nnabla-stock"))
+    network, slopes = (constant_network(lockstep, x) for x in ([0, 0], [1, 1e-8]))
+    update = Update(lambda: {"loss": (network()[0] * slopes()[0]).sum()}, {}, [network], Adam())
+    lockstep.second.write(slopes.parameters["0"].storage.second, np.float32([1, -1e-8]))
+    update({}, lr=0.1)
+    assert (lockstep.set_aside, lockstep.updates) == (1, 0)
 
 
 @pytest.mark.parametrize(("gap", "excused"), [(1e-9, True), (1e-2, False)])

@@ -11,7 +11,13 @@ from twinrl.common.replay.buffer import Replay
 
 def stored(steps, settings=None, **counter):
     """What DQN stores from a Counter: rows of obs, next_obs, reward and discount."""
-    base = {"gamma": 0.5, "clip_rewards": False, "evaluate_interval": 0, "batch_size": 1}
+    base = {
+        "gamma": 0.5,
+        "n_step": 1,
+        "clip_rewards": False,
+        "evaluate_interval": 0,
+        "batch_size": 1,
+    }
     agent = DQN("Counter-v0", env_kwargs=counter, **base | (settings or {}))
     agent.train(steps, quiet=True)
     replay = agent.experience.replay
@@ -44,7 +50,9 @@ def test_n_step_windows_survive_the_ring_wrapping():
 
 
 def test_sampling_is_uniform_over_what_is_stored():
-    agent = DQN("Counter-v0", env_kwargs={"lengths": [99]}, batch_size=4000, evaluate_interval=0)
+    agent = DQN(
+        "Counter-v0", env_kwargs={"lengths": [99]}, batch_size=4000, n_step=1, evaluate_interval=0
+    )
     agent.train(4, quiet=True)
     seen, counts = np.unique(agent.experience.sample(4)[1]["obs"], return_counts=True)
     assert seen.tolist() == [0, 1, 2, 3]

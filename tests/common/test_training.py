@@ -77,7 +77,12 @@ def test_episodes_start_differently_and_can_end_a_run():
 
 def test_the_target_interval_counts_environment_steps():
     agent = DQN(
-        "CartPole-v1", update_start=0, batch_size=1, update_interval=4, target_update_interval=7
+        "CartPole-v1",
+        n_step=1,
+        update_start=0,
+        batch_size=1,
+        update_interval=4,
+        target_update_interval=7,
     )
     synced = []
     agent.target.follow = lambda *_: synced.append(agent.step)
