@@ -3,6 +3,7 @@
 import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,11 @@ def _shapes(proto: Any) -> Iterator[Any]:
 
 
 def write_nnb(graph: Graph, path: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder, nn.parameter_scope("", OrderedDict()):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        nn.parameter_scope("", OrderedDict()),
+        redirect_stdout(None),  # the converter narrates its work
+    ):
         nnp = Path(folder, "policy.nnp")
         write_nnp(graph, nnp)
         exporter = NnbExporter(NnpImporter(str(nnp), expand_network=True).execute(), batch_size=1)
