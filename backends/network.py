@@ -75,3 +75,10 @@ class Network:
         check_arrays(state, self.shapes)
         for key, parameter in self.parameters.items():
             self.backend.write(parameter.storage, np.asarray(state[key], np.float32))
+
+
+def named_weights(networks: Sequence[Network]) -> dict[str, Array]:
+    """Every parameter's value, under its full name, such as `q_func/fc1/weight`."""
+    return {
+        p.name: net.backend.read(p.storage) for net in networks for p in net.parameters.values()
+    }

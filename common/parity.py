@@ -8,6 +8,7 @@ import numpy as np
 
 from twinrl.backends import Backend, Network, Update
 from twinrl.backends.lockstep import TOLERANCE, Differences, Lockstep, relative_difference
+from twinrl.backends.network import named_weights
 from twinrl.backends.tensor import Array
 from twinrl.common.agent import Agent
 from twinrl.errors import UsageError
@@ -104,4 +105,4 @@ def _train(agent: Agent[Any]) -> Iterator[int]:
 
 
 def _all_weights(agent: Agent[Any]) -> Array:
-    return np.concatenate([x.ravel() for net in agent.parts(Network) for x in net.state().values()])
+    return np.concatenate([x.ravel() for x in named_weights(agent.parts(Network)).values()])

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from twinrl.backends import Network
+from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array, Shape
 from twinrl.errors import UsageError
@@ -48,7 +49,7 @@ def read_h5(path: Path, shapes: Mapping[str, Shape]) -> dict[str, Array]:
 
 def write_h5(path: Path, networks: Sequence[Network]) -> None:
     names = h5_names(networks)
-    arrays = {f"{net.name}/{key}": array for net in networks for key, array in net.state().items()}
+    arrays = named_weights(networks)
     with h5py.File(path, "w") as file:
         for index, (name, array) in enumerate(arrays.items()):
             dataset = file.create_dataset(names[name], data=array)

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from twinrl.backends import Network
+from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array
 from twinrl.common.runs.files import FORMAT_VERSION, check_version, write_atomically
@@ -17,7 +18,7 @@ LATEST = "model.safetensors"
 
 
 def save_weights(path: Path, networks: Sequence[Network], metadata: dict[str, str]) -> None:
-    arrays = {f"{net.name}/{key}": array for net in networks for key, array in net.state().items()}
+    arrays = named_weights(networks)
     if name := _first_non_finite(arrays):
         raise NonFiniteError(f"{name} is not finite, so {path} was not written")
     metadata = {"format_version": str(FORMAT_VERSION), "crc32": _checksum(arrays), **metadata}
