@@ -22,6 +22,7 @@ CHANGEABLE = (
     "gpu",
     "device",
     "threads",
+    "precision",
     "render",
     "network",
 )

@@ -16,20 +16,15 @@ class Program(Protocol):
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
         """Compute the outputs from arrays that match `Graph.feeds`. The caller owns the results."""
 
-    def backward(self) -> list[float]:
-        """Differentiate the last run's "loss". Return the norm of each trained gradient."""
+
+class Trainer(Protocol):
+    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
+        """Return the outputs, and the norm of the "loss"'s gradient for each trained parameter."""
 
     def gradients(self) -> list[Array]:
-        """Copies of the gradients that `backward` found."""
+        """Copies of the gradients that `differentiate` found."""
 
-    def step(
-        self,
-        optimizer: Optimizer,
-        slots: Sequence[Sequence[Storage]],
-        scales: Sequence[float],
-        lr: float,
-        count: int,
-    ) -> None:
+    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
         """Scale each gradient, then take one optimiser step in place."""
 
 
@@ -37,6 +32,8 @@ class Backend(ABC):
     """A framework on a device. Get one from `get_backend` and hand it to what needs it."""
 
     name: str
+    #: That of the large layers in training steps. It is float32 wherever bf16 is not to be had.
+    precision = "float32"
 
     @abstractmethod
     def allocate(self, name: str, value: Array) -> Storage:
@@ -54,7 +51,15 @@ class Backend(ABC):
         """target += tau * (source - target); an exact copy when tau is 1."""
 
     @abstractmethod
-    def lower(
-        self, graph: Graph, storage: Mapping[Parameter, Storage], trained: Sequence[Parameter] = ()
-    ) -> Program:
-        """Build the framework's own form of `graph`, with gradients for `trained` alone."""
+    def lower(self, graph: Graph, storage: Mapping[Parameter, Storage]) -> Program:
+        """Build the framework's own form of `graph`."""
+
+    @abstractmethod
+    def lower_training(
+        self,
+        graph: Graph,
+        storage: Mapping[Parameter, Storage],
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[Storage]],
+    ) -> Trainer:
+        """The same with gradients, for the parameters that have optimiser `slots` alone."""

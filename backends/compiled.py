@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from twinrl.backends.base import Backend, Program
+from twinrl.backends.base import Backend, Program, Storage
 from twinrl.backends.graph import ONLY_OUTPUT, Graph, Traceable, trace
 from twinrl.backends.network import Network
 from twinrl.backends.optimizers import ClipNorm, Optimizer
@@ -33,7 +33,7 @@ class Function:
     ) -> None:
         def build(batch_size: int) -> tuple[_Feeder, Program]:
             graph = trace(function, inputs, batch_size)
-            return _Feeder(graph, inputs, batch_size, rng), _lower(backend, graph)
+            return _Feeder(graph, inputs, batch_size, rng), backend.lower(graph, _storage(graph))
 
         self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), None)
         self._build = functools.lru_cache(maxsize=8)(build)
@@ -71,22 +71,23 @@ class Update:
         if not self._trained:
             fail("the gradient of the loss reaches no parameter of the networks to train")
         self.count = 0
-        self._backend = networks[0].backend
+        self._backend = backend = networks[0].backend
         self._optimizer = optimizer
         self._clip = clip
         self._feed = _Feeder(self.graph, inputs, 1, rng)
-        self._program = _lower(self._backend, self.graph, self._trained)
-        self._slots = [
-            [self._backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
+        self._slots = {
+            p: [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
             for p in self._trained
-        ]
+        }
+        self._trainer = backend.lower_training(
+            self.graph, _storage(self.graph), optimizer, self._slots
+        )
 
     def __call__(self, arrays: Mapping[str, npt.ArrayLike], lr: float) -> dict[str, Array]:
         """Take a step and return the outputs, as computed before it."""
-        outputs = self._program.run(self._feed(arrays))
+        outputs, norms = self._trainer.differentiate(self._feed(arrays))
         if not math.isfinite(outputs["loss"]):
             raise NonFiniteError(f"the loss is {outputs['loss']} in update {self.count + 1}")
-        norms = self._program.backward()
         # A finite loss proves little: nnabla's relu and max swallow NaN.
         for parameter, norm in zip(self._trained, norms, strict=True):
             if not math.isfinite(norm):
@@ -96,17 +97,17 @@ class Update:
                 )
         scales = self._clip.scales(norms) if self._clip else [1.0] * len(norms)
         self.count += 1
-        self._program.step(self._optimizer, self._slots, scales, float(lr), self.count)
+        self._trainer.step(scales, float(lr), self.count)
         return outputs
 
     def gradients(self) -> dict[str, Array]:
         """The last step's gradients before clipping, by parameter name."""
-        return dict(zip((p.name for p in self._trained), self._program.gradients(), strict=True))
+        return dict(zip((p.name for p in self._trained), self._trainer.gradients(), strict=True))
 
     def _named_slots(self) -> dict[str, tuple[Parameter, Any]]:
         return {
             f"{parameter.name}/{name}": (parameter, slot)
-            for parameter, slots in zip(self._trained, self._slots, strict=True)
+            for parameter, slots in self._slots.items()
             for name, slot in zip(self._optimizer.slots, slots, strict=True)
         }
 
@@ -122,8 +123,8 @@ class Update:
         self.count = state["count"]
 
 
-def _lower(backend: Backend, graph: Graph, trained: Sequence[Parameter] = ()) -> Program:
-    return backend.lower(graph, {p: p.storage for p in graph.parameters}, trained)
+def _storage(graph: Graph) -> dict[Parameter, Storage]:
+    return {p: p.storage for p in graph.parameters}
 
 
 class _Feeder:

@@ -24,6 +24,10 @@ class Graph:
         self.feeds = [node for node in self.nodes if node.op in ("input", "noise")]
         self.parameters = [node for node in self.nodes if isinstance(node, Parameter)]
 
+    def uses(self) -> Counter[Tensor]:
+        """How often each node is read, by other nodes or as an output."""
+        return Counter([*(x for node in self.nodes for x in node.inputs), *self.outputs.values()])
+
     def reached_by_gradient(self, output: str) -> set[Tensor]:
         reached = {self.outputs[output]}
         for node in reversed(self.nodes):
@@ -55,7 +59,7 @@ def trace(function: Traceable, specs: Mapping[str, Spec], batch_size: int = 1) -
 
 
 def passes_gradient(node: Tensor) -> bool:
-    return node.dtype == "float32" and node.op != "stop_gradient"
+    return node.dtype == "float32" and node.op not in ("stop_gradient", "clamp")
 
 
 def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -90,8 +94,7 @@ def _share_subexpressions(graph: Graph) -> Graph:
 
 def _fuse(graph: Graph) -> Graph:
     """Fold a ReLU into its layer, and a scaling into its cast, so that both can work in place."""
-    readers = [x for node in graph.nodes for x in node.inputs]
-    uses = Counter([*readers, *graph.outputs.values()])
+    uses = graph.uses()
 
     def fuse(original: Tensor, node: Tensor) -> Tensor:
         if not node.inputs or uses[original.inputs[0]] > 1:

@@ -17,6 +17,18 @@ def glorot_uniform(rng: np.random.Generator, shape: Shape) -> Array:
     return rng.uniform(-limit, limit, shape)
 
 
+def orthogonal(gain: float) -> Initializer:
+    """Orthonormal rows or columns, whichever are fewer, times `gain` (Saxe et al., 2014)."""
+
+    def draw(rng: np.random.Generator, shape: Shape) -> Array:
+        rows, columns = shape[0], math.prod(shape[1:])
+        q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= gain * np.sign(r.diagonal())
+        return (q if rows >= columns else q.T).reshape(shape)
+
+    return draw
+
+
 def filled(value: float) -> Initializer:
     return lambda _, shape: np.full(shape, value)
 

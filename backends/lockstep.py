@@ -18,6 +18,7 @@ TOLERANCE = 1e-4
 
 #: Relative differences by (kind of tensor, its name).
 Differences = dict[tuple[str, str], float]
+_Side = tuple[Backend, Mapping[Parameter, Storage]]
 
 
 def relative_difference(a: Array, b: Array, least_norm: float = 0.0) -> float:
@@ -74,71 +75,101 @@ class Lockstep(Backend):
         pairs = zip(targets, sources, strict=True)
         self.note({("target", source.name): self.compare_and_rejoin(x) for x, source in pairs})
 
-    def lower(
-        self, graph: Graph, storage: Mapping[Parameter, _Pair], trained: Sequence[Parameter] = ()
-    ) -> "_LockstepProgram":
-        return _LockstepProgram(self, graph, storage, trained)
+    def lower(self, graph: Graph, storage: Mapping[Parameter, _Pair]) -> "_LockstepProgram":
+        return _LockstepProgram(self, graph, storage)
+
+    def lower_training(
+        self,
+        graph: Graph,
+        storage: Mapping[Parameter, _Pair],
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[_Pair]],
+    ) -> "_LockstepTrainer":
+        return _LockstepTrainer(self, graph, storage, optimizer, slots)
+
+    def sides(self, storage: Mapping[Parameter, _Pair]) -> list[_Side]:
+        return [
+            (self.first, {p: pair.first for p, pair in storage.items()}),
+            (self.second, {p: pair.second for p, pair in storage.items()}),
+        ]
+
+
+class _Outputs:
+    """A small output can pass close to zero, so its scale is its largest norm so far."""
+
+    def __init__(self) -> None:
+        self._scales: dict[str, float] = {}
+
+    def compare(self, first: Mapping[str, Array], second: Mapping[str, Array]) -> Differences:
+        for name, value in first.items():
+            self._scales[name] = max(self._scales.get(name, 0), float(np.linalg.norm(value * 1.0)))
+        return {
+            ("output", name): relative_difference(first[name], second[name], scale)
+            for name, scale in self._scales.items()
+        }
 
 
 class _LockstepProgram:
+    def __init__(self, backend: Lockstep, graph: Graph, storage: Mapping[Parameter, _Pair]) -> None:
+        self._programs = [side.lower(graph, own) for side, own in backend.sides(storage)]
+        self._backend = backend
+        self._outputs = _Outputs()
+
+    def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
+        first, second = (program.run(feeds) for program in self._programs)
+        self._backend.note(self._outputs.compare(first, second))
+        return first
+
+
+class _LockstepTrainer:
     def __init__(
         self,
         backend: Lockstep,
         graph: Graph,
         storage: Mapping[Parameter, _Pair],
-        trained: Sequence[Parameter],
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[_Pair]],
     ) -> None:
-        sides = [
-            (backend.first, {p: pair.first for p, pair in storage.items()}),
-            (backend.second, {p: pair.second for p, pair in storage.items()}),
-        ]
-        self._first, self._second = (side.lower(graph, own, trained) for side, own in sides)
-        self._kinks = _Kinks(graph, sides) if trained else None
+        sides = backend.sides(storage)
+        self._first, self._second = (
+            side.lower_training(
+                graph,
+                own,
+                optimizer,
+                {p: [getattr(x, half) for x in xs] for p, xs in slots.items()},
+            )
+            for (side, own), half in zip(sides, ("first", "second"), strict=True)
+        )
+        self._kinks = _Kinks(graph, sides)
         self._backend = backend
-        self._trained = [storage[p] for p in trained]
+        self._trained = [storage[p] for p in slots]
+        self._slots = list(slots.values())
+        self._outputs = _Outputs()
         self._found: Differences = {}
-        self._scales = dict.fromkeys(graph.outputs, 0.0)
         self._on_a_kink = False
         self._gradients: list[tuple[Array, Array]] = []
 
-    def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        first, second = self._first.run(feeds), self._second.run(feeds)
-        self._found = {}
-        for name, value in first.items():
-            # A small output can pass close to zero, so its scale is its largest norm so far.
-            scale = self._scales[name] = max(self._scales[name], float(np.linalg.norm(value * 1.0)))
-            self._found["output", name] = relative_difference(value, second[name], scale)
-        if self._kinks:
-            self._on_a_kink = self._kinks.split_by_rounding(feeds)
-        else:
-            self._backend.note(self._found)
-        return first
-
-    def backward(self) -> list[float]:
-        norms, others = self._first.backward(), self._second.backward()
+    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
+        outputs, norms = self._first.differentiate(feeds)
+        other_outputs, others = self._second.differentiate(feeds)
+        self._on_a_kink = self._kinks.split_by_rounding(feeds)
+        self._found = self._outputs.compare(outputs, other_outputs)
         self._found["gradient", "(norms)"] = relative_difference(np.array(norms), np.array(others))
         self._gradients = list(zip(self.gradients(), self._second.gradients(), strict=True))
         for pair, (a, b) in zip(self._trained, self._gradients, strict=True):
             self._found["gradient", pair.name] = relative_difference(a, b)
-        return norms
+        return outputs, norms
 
     def gradients(self) -> list[Array]:
         return self._first.gradients()
 
-    def step(
-        self,
-        optimizer: Optimizer,
-        slots: Sequence[Sequence[_Pair]],
-        scales: Sequence[float],
-        lr: float,
-        count: int,
-    ) -> None:
-        self._first.step(optimizer, [[x.first for x in own] for own in slots], scales, lr, count)
-        self._second.step(optimizer, [[x.second for x in own] for own in slots], scales, lr, count)
+    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
+        self._first.step(scales, lr, count)
+        self._second.step(scales, lr, count)
         backend = self._backend
         # The differences that remain once rounding noise in the gradients is left out.
         unexplained: Differences = {}
-        for pair, own, (a, b) in zip(self._trained, slots, self._gradients, strict=True):
+        for pair, own, (a, b) in zip(self._trained, self._slots, self._gradients, strict=True):
             # Adam scales any gradient to a full step, even a 0 that rounding made ±1e-9.
             noise = abs(a - b) > TOLERANCE * abs(a)
             first, second = backend.read(pair), backend.second.read(pair.second)
@@ -163,13 +194,11 @@ class _Kinks:
     wrong comparison or argmax in a backend is never mistaken for rounding.
     """
 
-    def __init__(
-        self, graph: Graph, sides: Sequence[tuple[Backend, Mapping[Parameter, Storage]]]
-    ) -> None:
+    def __init__(self, graph: Graph, sides: Sequence[_Side]) -> None:
         self._branches = [
             (node, [node] if _is_relu(node) else node.inputs)
             for node in graph.nodes
-            if _is_relu(node) or node.op in ("max", "argmax", "less", "less_equal")
+            if _is_relu(node) or node.op in ("max", "argmax", "less", "less_equal", "equal")
         ]
         probe = Graph({str(id(x)): x for _, operands in self._branches for x in operands})
         self._positions = [graph.feeds.index(feed) for feed in probe.feeds]

@@ -40,6 +40,7 @@ __all__ = [
     "relu",
     "scatter_add",
     "softmax",
+    "softplus",
     "sqrt",
     "square",
     "stop_gradient",
@@ -70,6 +71,10 @@ def tanh(x: Tensor) -> Tensor:
 
 def cos(x: Tensor) -> Tensor:
     return elementwise("cos", x)
+
+
+def softplus(x: Tensor) -> Tensor:
+    return elementwise("softplus", x)
 
 
 def relu(x: Tensor) -> Tensor:
@@ -184,7 +189,11 @@ def minimum(a: Tensor, b: Operand) -> Tensor:
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
-    return minimum(maximum(x, low), high)
+    if isinstance(low, Tensor | np.ndarray) or isinstance(high, Tensor | np.ndarray):
+        return minimum(maximum(x, low), high)
+    # A primitive without a gradient, on which the frameworks would disagree at the bounds.
+    clamped = elementwise("clamp", x, low=float(low), high=float(high))
+    return clamped if x.op == "stop_gradient" else where(equal(clamped, x), x, clamped)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

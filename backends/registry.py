@@ -5,23 +5,31 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
+from twinrl.backends.allocator import keep_freed_memory
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
 from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
+PRECISIONS = ("float32", "bf16")
 GRAPH_FORMATS = ("onnx", "torch", "nnp", "nnb")
 
 
-def get_backend(name: str, gpu: int | None = None, threads: int | None = None) -> Backend:
+def get_backend(
+    name: str, gpu: int | None = None, threads: int | None = None, precision: str = "float32"
+) -> Backend:
     """Return a backend on the CPU, or on GPU number `gpu`.
 
-    `threads` sizes the framework's thread pool, which the whole process shares.
+    `threads` sizes the framework's thread pool, which the whole process shares. `precision` is a
+    wish; the backend's attribute of that name says what it grants.
     """
+    if precision not in PRECISIONS:
+        raise UsageError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
+    keep_freed_memory()
     if name == "torch":
         from twinrl.backends.torch.backend import TorchBackend
 
-        return TorchBackend(gpu, threads)
+        return TorchBackend(gpu, threads, precision)
     if name == "nnabla":
         _require_nnabla("the nnabla backend", "use --backend torch")
         from twinrl.backends.nnabla.backend import NnablaBackend

@@ -53,10 +53,15 @@ class Agent(ABC, Generic[C]):
         self.config, self.task = self.resolve(settings if env is None else settings | {"env": env})
         if isinstance(backend, str):
             gpu = self.config.device if self.config.gpu else None
-            backend = get_backend(backend, gpu, self.config.threads)
+            backend = get_backend(backend, gpu, self.config.threads, self.config.precision)
         self.backend = backend
         #: Lines to show when training starts.
         self.notes: list[str] = []
+        if backend.precision != self.config.precision:
+            self.notes.append(
+                f"{backend.name} has no {self.config.precision} on this hardware, "
+                f"so updates are in {backend.precision}"
+            )
         self._networks: list[Network] = []
         self._targets: list[tuple[Network, Network]] = []
         self._parts: dict[str, Stateful] = {}

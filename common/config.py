@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from twinrl.backends.registry import BACKENDS
+from twinrl.backends.registry import BACKENDS, PRECISIONS
 from twinrl.errors import UsageError
 
 T = TypeVar("T")
@@ -74,6 +74,9 @@ class Config:
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
         None, "CPU threads; by default every core for images, else one", at_least=1, at_most=1024
+    )
+    precision: str = setting(
+        "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS
     )
     render: bool = setting(False, "show the training environment in a window")
 

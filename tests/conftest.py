@@ -35,7 +35,7 @@ def backend_name(request):
 
 @pytest.fixture(scope="session")
 def make_backend(pytestconfig):
-    """The three lowerings, by name. The BLAS one is made to take even the smallest layers."""
+    """The three lowerings, by name."""
     gpu = 0 if pytestconfig.getoption("--gpu") else None
 
     def make(name):
@@ -43,7 +43,7 @@ def make_backend(pytestconfig):
             return get_backend("torch", gpu, threads=1)
         from twinrl.backends.nnabla.backend import NnablaBackend
 
-        return NnablaBackend(gpu, threads=1, stock=name == "nnabla-stock", blas_min_work=0)
+        return NnablaBackend(gpu, threads=1, stock=name == "nnabla-stock")
 
     return make
 

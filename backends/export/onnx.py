@@ -82,7 +82,11 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "sqrt": _plain("Sqrt"),
     "tanh": _plain("Tanh"),
     "cos": _plain("Cos"),
+    "softplus": _plain("Softplus"),
     "relu": _plain("Relu"),
+    "clamp": lambda add, node, x: add(
+        "Clip", x, add.floats(node.attrs["low"]), add.floats(node.attrs["high"])
+    ),
     "floor": lambda add, _, x: add("Cast", add("Floor", x), to=_INT),
     "stop_gradient": _plain("Identity"),
     "to_float": _to_float,

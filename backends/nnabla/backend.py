@@ -1,7 +1,7 @@
 """Parameter storage, gradients and optimiser steps on nnabla."""
 
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import nnabla as nn
 import nnabla.functions as F
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.blas import MIN_WORK, blas_lowerings
+from twinrl.backends.nnabla.blas import on_blas
 from twinrl.backends.nnabla.lowering import to_variables
 from twinrl.backends.nnabla.memory import CPU, DeviceMemory, HostMemory
 from twinrl.backends.optimizers import Optimizer
@@ -20,7 +20,7 @@ from twinrl.errors import UsageError
 
 
 class NnablaBackend(Backend):
-    """On a CPU, large layers and the optimiser run on NumPy unless `stock` is set.
+    """On a CPU, layers and the optimiser run on NumPy unless `stock` is set.
 
     A GPU always uses nnabla's stock functions.
     """
@@ -28,15 +28,10 @@ class NnablaBackend(Backend):
     name = "nnabla"
 
     def __init__(
-        self,
-        gpu: int | None = None,
-        threads: int | None = None,
-        stock: bool = False,
-        blas_min_work: int = MIN_WORK,
+        self, gpu: int | None = None, threads: int | None = None, stock: bool = False
     ) -> None:
         self.context = CPU if gpu is None else _cudnn_context(gpu)
         self.stock = stock or gpu is not None
-        self.blas_min_work = blas_min_work
         self.memory = DeviceMemory(self.context) if self.stock else HostMemory()
         if threads is not None:
             threadpool_limits(threads, "blas")
@@ -55,20 +50,25 @@ class NnablaBackend(Backend):
     def blend(
         self, targets: Sequence[nn.NdArray], sources: Sequence[nn.NdArray], tau: float
     ) -> None:
-        for pair in zip(targets, sources, strict=True):
-            if tau == 1:
+        if tau == 1:
+            for pair in zip(targets, sources, strict=True):
                 self.memory.copy(*pair)
-            else:
+        else:
+            for pair in zip(targets, sources, strict=True):
                 for target, source in self.memory.operands(*pair):
                     target += (source - target) * tau
 
-    def lower(
+    def lower(self, graph: Graph, storage: Mapping[Parameter, nn.NdArray]) -> "NnablaProgram":
+        return NnablaProgram(self, graph, storage)
+
+    def lower_training(
         self,
         graph: Graph,
         storage: Mapping[Parameter, nn.NdArray],
-        trained: Sequence[Parameter] = (),
-    ) -> "NnablaProgram":
-        return NnablaProgram(self, graph, storage, trained)
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[nn.NdArray]],
+    ) -> "NnablaTrainer":
+        return NnablaTrainer(self, graph, storage, optimizer, slots)
 
 
 class NnablaProgram:
@@ -77,60 +77,67 @@ class NnablaProgram:
         backend: NnablaBackend,
         graph: Graph,
         storage: Mapping[Parameter, nn.NdArray],
-        trained: Sequence[Parameter],
+        trained: Container[Parameter] = (),
     ) -> None:
         # Programs share data but not gradients, and nothing enters nnabla's global scope.
-        parameters: dict[Tensor, nn.Variable] = {
+        self.parameters: dict[Tensor, nn.Variable] = {
             p: nn.Variable(p.shape, need_grad=p in trained).apply(data=array)
             for p, array in storage.items()
         }
-        overrides = {} if backend.stock else blas_lowerings(graph, backend.blas_min_work)
+        lowered, overrides = (graph, {}) if backend.stock else on_blas(graph)
         with nn.context_scope(backend.context), nn.auto_forward(False):
-            variables = to_variables(graph, parameters, overrides)
-            self._outputs = {name: variables[node] for name, node in graph.outputs.items()}
-            self._sink = F.sink(*self._outputs.values())
+            variables = to_variables(lowered, self.parameters, overrides)
+            self.outputs = {name: variables[node] for name, node in lowered.outputs.items()}
+            first, *others = self.outputs.values()
+            self._root = F.sink(first, *others) if others else first
         self._memory = backend.memory
-        self._dtypes = {name: node.dtype for name, node in graph.outputs.items()}
-        self._feeds = [variables[feed] for feed in graph.feeds]
-        self._trained = [parameters[p] for p in trained]
+        self._feeds = [variables[feed].data for feed in graph.feeds]
+        self._results = [
+            (name, x.data, graph.outputs[name].dtype) for name, x in self.outputs.items()
+        ]
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        for variable, array in zip(self._feeds, feeds, strict=True):
-            self._memory.write(variable.data, array)
         # As on torch, overflow is not a warning: the caller checks the results.
         with np.errstate(all="ignore"):
-            self._sink.forward()
-        return {
-            name: self._memory.read(variable.data, self._dtypes[name])
-            for name, variable in self._outputs.items()
-        }
+            return self.forward(feeds)
 
-    def backward(self) -> list[float]:
-        for variable in self._trained:
-            variable.grad.zero()
+    def forward(self, feeds: Sequence[Array]) -> dict[str, Array]:
+        for target, array in zip(self._feeds, feeds, strict=True):
+            self._memory.write(target, array)
+        self._root.forward()
+        return {name: self._memory.read(data, dtype) for name, data, dtype in self._results}
+
+
+class NnablaTrainer:
+    def __init__(
+        self,
+        backend: NnablaBackend,
+        graph: Graph,
+        storage: Mapping[Parameter, nn.NdArray],
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[nn.NdArray]],
+    ) -> None:
+        self._program = NnablaProgram(backend, graph, storage, slots)
+        self._memory = backend.memory
+        self._gradients = [self._program.parameters[p].grad for p in slots]
+        tensors = [(storage[p], *own) for p, own in slots.items()]
+        self._stepper = backend.memory.stepper(optimizer, tensors)
+
+    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
+        for gradient in self._gradients:
+            gradient.zero()
         with np.errstate(all="ignore"):
-            # From the loss, since the sink would send a gradient into every other output too.
-            self._outputs["loss"].backward()
-            return self._memory.norms([variable.grad for variable in self._trained])
+            outputs = self._program.forward(feeds)
+            # From the loss, since a sink would send a gradient into every other output too.
+            self._program.outputs["loss"].backward()
+            return outputs, self._stepper.take(self._gradients)
 
     def gradients(self) -> list[Array]:
-        return [self._memory.read(variable.grad) for variable in self._trained]
+        return [self._memory.read(gradient) for gradient in self._gradients]
 
-    def step(
-        self,
-        optimizer: Optimizer,
-        slots: Sequence[Sequence[nn.NdArray]],
-        scales: Sequence[float],
-        lr: float,
-        count: int,
-    ) -> None:
+    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
         with np.errstate(all="ignore"):
-            for variable, own, scale in zip(self._trained, slots, scales, strict=True):
-                for value, gradient, *rest in self._memory.operands(
-                    variable.data, variable.grad, *own
-                ):
-                    scaled = gradient if scale == 1 else gradient * scale
-                    optimizer.step(value, scaled, rest, lr, count)
+            self._stepper.step(scales, lr, count)
 
 
 def _cudnn_context(index: int) -> nn.Context:

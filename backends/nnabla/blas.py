@@ -1,8 +1,9 @@
 """Dense and convolution layers on NumPy's BLAS, as functions inside nnabla's static graph.
 
-nnabla's own CPU kernels use one thread and are several times slower on large layers.
+nnabla's own CPU kernels use one thread and are several times slower.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -14,21 +15,13 @@ from numpy.lib.stride_tricks import as_strided
 from twinrl.backends.graph import Graph
 from twinrl.backends.nnabla.lowering import Lowering
 from twinrl.backends.nnabla.memory import CPU, view
-from twinrl.backends.tensor import Array, Tensor
-
-#: Below this many multiplications, calling into Python costs more than BLAS saves.
-MIN_WORK = 2**20
+from twinrl.backends.tensor import Array, Shape, Tensor
 
 
-def blas_lowerings(graph: Graph, min_work: int) -> dict[Tensor, Lowering]:
-    """Return lowerings for the layers of `graph` that are large enough to gain from BLAS."""
-    layers = {
-        node
-        for node in graph.nodes
-        if node.op in ("dense", "conv2d")
-        and node.size * node.inputs[1].size // node.inputs[2].size >= min_work
-    }
-    convs = {node for node in layers if node.op == "conv2d"}
+def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
+    """Return `graph` with its dense layers joined into stacks, and lowerings for its layers."""
+    graph = _stack_dense_layers(graph)
+    convs = {node for node in graph.nodes if node.op == "conv2d"}
     # Images that only pass from one of these convolutions to another stay channels last.
     channels_last = convs - set(graph.outputs.values())
     for node in graph.nodes:
@@ -37,18 +30,38 @@ def blas_lowerings(graph: Graph, min_work: int) -> dict[Tensor, Lowering]:
     def lower(node: Tensor, *inputs: nn.Variable) -> nn.Variable:
         if node in convs:
             return _Conv(node, node.inputs[0] in channels_last, node in channels_last)(*inputs)
-        return _Dense(node)(*inputs)
+        return _Stack(node)(*inputs)
 
-    return dict.fromkeys(layers, lower)
+    return graph, {node: lower for node in graph.nodes if node.op in ("conv2d", "stack")}
+
+
+def _stack_dense_layers(graph: Graph) -> Graph:
+    """A call into Python costs as much as a small layer, so a chain of them makes one call."""
+    uses = graph.uses()
+
+    def stack(original: Tensor, node: Tensor) -> Tensor:
+        if node.op not in ("dense", "tanh"):
+            return node
+        below, *parameters = node.inputs
+        joins = below.op == "stack" and uses[original.inputs[0]] == 1
+        inputs, activations = (below.inputs, below.attrs["activations"]) if joins else ([below], [])
+        if node.op == "dense":
+            activations = [*activations, "relu" if node.attrs["relu"] else None]
+        elif joins and activations[-1] is None:
+            activations = [*activations[:-1], "tanh"]
+        else:
+            return node
+        return Tensor(
+            "stack", [*inputs, *parameters], node.shape, node.dtype, activations=activations
+        )
+
+    return graph.rewrite(stack)
 
 
 class _Layer(PythonFunction):  # type: ignore[misc]
-    """`relu?(rows @ weight + bias)`. Subclasses say how their tensors become matrices."""
-
     def __init__(self, node: Tensor) -> None:
         super().__init__(CPU)
         self.node = node
-        self._zeros = np.zeros(node.size // node.shape[0], np.float32)
 
     @property
     def name(self) -> str:
@@ -66,22 +79,46 @@ class _Layer(PythonFunction):  # type: ignore[misc]
     def grad_depends_input_data(self, i: int, j: int) -> bool:
         return True
 
-    def affine(self, rows: Array, weight: Array, bias: Array, out: Array) -> None:
-        np.matmul(rows, weight, out=out)
-        out += bias
-        if self.node.attrs["relu"]:
-            # NumPy vectorises this against a long row of zeros, but not against a scalar.
-            samples = out.reshape(-1, len(self._zeros))
-            np.maximum(samples, self._zeros, out=samples)
 
-    def before_activation(self, gradient: Array, output: Array) -> Array:
-        return gradient * (output > 0) if self.node.attrs["relu"] else gradient
+def _affine(rows: Array, weight: Array, bias: Array, activation: str | None, out: Array) -> None:
+    np.dot(rows, weight, out)
+    out += bias
+    if activation == "relu":
+        # NumPy vectorises this against an array of zeros, but not against a scalar.
+        np.maximum(out, _filled(out.shape, 0), out=out)
+    elif activation == "tanh":
+        np.tanh(out, out)
 
 
-class _Dense(_Layer):
+def _before_activation(gradient: Array, activation: str | None, output: Array) -> Array:
+    if activation is None:
+        return gradient
+    slope = output > 0 if activation == "relu" else 1 - output * output
+    result: Array = gradient * slope
+    return result
+
+
+class _Stack(_Layer):
+    """Dense layers in a row. Its inputs are x, then each layer's weight and bias."""
+
+    def __init__(self, node: Tensor) -> None:
+        super().__init__(node)
+        self.activations = node.attrs["activations"]
+        self.hidden = [np.empty((node.shape[0], b.size), np.float32) for b in node.inputs[2:-1:2]]
+        self.values: list[Array] = []
+        self.movable = [i for i, x in enumerate(node.inputs) if x.op != "parameter"]
+
     def forward_impl(self, inputs: Sequence[nn.Variable], outputs: Sequence[nn.Variable]) -> None:
-        x, weight, bias = (view(variable.data) for variable in inputs)
-        self.affine(x, weight, bias, view(outputs[0].data, write_only=True))
+        if not self.values:
+            self.values = [view(variable.data) for variable in inputs]
+        for i in self.movable:
+            self.values[i] = view(inputs[i].data)
+        x, *parameters = self.values
+        self.rows = [x, *self.hidden, view(outputs[0].data, write_only=True)]
+        for i, activation in enumerate(self.activations):
+            _affine(
+                self.rows[i], parameters[2 * i], parameters[2 * i + 1], activation, self.rows[i + 1]
+            )
 
     def backward_impl(
         self,
@@ -90,14 +127,22 @@ class _Dense(_Layer):
         wanted: Sequence[bool],
         accumulate: Sequence[bool],
     ) -> None:
-        x, weight = view(inputs[0].data), view(inputs[1].data)
-        gradient = self.before_activation(view(outputs[0].grad), view(outputs[0].data))
-        factors = [(gradient, weight.T), (x.T, gradient), (_ones(len(x)), gradient)]
-        for variable, (a, b), want, add in zip(inputs, factors, wanted, accumulate, strict=True):
-            if want and add:
-                view(variable.grad)[...] += a @ b
-            elif want:
-                np.matmul(a, b, out=view(variable.grad, write_only=True))
+        def store(i: int, a: Array, b: Array) -> None:
+            if wanted[i] and accumulate[i]:
+                view(inputs[i].grad)[...] += a @ b
+            elif wanted[i]:
+                np.dot(a, b, view(inputs[i].grad, write_only=True))
+
+        gradient = view(outputs[0].grad)
+        ones = _filled(gradient.shape[:1], 1)
+        for layer in reversed(range(len(self.activations))):
+            gradient = _before_activation(gradient, self.activations[layer], self.rows[layer + 1])
+            weight = 2 * layer + 1
+            store(weight, self.rows[layer].T, gradient)
+            store(weight + 1, ones, gradient)
+            if layer:
+                gradient = gradient.dot(self.values[weight].T)
+        store(0, gradient, self.values[1].T)
 
 
 class _Conv(_Layer):
@@ -108,6 +153,7 @@ class _Conv(_Layer):
 
     def __init__(self, node: Tensor, channels_last_in: bool, channels_last_out: bool) -> None:
         super().__init__(node)
+        self.activation = "relu" if node.attrs["relu"] else None
         self.channels_last_in = channels_last_in
         self.channels_last_out = channels_last_out
         self.stride, self.padding = node.attrs["stride"], node.attrs["padding"]
@@ -133,7 +179,7 @@ class _Conv(_Layer):
         y = _as_channels_last(view(outputs[0].data, write_only=True), self.channels_last_out)
         if self.channels_last_out:
             self.result = y.reshape(self.result.shape)
-        self.affine(self.rows, _kernel_rows(weight).T, bias, self.result)
+        _affine(self.rows, _kernel_rows(weight).T, bias, self.activation, self.result)
         if not self.channels_last_out:
             y[...] = self.result.reshape(y.shape)
 
@@ -145,7 +191,9 @@ class _Conv(_Layer):
         accumulate: Sequence[bool],
     ) -> None:
         gradient = _as_channels_last(view(outputs[0].grad), self.channels_last_out)
-        gradient = self.before_activation(gradient.reshape(self.result.shape), self.result)
+        gradient = _before_activation(
+            gradient.reshape(self.result.shape), self.activation, self.result
+        )
 
         def store(i: int, value: Array, channels_last: bool = False) -> None:
             target = view(inputs[i].grad, write_only=not accumulate[i])
@@ -159,7 +207,7 @@ class _Conv(_Layer):
         if wanted[1]:
             store(1, gradient.T @ self.rows)
         if wanted[2]:
-            store(2, _ones(len(gradient)) @ gradient)
+            store(2, _filled(gradient.shape[:1], 1) @ gradient)
 
     def windows(self, image: Array) -> Array:
         """Every patch of a channels-last image, as a (B, OH, OW, KH, KW, C) view."""
@@ -197,5 +245,6 @@ def _kernel_rows(weight: Array) -> Array:
     return weight.transpose(0, 2, 3, 1).reshape(len(weight), -1)
 
 
-def _ones(size: int) -> Array:
-    return np.ones(size, np.float32)
+@functools.lru_cache(maxsize=64)
+def _filled(shape: Shape, value: float) -> Array:
+    return np.full(shape, value, np.float32)

@@ -78,7 +78,11 @@ LOWERINGS: dict[str, Lowering] = {
     "sqrt": lambda _, x: F.pow_scalar(x, 0.5),
     "tanh": lambda _, x: F.tanh(x),
     "cos": lambda _, x: F.cos(x),
+    "softplus": lambda _, x: F.softplus(x),
     "relu": lambda _, x: F.relu(x),
+    "clamp": lambda node, x: F.minimum_scalar(
+        F.maximum_scalar(x, node.attrs["low"]), node.attrs["high"]
+    ),
     "floor": lambda _, x: F.floor(x),
     # A copy, because clearing need_grad on x itself would cut off its other users too.
     "stop_gradient": lambda _, x: F.identity(x) if x.need_grad else x,

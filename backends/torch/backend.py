@@ -11,14 +11,19 @@ from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
 from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
+from twinrl.backends.torch.runners import make_runner
 from twinrl.errors import UsageError
 
 
 class TorchBackend(Backend):
     name = "torch"
 
-    def __init__(self, gpu: int | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, gpu: int | None = None, threads: int | None = None, precision: str = "float32"
+    ) -> None:
         self.device = torch.device("cpu") if gpu is None else _cuda_device(gpu)
+        if precision == "bf16" and _has_bf16(self.device):
+            self.precision = precision
         if threads is not None:
             torch.set_num_threads(threads)
 
@@ -36,7 +41,8 @@ class TorchBackend(Backend):
         return _to_numpy(storage)
 
     def write(self, storage: torch.Tensor, value: Array) -> None:
-        storage.copy_(_from_numpy(value))
+        # A copy, since torch refuses negative strides and warns about read-only memory.
+        storage.copy_(torch.from_numpy(value.copy()))
 
     def blend(
         self, targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor], tau: float
@@ -46,75 +52,85 @@ class TorchBackend(Backend):
         else:
             torch._foreach_lerp_(list(targets), list(sources), tau)
 
-    def lower(
+    def lower(self, graph: Graph, storage: Mapping[Parameter, torch.Tensor]) -> "TorchProgram":
+        return TorchProgram(self, graph, storage)
+
+    def lower_training(
         self,
         graph: Graph,
         storage: Mapping[Parameter, torch.Tensor],
-        trained: Sequence[Parameter] = (),
-    ) -> "TorchProgram":
-        return TorchProgram(graph, storage, trained, self.device)
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[torch.Tensor]],
+    ) -> "TorchTrainer":
+        return TorchTrainer(self, graph, storage, optimizer, slots)
 
 
 class TorchProgram:
     def __init__(
-        self,
-        graph: Graph,
-        storage: Mapping[Parameter, torch.Tensor],
-        trained: Sequence[Parameter],
-        device: torch.device,
+        self, backend: TorchBackend, graph: Graph, storage: Mapping[Parameter, torch.Tensor]
     ) -> None:
-        # Programs share memory but not `requires_grad`, so autograd records only what is trained.
-        parameters = {p: torch.nn.Parameter(value, p in trained) for p, value in storage.items()}
-        self.module = to_module(graph, parameters, device)
+        parameters = {p: torch.nn.Parameter(value, False) for p, value in storage.items()}
+        module = to_module(graph, parameters, backend.device)
         self._names = list(graph.outputs)
-        self._device = device
-        self._leaves = [parameters[p] for p in trained]
-        self._values = [_flat(storage[p]) for p in trained]
-        self._gradients: list[torch.Tensor] = []
-        self._flat_gradients: list[torch.Tensor] = []
-        self._count = torch.zeros((), dtype=torch.float32, device=device)
+        self._runner = make_runner(graph, lambda *xs: (module.forward(*xs), []), backend.device)
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        results = self.module.forward(*[_from_numpy(feed).to(self._device) for feed in feeds])
-        self._outputs = dict(zip(self._names, results, strict=True))
-        return {name: _to_numpy(output) for name, output in self._outputs.items()}
+        return dict(zip(self._names, self._runner(feeds), strict=True))
 
-    def backward(self) -> list[float]:
-        # Freed first, so that the allocator hands the same warm memory back.
-        self._gradients, self._flat_gradients = [], []
-        found = torch.autograd.grad(self._outputs["loss"], self._leaves)
-        self._gradients = [
-            g if g.stride() == leaf.stride() else torch.empty_like(leaf).copy_(g)
-            for g, leaf in zip(found, self._leaves, strict=True)
-        ]
-        self._flat_gradients = [_flat(g) for g in self._gradients]
-        squares = torch.stack([g.dot(g) for g in self._flat_gradients])
-        return [math.sqrt(square) for square in squares.tolist()]
+
+class TorchTrainer:
+    def __init__(
+        self,
+        backend: TorchBackend,
+        graph: Graph,
+        storage: Mapping[Parameter, torch.Tensor],
+        optimizer: Optimizer,
+        slots: Mapping[Parameter, Sequence[torch.Tensor]],
+    ) -> None:
+        # Programs share memory but not `requires_grad`, so autograd records only what is trained.
+        parameters = {p: torch.nn.Parameter(value, p in slots) for p, value in storage.items()}
+        module = to_module(graph, parameters, backend.device, backend.precision == "bf16")
+        self._names = names = list(graph.outputs)
+        self._leaves = leaves = [parameters[p] for p in slots]
+
+        def work(*feeds: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+            outputs = module.forward(*feeds)
+            found = torch.autograd.grad(outputs[names.index("loss")], leaves)
+            gradients = [
+                _flat(g if _order(g) == _order(leaf) else torch.empty_like(leaf).copy_(g))
+                for g, leaf in zip(found, leaves, strict=True)
+            ]
+            return [*outputs, torch.stack([g.dot(g) for g in gradients])], gradients
+
+        self._runner = make_runner(graph, work, backend.device)
+        self._optimizer = optimizer
+        self._values = [_flat(storage[p]) for p in slots]
+        self._slots = [[_flat(slot) for slot in own] for own in slots.values()]
+        self._slots_by_kind = [list(kind) for kind in zip(*self._slots, strict=True)]
+        self._count = torch.zeros((), dtype=torch.float32, device=backend.device)
+
+    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
+        *outputs, squares = self._runner(feeds)
+        return dict(zip(self._names, outputs, strict=True)), [*map(math.sqrt, squares.tolist())]
 
     def gradients(self) -> list[Array]:
-        return [_to_numpy(gradient) for gradient in self._gradients]
+        pairs = zip(self._runner.kept, self._leaves, strict=True)
+        return [_to_numpy(g.as_strided(leaf.shape, leaf.stride())) for g, leaf in pairs]
 
-    def step(
-        self,
-        optimizer: Optimizer,
-        slots: Sequence[Sequence[torch.Tensor]],
-        scales: Sequence[float],
-        lr: float,
-        count: int,
-    ) -> None:
-        pairs = zip(self._flat_gradients, scales, strict=True)
-        gradients = [g if scale == 1 else g * scale for g, scale in pairs]
-        slots = [[_flat(slot) for slot in own] for own in slots]
+    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
+        optimizer, gradients = self._optimizer, self._runner.kept
+        if min(scales) < 1:
+            gradients = list(torch._foreach_mul(gradients, scales))
         if isinstance(optimizer, Adam):
-            means, squares = map(list, zip(*slots, strict=True))
+            means, squares = self._slots_by_kind
             beta1, beta2 = optimizer.beta1, optimizer.beta2
         elif isinstance(optimizer, RMSprop):
             # torch has no fused RMSprop, but it is Adam without momentum at a step so late that
             # bias correction is 1. The running mean is then the gradient itself.
-            means, squares = gradients, [square for (square,) in slots]
+            means, (squares,) = gradients, self._slots_by_kind
             beta1, beta2, count = 0.0, optimizer.decay, 2**40
         else:
-            for value, gradient, own in zip(self._values, gradients, slots, strict=True):
+            for value, gradient, own in zip(self._values, gradients, self._slots, strict=True):
                 optimizer.step(value, gradient, own, lr, count)
             return
         torch._fused_adam_(
@@ -134,6 +150,13 @@ class TorchProgram:
         )
 
 
+def _has_bf16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulated, it would be slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def _cuda_device(index: int) -> torch.device:
     found = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if not 0 <= index < found:
@@ -143,6 +166,7 @@ def _cuda_device(index: int) -> torch.device:
         )
     # cuDNN would otherwise round convolutions to TF32, far outside the parity tolerance.
     torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
     return torch.device("cuda", index)
 
 
@@ -151,10 +175,9 @@ def _flat(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.ndim == 1 else tensor.as_strided((tensor.numel(),), (1,))
 
 
-def _from_numpy(array: Array) -> torch.Tensor:
-    # torch refuses negative strides and warns about read-only memory.
-    shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if shareable else array.copy())
+def _order(tensor: torch.Tensor) -> list[int]:
+    """The strides that matter: an axis of size 1 can have any."""
+    return [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
 
 
 def _to_numpy(tensor: torch.Tensor) -> Array:

@@ -12,6 +12,8 @@ from twinrl.backends.tensor import Parameter, Tensor
 #: A weight this large is stored transposed and goes on the left of its product, which spares
 #: BLAS much of the cost of repacking it for a small batch.
 LARGE_MATRIX = 2**20
+#: Dense layers with smaller weights stay float32 under bf16, so output layers keep their digits.
+_BF16_MATRIX = 2**15
 
 
 def _activate(node: Tensor, y: Any) -> Any:
@@ -30,8 +32,8 @@ def _dense(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
     return _activate(node, torch.addmm(bias, x, weight))
 
 
-def _to_float(node: Tensor, x: Any) -> Any:
-    y = x.float()
+def _to_float(node: Tensor, x: Any, dtype: torch.dtype = torch.float32) -> Any:
+    y = x.to(dtype)
     if node.ndim == 4:
         # Convolutions are fastest channels last. Casting first is faster than doing both at once.
         y = y.contiguous(memory_format=torch.channels_last)
@@ -42,6 +44,12 @@ def _take(node: Tensor, x: Any, index: Any) -> Any:
     trailing = node.shape[1:]
     index = index.reshape(-1, 1, *[1] * len(trailing))
     return x.gather(1, index.expand(-1, 1, *trailing) if trailing else index).squeeze(1)
+
+
+def _scatter_add_in_order(node: Tensor, x: Any, index: Any) -> Any:
+    """On a GPU, torch's own adds in whatever order its threads run, so no run would repeat."""
+    bins = x.new_ones(node.shape[1]).cumsum(0) - 1
+    return (x[:, :, None] * index[:, :, None].eq(bins)).sum(1)
 
 
 LOWERINGS: dict[str, Callable[..., Any]] = {
@@ -56,7 +64,9 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "sqrt": lambda _, x: x.sqrt(),
     "tanh": lambda _, x: x.tanh(),
     "cos": lambda _, x: x.cos(),
+    "softplus": lambda _, x: torch.nn.functional.softplus(x),
     "relu": lambda _, x: x.relu(),
+    "clamp": lambda node, x: x.detach().clamp(node.attrs["low"], node.attrs["high"]),
     "floor": lambda _, x: x.floor().long(),
     "stop_gradient": lambda _, x: x.detach(),
     "to_float": _to_float,
@@ -86,7 +96,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
 
 
 def to_module(
-    graph: Graph, parameters: Mapping[Parameter, torch.nn.Parameter], device: torch.device
+    graph: Graph,
+    parameters: Mapping[Parameter, torch.nn.Parameter],
+    device: torch.device,
+    bf16: bool = False,
 ) -> fx.GraphModule:
     """Return a module that maps `graph.feeds` to a tuple of the graph's outputs."""
     code = fx.Graph()
@@ -95,9 +108,19 @@ def to_module(
     values: dict[Tensor, Any] = {
         feed: fx.Proxy(code.placeholder(f"feed_{i}"), tracer) for i, feed in enumerate(graph.feeds)
     }
+    lowerings = LOWERINGS | ({"scatter_add": _scatter_add_in_order} if device.type != "cpu" else {})
+    halved = _bf16_nodes(graph) if bf16 else set()
+
+    def read(x: Tensor, as_bf16: bool = False) -> Any:
+        if as_bf16 == (x in halved):
+            return values[x]
+        return values[x].to(torch.bfloat16 if as_bf16 else torch.float32)
+
     for node in graph.nodes:
-        if node.inputs:
-            values[node] = LOWERINGS[node.op](node, *(values[x] for x in node.inputs))
+        if node in halved and node.op == "to_float":
+            values[node] = _to_float(node, values[node.inputs[0]], torch.bfloat16)
+        elif node.inputs:
+            values[node] = lowerings[node.op](node, *(read(x, node in halved) for x in node.inputs))
         elif node not in values:
             name = f"{node.op}_{len(attributes)}"
             if isinstance(node, Parameter):
@@ -105,5 +128,17 @@ def to_module(
             else:
                 attributes[name] = torch.tensor(node.attrs["value"], device=device)
             values[node] = fx.Proxy(code.get_attr(name), tracer)
-    code.output(tuple(values[output].node for output in graph.outputs.values()))
+    code.output(tuple(read(output).node for output in graph.outputs.values()))
     return fx.GraphModule(attributes, code)
+
+
+def _bf16_nodes(graph: Graph) -> set[Tensor]:
+    """The large layers, the reshapes between them, and casts of pixels that only they read."""
+    halved = set()
+    for node in graph.nodes:
+        large = node.op == "dense" and node.inputs[1].size >= _BF16_MATRIX
+        if large or node.op == "conv2d" or (node.op == "reshape" and node.inputs[0] in halved):
+            halved.add(node)
+    read_exactly = {x for node in graph.nodes if node not in halved for x in node.inputs}
+    casts = {node for node in graph.nodes if node.op == "to_float"}
+    return halved | (casts - read_exactly - set(graph.outputs.values()))

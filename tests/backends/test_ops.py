@@ -66,6 +66,7 @@ CASES = {
     "sqrt": (lambda a: ops.sqrt(a * a + 1), lambda a: np.sqrt(a * a + 1), [M]),
     "tanh": (ops.tanh, np.tanh, [M]),
     "cos": (ops.cos, np.cos, [M]),
+    "softplus": (ops.softplus, lambda a: np.logaddexp(a, 0), [M]),
     "relu": (ops.relu, relu, [M]),
     "square": (ops.square, np.square, [M]),
     "maximum": (ops.maximum, np.maximum, [M, (3, 1)]),

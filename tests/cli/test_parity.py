@@ -4,7 +4,7 @@ from differentiate import constant_network
 
 from twinrl.backends import Adam, Update, ops
 from twinrl.backends.lockstep import TOLERANCE, Lockstep
-from twinrl.backends.torch.backend import TorchBackend, TorchProgram
+from twinrl.backends.torch.backend import TorchBackend, TorchTrainer
 from twinrl.backends.torch.lowering import LOWERINGS
 
 pytestmark = pytest.mark.nnabla
@@ -29,7 +29,7 @@ def test_pong_passes_on_the_tuned_paths(twinrl):
             "gradient q_func/fc1/weight",
         ),
         ("mean", lambda right: lambda *a: right(*a) + 0.1, "output loss"),
-        ("less", lambda right: lambda node, a, b: right(node, b, a), "output loss"),
+        ("clamp", lambda right: lambda node, x: right(node, -x), "output loss"),
     ],
 )
 def test_a_broken_lowering_fails_and_the_tensor_is_named(twinrl, monkeypatch, op, broken, named):
@@ -48,9 +48,9 @@ def test_a_broken_target_update_fails(twinrl, monkeypatch):
 
 
 def test_a_broken_optimizer_step_is_not_taken_for_rounding(twinrl, monkeypatch):
-    right = TorchProgram.step
+    right = TorchTrainer.step
     monkeypatch.setattr(
-        TorchProgram, "step", lambda *args: right(*args[:-2], args[-2] * 1.001, args[-1])
+        TorchTrainer, "step", lambda *args: right(*args[:-2], args[-2] * 1.001, args[-1])
     )
     status, out, _ = twinrl(CARTPOLE)
     assert (status, "Set aside" in out) == (1, False)

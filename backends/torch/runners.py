@@ -1,0 +1,110 @@
+"""Ways to call a function of tensors on NumPy arrays, again and again."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+import torch
+
+from twinrl.backends.graph import Graph
+from twinrl.backends.tensor import Array, Tensor
+from twinrl.backends.torch import tape
+
+#: From the feeds to the tensors that go back to the host, and those that stay on the device.
+Work: TypeAlias = Callable[..., tuple[list[torch.Tensor], list[torch.Tensor]]]
+
+
+def make_runner(graph: Graph, work: Work, device: torch.device) -> "Runner":
+    if device.type == "cuda":
+        return CudaGraphRunner(graph.feeds, work, device)
+    # Convolutions cannot write in place, and are too large to gain from a tape.
+    eager = any(node.op == "conv2d" for node in graph.nodes)
+    return (Runner if eager else TapeRunner)(graph.feeds, work, device)
+
+
+class Runner:
+    """Copies the arrays into fixed tensors, and calls the function on those."""
+
+    def __init__(self, feeds: Sequence[Tensor], work: Work, device: torch.device) -> None:
+        #: What the last call left on the device.
+        self.kept: list[torch.Tensor] = []
+        self._work = work
+        self._device = device
+        self._inputs = [self._allocate(feed) for feed in feeds]
+        self._writers = [_writer(x) for x in self._inputs]
+        self._results: list[Array] = []
+
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        for write, array in zip(self._writers, arrays, strict=True):
+            write(array)
+        self._compute()
+        return [result.copy() for result in self._results]
+
+    def _allocate(self, feed: Tensor) -> torch.Tensor:
+        layout = torch.channels_last if feed.ndim == 4 else torch.contiguous_format
+        return torch.empty(feed.shape, dtype=getattr(torch, feed.dtype), memory_format=layout)
+
+    def _compute(self) -> None:
+        # Freed first, so that the allocator hands the same warm memory back.
+        self.kept = []
+        returned, self.kept = self._work(*self._inputs)
+        self._results = [x.detach().numpy() for x in returned]
+
+
+class TapeRunner(Runner):
+    _replay: Callable[[], None] | None = None
+
+    def _compute(self) -> None:
+        if self._replay:
+            self._replay()
+        else:
+            (returned, self.kept), self._replay = tape.record(lambda: self._work(*self._inputs))
+            self._results = [x.detach().numpy() for x in returned]
+
+
+class CudaGraphRunner(Runner):
+    """One graph holds the copies from pinned memory, the work, and the copies back."""
+
+    _graph: torch.cuda.CUDAGraph | None = None
+
+    def _allocate(self, feed: Tensor) -> torch.Tensor:
+        return torch.empty(feed.shape, dtype=getattr(torch, feed.dtype), pin_memory=True)
+
+    def _compute(self) -> None:
+        with torch.cuda.device(self._device):
+            self._graph = self._graph or self._capture()
+            self._graph.replay()
+            torch.cuda.current_stream().synchronize()
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        def work() -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+            return self._work(*(x.to(self._device, non_blocking=True) for x in self._inputs))
+
+        # Libraries set themselves up in their first call, which a capture does not allow.
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            hosts = [torch.empty(x.shape, dtype=x.dtype, pin_memory=True) for x in work()[0]]
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=stream):
+            returned, self.kept = work()
+            for host, x in zip(hosts, returned, strict=True):
+                host.copy_(x.detach(), non_blocking=True)
+        self._results = [host.numpy() for host in hosts]
+        return graph
+
+
+def _writer(target: torch.Tensor) -> Callable[[Array], None]:
+    view = target.numpy()
+    if target.is_contiguous() or target.dtype != torch.uint8 or view.shape[1] > 4:
+        return partial(np.copyto, view)
+    images = list(view.transpose(0, 2, 3, 1))
+
+    def interleave(array: Array) -> None:
+        # OpenCV moves bytes to channels-last several times as fast as NumPy or torch.
+        for planes, image in zip(array, images, strict=True):
+            cv2.merge(list(planes), image)
+
+    return interleave
