@@ -19,6 +19,12 @@ ALGORITHMS = {
     "iqn": ("IQN", "return distributions as a learnt quantile function"),
     "rainbow": ("Rainbow", "C51 with all of DQN's improvements"),
     "lookahead": ("Lookahead", "predicts the next few rewards, without bootstrapping"),
+    "pqn": ("PQN", "Q-learning on parallel environments, without replay or a target network"),
+    "a2c": ("A2C", "advantage actor-critic"),
+    "ppo": ("PPO", "proximal policy optimisation"),
+    "ddpg": ("DDPG", "a deterministic actor for continuous actions"),
+    "td3": ("TD3", "DDPG with twin critics and a delayed actor"),
+    "sac": ("SAC", "soft actor-critic"),
 }
 
 

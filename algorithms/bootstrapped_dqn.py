@@ -12,7 +12,8 @@ from twinrl.common.config import setting
 from twinrl.common.envs.player import Transition
 from twinrl.common.networks import ValueLayers
 from twinrl.common.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets
-from twinrl.common.q_learning import Batch, Loss, QAgent, legal
+from twinrl.common.q_learning import QAgent, legal
+from twinrl.common.replay.experience import Batch, Loss
 from twinrl.errors import UsageError
 
 
@@ -44,9 +45,10 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
 
     def build(self, **extra_fields: Spec) -> None:
         super().build(heads=Spec((self.config.num_heads,), "bool"), **extra_fields)
-        self._all_heads = self.compile(self.q, noise=True)
+        self._all_heads = self.compile(self.q, self.noise)
         self._bootstrap = self.generator("bootstrap")
-        self._episode = self.keep("episode", Variables(head=0))
+        first_heads = [env % self.config.num_heads for env in range(self.config.num_envs)]
+        self._episodes = self.keep("episodes", Variables(heads=first_heads))
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
         features = net.torso(obs)
@@ -70,14 +72,15 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
         return Loss(losses.mean(axis=1), priority=abs(error).mean(axis=1))
 
     def exploring_values(self, obs: Array) -> Array:
-        values: Array = self._all_heads(obs=obs[None])[0, :, self._episode.head]
+        values: Array = self._all_heads(obs=obs)[range(len(obs)), :, self._episodes.heads]
         return values
 
     def observe(self, transition: Transition, **extras: Any) -> None:
         heads = self._bootstrap.random(self.config.num_heads) < self.config.head_probability
         super().observe(transition, heads=heads, **extras)
         if transition.last:
-            self._episode.head = int(self._bootstrap.integers(self.config.num_heads))
+            head = int(self._bootstrap.integers(self.config.num_heads))
+            self._episodes.heads[transition.env] = head
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from twinrl.common import script
 from twinrl.common.config import setting
 from twinrl.common.networks import ValueLayers
 from twinrl.common.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
-from twinrl.common.q_learning import Batch, Loss, QAgent, QConfig
+from twinrl.common.q_learning import QAgent, QConfig
+from twinrl.common.replay.experience import Batch, Loss
 from twinrl.errors import UsageError
 
 

@@ -6,7 +6,8 @@ from twinrl.backends import ops
 from twinrl.common import script
 from twinrl.common.config import setting
 from twinrl.common.presets import VECTOR, Presets
-from twinrl.common.q_learning import Batch, Loss, QAgent, QConfig
+from twinrl.common.q_learning import QAgent, QConfig
+from twinrl.common.replay.experience import Batch, Loss
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -110,11 +110,11 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         self.make_update(
             self.loss, {k: spec.batched(config.batch_size) for k, spec in learnt.items()}
         )
-        self.replay = self.keep("replay", Replay(config.buffer_size, fields))
+        self.replay = self.keep("replay", Replay(config.buffer_size, fields, 8 * config.num_envs))
         # Weights that fall geometrically from 1 to 0.5 make the target a discounted sum.
         ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
         self._window = self.keep("window", NStep(config.predict_steps, ratio))
-        self._counts = self.keep("counts", Variables(rounds=0, episode_start=0))
+        self._counts = self.keep("counts", Variables(rounds=0, predicted=[]))
         self._symmetries = config.symmetries_of(task)
         self._sampling = self.generator("replay")
 
@@ -122,11 +122,11 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         """`reward` is the stored target: the weighted sum of the next rewards."""
         return {"loss": ops.square(ops.take(self.q(obs), action) - reward).mean()}
 
-    def explore(self, obs: Array, mask: Array) -> int:
+    def explore(self, obs: Array, mask: Array) -> Array:
         values = self.exploring_values(obs)
-        action = self.choose(lambda: values, mask)
-        self._predicted = float(values[action])
-        return action
+        actions = self.choose(lambda: values, mask)
+        self._counts.predicted = values[range(len(obs)), actions].tolist()
+        return actions
 
     def observe(self, transition: Transition) -> None:
         transition = self.config.as_learnt(transition)
@@ -134,25 +134,25 @@ class Lookahead(ValueAgent[LookaheadConfig]):
             transition.info["board"] if self.config.sample_mode.startswith("board") else _NO_BOARD
         )
         scores = {"board_max": float(board.max()), "board_sum": float(board.sum())}
-        error = (transition.reward - self._predicted) ** 2
+        error = (transition.reward - self._counts.predicted[transition.env]) ** 2
+        # Until its episode ends, a row has this in place of its action's share.
+        mark = -1 - transition.env
         for record in self._window.push(transition, error=error, **scores):
-            self.replay.add(record | {"action_dist": 0, "weight": 0})
+            self.replay.add(record | {"action_dist": mark, "weight": 0})
         if transition.last:
-            self._complete_episode()
+            self._complete_episode(mark)
             if len(self.replay) >= self.config.batch_size:
                 self._learn()
 
-    def _complete_episode(self) -> None:
+    def _complete_episode(self, mark: int) -> None:
         """Fill in what is known only once the episode is over."""
         replay, statistics = self.replay, self.loop.statistics
-        first = max(self._counts.episode_start, replay.added - replay.capacity)
-        rows = np.arange(first, replay.added) % replay.capacity
+        rows = np.flatnonzero(replay.columns["action_dist"][: len(replay)] == mark)
         episode = statistics.recent[-1]
         replay.columns["weight"][rows] = episode.get("largest_tile", episode["return"])
         replay.columns["action_dist"][rows] = statistics.action_shares()[
             replay.columns["action"][rows]
         ]
-        self._counts.episode_start = replay.added
 
     def _learn(self) -> None:
         config = self.config

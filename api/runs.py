@@ -96,5 +96,6 @@ def _check_end(agent: Agent[Any], changes: dict[str, Any]) -> None:
         raise UsageError(
             f"--final-step {config.final_step:,} is before the run's step {agent.step:,}"
         )
-    if "final_step" in changes and "episodes" not in changes and episodes == config.episodes:
+    ended = config.episodes is not None and episodes >= config.episodes
+    if ended and "final_step" in changes and "episodes" not in changes:
         agent.config = dataclasses.replace(config, episodes=None)

@@ -1,6 +1,7 @@
 """State in a layout that belongs to no backend: nested dicts of arrays and JSON values."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias
 
@@ -20,10 +21,10 @@ class Variables(SimpleNamespace):
     """A few named values that belong to an agent's state."""
 
     def state(self) -> State:
-        return dict(vars(self))
+        return deepcopy(vars(self))
 
     def load_state(self, state: State) -> None:
-        vars(self).update(state)
+        vars(self).update(deepcopy(state))
 
 
 def check_arrays(arrays: Mapping[str, Array], shapes: Mapping[str, Shape]) -> None:

@@ -38,7 +38,9 @@ def main(argv: Sequence[str]) -> None:
     config = dataclasses.replace(
         agent.config, evaluate_episodes=episodes or agent.config.evaluate_episodes
     )
-    player = Player(agent.task, "rgb_array" if video else "human" if render else None)
+    player = Player(
+        agent.task, agent.make_env("rgb_array" if video else "human" if render else None)
+    )
     with closing(player.env), ExitStack() as stack:
         watch = stack.enter_context(recording(player.env, video)) if video else None
         result = evaluate(player, agent.policy, config, watch)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from twinrl.backends import Backend, Network, Spec, Tensor, get_backend
+from twinrl.backends import Backend, Function, Network, Spec, Tensor, get_backend
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common import seeding, training
@@ -22,7 +22,7 @@ from twinrl.common.envs.task import Task
 from twinrl.common.evaluation import Evaluation, evaluate
 from twinrl.common.export import export
 from twinrl.common.loop import Loop
-from twinrl.common.networks import name_of
+from twinrl.common.networks import Body, find_body, name_of
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.weights import load_weights, save_weights
 from twinrl.errors import UsageError
@@ -41,14 +41,16 @@ class Agent(ABC, Generic[C]):
     name: ClassVar[str]
     config_type: type[C]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    #: The action spaces that it takes: "discrete", and "bounded" or "unbounded" Boxes.
+    action_kinds: ClassVar[Sequence[str]] = ("discrete",)
 
     def __init__(
         self, env: str | None = None, *, backend: str | Backend = "torch", **settings: Any
     ) -> None:
-        #: A network function given from Python. The config can hold only its name.
-        self.own_network = settings.get("network") if callable(settings.get("network")) else None
-        if self.own_network:
-            settings["network"] = name_of(self.own_network)
+        # A network function given from Python. The config can hold only its name.
+        self._own_network = settings.get("network") if callable(settings.get("network")) else None
+        if self._own_network:
+            settings["network"] = name_of(self._own_network)
         settings["backend"] = backend if isinstance(backend, str) else backend.name
         self.config, self.task = self.resolve(settings if env is None else settings | {"env": env})
         if isinstance(backend, str):
@@ -62,6 +64,8 @@ class Agent(ABC, Generic[C]):
                 f"{backend.name} has no {self.config.precision} on this hardware, "
                 f"so updates are in {backend.precision}"
             )
+        if self.config.vector_atari:
+            self.notes.append("--vector-atari cannot save its games, so a resume starts new ones")
         self._networks: list[Network] = []
         self._targets: list[tuple[Network, Network]] = []
         self._parts: dict[str, Stateful] = {}
@@ -75,10 +79,10 @@ class Agent(ABC, Generic[C]):
         known = list(setting_types(cls.config_type))
         for name in settings.keys() - known:
             raise UsageError(f"{cls.name} has no setting {name!r}{suggestion(name, known)}")
-        where = {
-            name: settings[name] for name in ("env", "env_kwargs", "preprocess") if name in settings
-        }
+        named = {**cls.presets.get(settings.get("preset") or "", {}), **settings}
+        where = {name: named[name] for name in ("env", "env_kwargs", "preprocess") if name in named}
         task = Task(cls.config_type(**where))
+        task.require_actions(cls.action_kinds, cls.name)
         preset = settings.get("preset") or next(k for k in task.kinds if k in cls.presets)
         if preset not in cls.presets:
             raise UsageError(
@@ -96,15 +100,15 @@ class Agent(ABC, Generic[C]):
         """Make the networks, compiled functions and other parts."""
 
     @abstractmethod
-    def explore(self, obs: Array, mask: Array) -> int:
-        """Choose an action during training."""
+    def explore(self, obs: Array, mask: Array) -> Array:
+        """Choose an action for each training environment, given a batch with a row for each."""
 
     @abstractmethod
     def observe(self, transition: Transition) -> None:
         """Take in one step, and learn if that is due."""
 
     @abstractmethod
-    def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> int:
+    def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> Any:
         """Choose an action without learning: as in evaluation, or with no `rng` the best one."""
 
     @abstractmethod
@@ -138,6 +142,21 @@ class Agent(ABC, Generic[C]):
         self._targets.append((target, source))
         return target
 
+    def move_targets(self, tau: float) -> None:
+        for target, source in self._targets:
+            target.follow(source, tau)
+
+    def compile(
+        self, function: Callable[[Tensor], Any], rng: np.random.Generator | None = None
+    ) -> Function:
+        """Compile a function of a batch of observations. `rng` draws its noise."""
+        inputs = {"obs": self.task.observations.spec.batched()}
+        return Function(self.backend, lambda obs: function(obs), inputs, rng)
+
+    def body(self, name: str | None) -> Body | None:
+        """The user's own network, given the `network` setting."""
+        return self._own_network or (find_body(name) if name else None)
+
     # What users call.
 
     @property
@@ -153,8 +172,9 @@ class Agent(ABC, Generic[C]):
         """Return the best legal action for one observation, or an array of them for a batch."""
         batch, single = self.task.observations.encode_batch(obs)
         masks = [mask] * len(batch) if single or mask is None else mask
+        space = self.task.actions
         actions = [
-            self.task.first_action + self.policy(one, self.task.legal_actions(legal), None)
+            space.decode(self.policy(one, space.legal(legal), None))
             for one, legal in zip(batch, masks, strict=True)
         ]
         return actions[0] if single else np.array(actions)
@@ -195,8 +215,7 @@ class Agent(ABC, Generic[C]):
         Target networks become copies.
         """
         load_weights(Path(path), self._networks)
-        for target, source in self._targets:
-            target.follow(source)
+        self.move_targets(1)
         self._loaded_from = os.path.abspath(path)
 
     def export(self, path: str | os.PathLike[str], format: str) -> None:

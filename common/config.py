@@ -52,8 +52,12 @@ class Config:
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object passed to the environment")
     preprocess: str = setting(
         "standard",
-        "how Atari frames are prepared; cropped suits imported nnabla weights",
-        choices=("standard", "cropped"),
+        "Atari frames: 84x84, 42x40 (small), or as imported nnabla weights expect (cropped)",
+        choices=("standard", "small", "cropped"),
+    )
+    num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=1024)
+    vector_atari: bool = setting(
+        False, "step Atari with ale-py's vector environment: faster, but resuming is not exact"
     )
     backend: str = setting("torch", "framework that runs the networks", choices=BACKENDS)
     preset: str | None = setting(None, "named settings; by default chosen from the environment")
@@ -73,7 +77,7 @@ class Config:
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
-        None, "CPU threads; by default every core for images, else one", at_least=1, at_most=1024
+        None, "CPU cores to use; by default all for images, else one", at_least=1, at_most=1024
     )
     precision: str = setting(
         "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Evaluation:
 
 def evaluate(
     player: Player,
-    policy: Callable[[Array, Array, np.random.Generator], int],
+    policy: Callable[[Array, Array, np.random.Generator], Any],
     config: Config,
     watch: Callable[[], None] | None = None,
 ) -> Evaluation:

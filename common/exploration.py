@@ -1,10 +1,11 @@
-"""Epsilon-greedy exploration over the legal actions."""
+"""Exploration: epsilon-greedy over legal actions, and noise on continuous ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common import schedules
 from twinrl.common.config import Config, setting
@@ -38,10 +39,46 @@ def greedy(values: Array, mask: Array) -> Array:
 
 
 def epsilon_greedy(
-    values: Callable[[], Array], mask: Array, epsilon: float, rng: np.random.Generator
-) -> int:
-    """Choose a legal action. The network runs only if its answer is needed."""
-    if rng.random() < epsilon:
-        legal = np.flatnonzero(mask)
-        return int(legal[rng.integers(len(legal))])
-    return int(greedy(values(), mask))
+    values: Callable[[], Array], masks: Array, epsilon: float, rng: np.random.Generator
+) -> Array:
+    """Choose a legal action for each row. The network runs only if its answer is needed."""
+    exploring = (rng.random(len(masks)) < epsilon).nonzero()[0]
+    needed = len(exploring) < len(masks)
+    actions = greedy(values(), masks) if needed else np.zeros(len(masks), np.int64)
+    for row in exploring:
+        legal = masks[row].nonzero()[0]
+        actions[row] = legal[rng.integers(len(legal))]
+    return actions
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseConfig(Config):
+    noise: str = setting(
+        "gaussian", "added to actions; ou is Ornstein-Uhlenbeck", choices=("gaussian", "ou")
+    )
+    noise_sigma: float = setting(0.1, "its size, in halves of an action's range", at_least=0)
+    noise_theta: float = setting(0.15, "ou's pull towards zero at each step", above=0, at_most=1)
+
+
+class ActionNoise:
+    """x ← (1 - θ)·x + σ·N(0, 1), for each environment and dimension. Gaussian noise has θ = 1."""
+
+    def __init__(self, config: NoiseConfig, size: int, rng: np.random.Generator) -> None:
+        self._kept = 1 - config.noise_theta if config.noise == "ou" else 0.0
+        self._sigma = config.noise_sigma
+        self._rng = rng
+        self._x = np.zeros((config.num_envs, size), np.float32)
+
+    def draw(self) -> Array:
+        fresh = self._rng.standard_normal(self._x.shape, np.float32)
+        self._x = self._kept * self._x + self._sigma * fresh
+        return np.array(self._x)
+
+    def reset(self, env: int) -> None:
+        self._x[env] = 0
+
+    def state(self) -> State:
+        return {"x": self._x.copy()}
+
+    def load_state(self, state: State) -> None:
+        self._x = state["x"].copy()

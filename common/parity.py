@@ -16,6 +16,8 @@ from twinrl.errors import UsageError
 _KINDS = ("output", "gradient", "optimiser", "parameter", "target")
 #: Gives up on a run whose settings lead to no update.
 _MAX_IDLE_STEPS = 200_000
+#: Continuous actions carry their rounding into the observations.
+_SAME_PATH = 1e-3
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def free_run(
     first, second = agents = [_quick_agent(algorithm, settings, backend) for backend in backends]
     mark, same_path = 1, True
     for done, _ in zip(*map(_train, agents), strict=True):
-        same_path &= np.array_equal(first.loop.open().obs, second.loop.open().obs)
+        seen, also_seen = (agent.loop.open().observations()[0] for agent in agents)
+        same_path &= np.allclose(seen, also_seen, rtol=0, atol=_SAME_PATH)
         if done >= mark:
             yield done, relative_difference(_all_weights(first), _all_weights(second)), same_path
             if done >= updates:

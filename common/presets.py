@@ -1,4 +1,4 @@
-"""Settings that several Q-learners' presets start from."""
+"""Settings that several algorithms' presets start from."""
 
 from typing import Any, TypeAlias
 
@@ -43,4 +43,42 @@ VECTOR: Settings = {
     "evaluate_epsilon": 0,
     "evaluate_interval": 10_000,
     "final_step": 50_000,
+}
+
+#: The same for A2C and PPO.
+ON_POLICY_VECTOR: Settings = {
+    "hidden": (64, 64),
+    "activation": "tanh",
+    "normalize_obs": True,
+    "normalize_rewards": True,
+    "evaluate_interval": 50_000,
+    "final_step": 500_000,
+}
+
+#: The published settings of SAC and TD3.
+MUJOCO: Settings = {
+    "hidden": (256, 256),
+    "optimizer": "adam",
+    "lr": 3e-4,
+    "clip_norm": 0,
+    "clip_rewards": False,
+    "batch_size": 256,
+    "buffer_size": 1_000_000,
+    "update_start": 5_000,
+    "update_interval": 1,
+    "evaluate_interval": 20_000,
+    "final_step": 1_000_000,
+}
+
+#: For small environments with continuous actions, such as Pendulum.
+CONTINUOUS: Settings = {
+    **MUJOCO,
+    "hidden": (64, 64),
+    "lr": 2e-3,
+    "gamma": 0.98,
+    "batch_size": 128,
+    "buffer_size": 200_000,
+    "update_start": 1_000,
+    "evaluate_interval": 5_000,
+    "final_step": 20_000,
 }

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.common.config import setting
 from twinrl.common.envs.player import Transition
-from twinrl.common.replay.experience import Experience, ExperienceConfig
+from twinrl.common.replay.experience import Batch, Experience, ExperienceConfig, Loss
 from twinrl.common.value_agent import ValueAgent, ValueConfig
 
 
@@ -27,28 +26,6 @@ class QConfig(ValueConfig, ExperienceConfig):
     def quick_start(self) -> dict[str, Any]:
         interval = min(self.target_update_interval, 16)
         return super().quick_start() | {"target_update_interval": interval}
-
-
-class Batch(SimpleNamespace):
-    obs: Tensor
-    #: Which actions were legal.
-    mask: Tensor
-    action: Tensor
-    #: The discounted sum of up to n rewards.
-    reward: Tensor
-    #: gamma**n, or 0 where the episode terminated.
-    discount: Tensor
-    next_obs: Tensor
-    next_mask: Tensor
-    #: The importance weight, which multiplies the sample's loss.
-    weight: Tensor
-
-
-class Loss(NamedTuple):
-    """Both have one value for each sample."""
-
-    value: Tensor
-    priority: Tensor
 
 
 class Backup(NamedTuple):
@@ -81,9 +58,7 @@ class QAgent(ValueAgent[Q]):
         self.make_update(self._training_step, self.experience.batch_specs)
 
     def _training_step(self, **fields: Tensor) -> dict[str, Tensor]:
-        value, priority = self.loss(Batch(**fields))
-        loss = (value * fields["weight"]).mean()
-        return {"loss": loss, "priority": priority} if self.config.prioritized else {"loss": loss}
+        return self.experience.outputs(self.loss, fields)
 
     def backup(self, batch: Batch, next_outputs: Tensor) -> Backup:
         """Decide how to value the next state, given the target network's outputs for it."""
@@ -116,11 +91,8 @@ class QAgent(ValueAgent[Q]):
         config, step = self.config, self.step
         self.experience.add(transition, **extras)
         for _ in range(self.experience.updates_due(step)):
-            indices, batch = self.experience.sample(step)
             lr = config.lr_at(step)
-            outputs = self.update(batch, lr)
-            if config.prioritized:
-                self.experience.reprioritize(indices, outputs["priority"])
-            self.loop.record({"loss": outputs["loss"], "lr": lr})
+            _, loss = self.experience.learn(self.update, step, lr)
+            self.loop.record({"loss": loss, "lr": lr})
         if step % config.target_update_interval == 0:
             self.target.follow(self.q, config.tau)

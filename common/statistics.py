@@ -15,21 +15,26 @@ RECENT = 50
 
 
 class Statistics:
-    def __init__(self, num_actions: int) -> None:
+    def __init__(self, num_actions: int, num_envs: int = 1) -> None:
+        """`num_actions` is 0 where actions are continuous, and so are not counted."""
+        self._num_actions = num_actions
         self.episodes = 0
         self.recent: deque[dict[str, float]] = deque(maxlen=RECENT)
         self._records: dict[str, dict[str, Any]] = {}
-        self._moves = [0] * num_actions
+        #: How often each environment has taken each action in its episode so far.
+        self._moves = [0] * (num_envs * num_actions)
         self._recent_moves: deque[list[int]] = deque(maxlen=RECENT)
 
-    def count_action(self, action: int) -> None:
-        self._moves[action] += 1
+    def count_action(self, action: Any, env: int = 0) -> None:
+        if self._num_actions:
+            self._moves[env * self._num_actions + action] += 1
 
-    def end_episode(self, summary: Mapping[str, float], board: Any = None) -> None:
+    def end_episode(self, summary: Mapping[str, float], board: Any = None, env: int = 0) -> None:
         self.episodes += 1
         self.recent.append(dict(summary))
-        self._recent_moves.append(self._moves)
-        self._moves = [0] * len(self._moves)
+        own = slice(env * self._num_actions, (env + 1) * self._num_actions)
+        self._recent_moves.append(self._moves[own])
+        self._moves[own] = [0] * self._num_actions
         for name, value in summary.items():
             record = self._records.setdefault(name, {"lowest": value})
             record["lowest"] = min(record["lowest"], value)
@@ -40,7 +45,7 @@ class Statistics:
 
     def action_shares(self) -> Array:
         """Each action's share of the moves of the recent episodes."""
-        moves = np.array([[0] * len(self._moves), *self._recent_moves]).sum(axis=0)
+        moves = np.array([[0] * self._num_actions, *self._recent_moves]).sum(axis=0)
         shares: Array = moves / max(moves.sum(), 1)
         return shares
 

@@ -14,7 +14,8 @@ from twinrl.errors import UsageError
 
 FRAME_SKIP = 4
 STACK = 4
-SIZE = 84
+#: A frame's height and width. The small one divides the screen evenly, which OpenCV does faster.
+SIZES = {"standard": (84, 84), "cropped": (84, 84), "small": (42, 40)}
 MAX_NOOPS = 30
 MAX_FRAMES = 108_000
 
@@ -22,8 +23,8 @@ MAX_FRAMES = 108_000
 class Atari(gym.Env[Array, int]):
     """One episode is one whole game with its raw score. `info["life_lost"]` marks lost lives.
 
-    Observations are the last four 84x84 grey frames, padded with zeros: oldest first, or newest
-    first if `cropped`. In games that have a FIRE action the button is held, together with the
+    Observations are the last four grey frames, padded with zeros: oldest first, or newest
+    first if cropped. In games that have a FIRE action the button is held, together with the
     agent's own move, for the first step of each life, since some games wait for it.
     """
 
@@ -34,7 +35,7 @@ class Atari(gym.Env[Array, int]):
         sticky_probability: float = 0.0,
         max_noops: int = MAX_NOOPS,
         frame_skip: int = FRAME_SKIP,
-        cropped: bool = False,
+        preprocess: str = "standard",
         render_mode: str | None = None,
     ) -> None:
         self.ale = ale
@@ -42,15 +43,16 @@ class Atari(gym.Env[Array, int]):
         self.sticky_probability = sticky_probability
         self.max_noops = max_noops
         self.frame_skip = frame_skip
-        self.cropped = cropped
+        self.cropped = preprocess == "cropped"
+        self._size = SIZES[preprocess]
         self.render_mode = render_mode
         self.metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 60 // frame_skip}
-        self.observation_space = gym.spaces.Box(0, 255, (STACK, SIZE, SIZE), np.uint8)
+        self.observation_space = gym.spaces.Box(0, 255, (STACK, *self._size), np.uint8)
         self.action_space = gym.spaces.Discrete(len(self.actions))  # type: ignore[assignment]
-        self._grab = ale.getScreenRGB if cropped else ale.getScreenGrayscale
-        shape = (*ale.getScreenDims(), 3) if cropped else ale.getScreenDims()
+        self._grab = ale.getScreenRGB if self.cropped else ale.getScreenGrayscale
+        shape = (*ale.getScreenDims(), 3) if self.cropped else ale.getScreenDims()
         self._screens = [np.zeros(shape, np.uint8) for _ in range(2)]
-        self._stack = np.zeros((STACK, SIZE, SIZE), np.uint8)
+        self._stack = np.zeros((STACK, *self._size), np.uint8)
         self._held = Action.NOOP
         self._lives = 0
         self._new_life = False
@@ -72,7 +74,7 @@ class Atari(gym.Env[Array, int]):
     def step(self, action: int) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         chosen = self.actions[action]
         if self._new_life and Action.FIRE in self.actions:
-            chosen = _with_fire(chosen)
+            chosen = with_fire(chosen)
         reward = 0.0
         for _ in range(self.frame_skip):
             if not self.sticky_probability or self.np_random.random() >= self.sticky_probability:
@@ -129,7 +131,7 @@ class Atari(gym.Env[Array, int]):
         if self.cropped:
             self._stack = np.concatenate([_cropped_frame(pooled)[None], self._stack[:-1]])
         else:
-            frame = cv2.resize(pooled, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
+            frame = cv2.resize(pooled, self._size[::-1], interpolation=cv2.INTER_AREA)
             self._stack = np.concatenate([self._stack[1:], frame[None]])
         return self._stack.copy()
 
@@ -137,7 +139,7 @@ class Atari(gym.Env[Array, int]):
 def _cropped_frame(screen: Array) -> Array:
     """What existing nnabla DQN scripts do, down to a first resize with its sides swapped."""
     grey = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(cv2.resize(grey, (210, 160)), (SIZE, 110))[18:102]
+    return cv2.resize(cv2.resize(grey, (210, 160)), (84, 110))[18:102]
 
 
 def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> bool:
@@ -149,7 +151,7 @@ def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> boo
 def make_atari(
     spec: gym.envs.registration.EnvSpec,
     kwargs: dict[str, Any],
-    cropped: bool,
+    preprocess: str,
     render_mode: str | None,
 ) -> Atari:
     for name in ("frameskip", "obs_type", "continuous", "sound_obs", "max_episode_steps"):
@@ -167,10 +169,12 @@ def make_atari(
     game.reset(seed=0)
     full = options.get("full_action_space")
     actions = game.ale.getLegalActionSet() if full else game.ale.getMinimalActionSet()
-    return Atari(game.ale, actions, sticky_probability, cropped=cropped, render_mode=render_mode)
+    return Atari(
+        game.ale, actions, sticky_probability, preprocess=preprocess, render_mode=render_mode
+    )
 
 
-def _with_fire(action: Action) -> Action:
+def with_fire(action: Action) -> Action:
     move = action.name.removesuffix("FIRE").removesuffix("NOOP")
     firing: Action = getattr(Action, move + "FIRE")
     return firing

@@ -3,15 +3,16 @@
 import importlib
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 import ale_py
 import gymnasium as gym
-import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common.config import Config
+from twinrl.common.envs.actions import read_actions
 from twinrl.common.envs.atari import FRAME_SKIP, Atari, is_atari, make_atari
 from twinrl.common.envs.game2048 import Game2048
 from twinrl.common.envs.observations import Observations
@@ -26,28 +27,25 @@ class Task:
         self.id = config.env
         self._kwargs = config.env_kwargs or {}
         self._spec = _find_spec(config.env)
-        self._atari = is_atari(self._spec, self._kwargs)
-        self._cropped = config.preprocess == "cropped"
-        if self._cropped and not self._atari:
+        self.is_atari = is_atari(self._spec, self._kwargs)
+        self.preprocess = config.preprocess
+        if self.preprocess != "standard" and not self.is_atari:
             raise UsageError(
-                f"--preprocess cropped is for Atari frames, which {self.id} does not give"
+                f"--preprocess {self.preprocess} is for Atari frames, which {self.id} does not give"
             )
         with closing(self.make()) as env:
             self.observations = Observations(env.observation_space)
-            if not isinstance(env.action_space, gym.spaces.Discrete):
-                raise UsageError(
-                    f"{self.id} has the action space {env.action_space}, but this algorithm "
-                    "needs Discrete. Choose another environment, or wrap this one to number its "
-                    "actions, as gymnasium.wrappers.DiscretizeAction does."
-                )
+            self.actions = read_actions(env.action_space)
+            #: How many discrete actions there are, or how many numbers a continuous one has.
+            self.num_actions = self.actions.size
+            self.is_discrete = self.actions.kind == "discrete"
             self._render_modes = env.metadata.get("render_modes", [])
-            self.num_actions = int(env.action_space.n)
-            self.first_action = int(env.action_space.start)
             obs, self.example_info = env.reset(seed=0)
             self.example = self.observations.encode(obs)
             #: Permutations of the flat observation and of the actions that keep the rules.
             self.symmetries: list[tuple[Array, Array]] = getattr(env.unwrapped, "symmetries", [])
             self._is_2048 = isinstance(env.unwrapped, Game2048)
+            self._is_mujoco = type(env.unwrapped).__module__.startswith("gymnasium.envs.mujoco")
             #: What a run records about the environment, beyond its id.
             self.facts: dict[str, Any] = {
                 "observation_space": str(env.observation_space),
@@ -55,14 +53,36 @@ class Task:
             }
             if isinstance(env, Atari):
                 self.facts |= {"frame_skip": FRAME_SKIP, "sticky_actions": env.sticky_probability}
-        self._all_legal = np.ones(self.num_actions, bool)
-        self.legal_actions(self.example_info.get("action_mask"))
+        self.actions.legal(self.example_info.get("action_mask"))
 
     @property
     def kinds(self) -> list[str]:
         """The names of presets that suit this environment, best first."""
-        special = ["atari"] if self._atari else ["2048"] if self._is_2048 else []
-        return [*special, "vector"]
+        suits = {"atari": self.is_atari, "2048": self._is_2048, "mujoco": self._is_mujoco}
+        suits |= {"continuous": not self.is_discrete, "vector": True}
+        return [name for name in suits if suits[name]]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that the environment is made with."""
+        return self._spec.kwargs | self._kwargs
+
+    def require_actions(self, kinds: Sequence[str], algorithm: str) -> None:
+        if self.actions.kind in kinds:
+            return
+        if self.is_discrete:
+            need = "continuous actions (a Box). Use ppo, a2c or a Q-learner such as dqn"
+        elif "bounded" in kinds:
+            need = "finite bounds on every dimension. Give the Box bounds, or use ppo or a2c"
+        else:
+            need = (
+                "Discrete. Use sac, td3, ddpg, ppo or a2c, or number the actions, as "
+                "gymnasium.wrappers.DiscretizeAction does"
+            )
+        raise UsageError(
+            f"{self.id} has the action space {self.facts['action_space']}, "
+            f"but {algorithm} needs {need}."
+        )
 
     def make(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         if render_mode == "human":
@@ -72,25 +92,13 @@ class Task:
         if render_mode and render_mode not in self._render_modes:
             raise UsageError(f"{self.id} cannot be shown: it has no {render_mode!r} render mode")
         try:
-            if self._atari:
-                return make_atari(self._spec, self._kwargs, self._cropped, render_mode)
+            if self.is_atari:
+                return make_atari(self._spec, self._kwargs, self.preprocess, render_mode)
             rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
             return gym.make(self._spec, **self._kwargs | rendering)
         except Exception as error:
             # Environments refuse a bad --env-kwargs with errors of every kind.
             raise UsageError(f"cannot make {self.id}: {type(error).__name__}: {error}") from error
-
-    def legal_actions(self, mask: Any) -> Array:
-        """Read `info["action_mask"]`. No mask allows every action, and so does an empty one."""
-        if mask is None:
-            return self._all_legal
-        legal = np.array(mask, bool)
-        if legal.shape != (self.num_actions,):
-            raise UsageError(
-                f"the action mask has shape {legal.shape}, but there are {self.num_actions} actions"
-            )
-        # A finished game may have no legal move; its value is discarded but must stay finite.
-        return legal if legal.any() else self._all_legal
 
 
 def _find_spec(env_id: str) -> gym.envs.registration.EnvSpec:

@@ -17,12 +17,15 @@ from twinrl.errors import UsageError
 
 
 class Replay:
-    """Holds the last `capacity` records, each with one value for every named field."""
+    """Holds the last `capacity` records, each with one value for every named field.
 
-    def __init__(self, capacity: int, fields: Mapping[str, Spec]) -> None:
+    A frame is stored once if it comes again within `in_flight` other frames.
+    """
+
+    def __init__(self, capacity: int, fields: Mapping[str, Spec], in_flight: int = 0) -> None:
         self.capacity = capacity
         self.added = 0
-        self._frames = frames.Frames(fields["obs"].resolve()[1:])
+        self._frames = frames.Frames(fields["obs"].resolve()[1:], in_flight)
         self._packed = [name for name, spec in fields.items() if frames.worth_packing(spec)]
         self.columns = {
             name: np.zeros((capacity, *shape), dtype)
@@ -71,14 +74,18 @@ def check_size(capacity: int, fields: Mapping[str, Spec], example: Array) -> str
     each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
     if frames.worth_packing(fields["obs"]):
         each += frames.packed_size(example)
+    require_memory("--buffer-size", capacity, each)
+    return f"a full replay buffer takes about {capacity * each / 1e6:,.1f} MB"
+
+
+def require_memory(flag: str, count: int, each: int) -> None:
     available = psutil.virtual_memory().available
-    if capacity * each > available:
+    if count * each > available:
         raise UsageError(
-            f"--buffer-size {capacity:,} needs about {capacity * each / 1e9:,.1f} GB ({each:,} "
+            f"{flag} {count:,} needs about {count * each / 1e9:,.1f} GB ({each:,} "
             f"bytes a transition), but {available / 1e9:,.1f} GB of memory is free. "
             f"At most about {available // each:,} transitions fit."
         )
-    return f"a full replay buffer takes about {capacity * each / 1e6:,.1f} MB"
 
 
 def _layout(fields: Mapping[str, Spec]) -> dict[str, tuple[tuple[int, ...], str]]:

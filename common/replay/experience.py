@@ -1,11 +1,13 @@
 """What an off-policy agent remembers, and when it learns from it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from twinrl.backends import Spec
+from twinrl.backends import Spec, Tensor, Update
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common import schedules
@@ -61,6 +63,28 @@ class ExperienceConfig(ReplayConfig):
         return super().quick_start() | {"update_start": min(self.update_start, 256)}
 
 
+class Batch(SimpleNamespace):
+    obs: Tensor
+    #: Which actions were legal. Continuous actions have no masks.
+    mask: Tensor
+    action: Tensor
+    #: The discounted sum of up to n rewards.
+    reward: Tensor
+    #: gamma**n, or 0 where the episode terminated.
+    discount: Tensor
+    next_obs: Tensor
+    next_mask: Tensor
+    #: The importance weight, which multiplies the sample's loss.
+    weight: Tensor
+
+
+class Loss(NamedTuple):
+    """Both have one value for each sample."""
+
+    value: Tensor
+    priority: Tensor
+
+
 class Experience:
     def __init__(
         self, config: ExperienceConfig, task: Task, rng: np.random.Generator, **extras: Spec
@@ -68,16 +92,15 @@ class Experience:
         obs, mask = task.observations.spec, Spec((task.num_actions,), "bool")
         fields = {
             "obs": obs,
-            "mask": mask,
-            "action": Spec((), "int64"),
+            "action": task.actions.spec,
             "reward": Spec(()),
             "discount": Spec(()),
             "next_obs": obs,
-            "next_mask": mask,
+            **({"mask": mask, "next_mask": mask} if task.is_discrete else {}),
             **extras,
         }
         self.size_note = check_size(config.buffer_size, fields, task.example)
-        self.replay = Replay(config.buffer_size, fields)
+        self.replay = Replay(config.buffer_size, fields, config.num_envs * (config.n_step + 8))
         self.batch_specs = {name: spec.batched(config.batch_size) for name, spec in fields.items()}
         self.batch_specs["weight"] = Spec((config.batch_size,))
         self._config = config
@@ -112,9 +135,22 @@ class Experience:
         apply_symmetries(batch, self._symmetries, self._rng)
         return indices, batch | {"weight": weights}
 
-    def reprioritize(self, indices: Array, errors: Array) -> None:
+    def outputs(
+        self, loss: Callable[[Batch], Loss], fields: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """What an update that is given to `learn` must return."""
+        value, priority = loss(Batch(**fields))
+        if not self._priorities:
+            return {"loss": value.mean()}
+        return {"loss": (value * fields["weight"]).mean(), "priority": priority}
+
+    def learn(self, update: Update, step: int, lr: float) -> tuple[dict[str, Array], Array]:
+        """Make one update on a new batch. Return the batch and the loss."""
+        indices, batch = self.sample(step)
+        outputs = update(batch, lr)
         if self._priorities:
-            self._priorities.update(indices, errors)
+            self._priorities.update(indices, outputs["priority"])
+        return batch, outputs["loss"]
 
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"replay": self.replay, "window": self._window}

@@ -24,9 +24,9 @@ def worth_packing(spec: Spec) -> bool:
 
 
 class Frames:
-    def __init__(self, plane_shape: tuple[int, ...]) -> None:
+    def __init__(self, plane_shape: tuple[int, ...], in_flight: int = 0) -> None:
         self._plane_shape = plane_shape
-        planes = max(_RECENT_BYTES // math.prod(plane_shape), 32)
+        planes = max(_RECENT_BYTES // math.prod(plane_shape), 32, in_flight)
         self._compress = functools.lru_cache(planes)(lz4.block.compress)
 
     def pack(self, image: Array) -> list[bytes]:

@@ -1,0 +1,60 @@
+"""DDPG: a critic learns the actor's values, and the actor climbs the critic's slope."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from twinrl.backends import Network, Tensor, ops
+from twinrl.backends.tensor import Array
+from twinrl.common import script
+from twinrl.common.continuous import ContinuousAgent, ContinuousConfig
+from twinrl.common.envs.player import Transition
+from twinrl.common.exploration import ActionNoise, NoiseConfig
+from twinrl.common.presets import CONTINUOUS, MUJOCO, Presets
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPGConfig(ContinuousConfig, NoiseConfig):
+    pass
+
+
+PRESETS: Presets = {"continuous": CONTINUOUS, "mujoco": MUJOCO | {"update_start": 25_000}}
+D = TypeVar("D", bound=DDPGConfig)
+
+
+class DeterministicAgent(ContinuousAgent[D]):
+    def add_networks(self) -> list[Network]:
+        self.target_actor = self.make_target(self.actor)
+        return []
+
+    def build(self) -> None:
+        super().build()
+        noise = ActionNoise(self.config, self.task.num_actions, self.exploration)
+        self._action_noise = self.keep("action noise", noise)
+
+    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
+        return {"loss": -self.critics[0](obs, self.best_action(obs)).mean()}
+
+    def noisy_actions(self, obs: Array) -> Array:
+        actions: Array = self.best_actions(obs=obs) + self._action_noise.draw()
+        return actions.clip(-1, 1)
+
+    def observe(self, transition: Transition) -> None:
+        super().observe(transition)
+        if transition.last:
+            self._action_noise.reset(transition.env)
+
+
+class DDPG(DeterministicAgent[DDPGConfig]):
+    """Deep deterministic policy gradient (Lillicrap et al., 2016)."""
+
+    name = "ddpg"
+    config_type = DDPGConfig
+    presets = PRESETS
+    num_critics = 1
+
+    def next_value(self, next_obs: Tensor) -> Tensor:
+        return self.target_critics[0](next_obs, ops.tanh(self.target_actor(next_obs)))
+
+
+if __name__ == "__main__":
+    script.main(DDPG)

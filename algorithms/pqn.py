@@ -1,0 +1,84 @@
+"""PQN: Q(λ) on new rollouts. Layer norm keeps it stable without replay or a target network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrl.backends import Spec, Tensor, ops
+from twinrl.backends.tensor import Array
+from twinrl.common import script
+from twinrl.common.config import setting
+from twinrl.common.envs.player import Transition
+from twinrl.common.presets import Presets
+from twinrl.common.rollout import Rollout, RolloutConfig
+from twinrl.common.value_agent import ValueAgent, ValueConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class PQNConfig(ValueConfig, RolloutConfig):
+    q_lambda: float = setting(0.65, "0 trusts the values, 1 the rewards", at_least=0, at_most=1)
+
+
+_BASE = {"layer_norm": True, "optimizer": "adam", "clip_mode": "global", "evaluate_epsilon": 0}
+PRESETS: Presets = {
+    "atari": {
+        **_BASE,
+        "num_envs": 128,
+        "rollout_steps": 4096,
+        "batch_size": 128,
+        "epochs": 2,
+        "clip_rewards": True,
+        "final_epsilon": 0.001,
+        "evaluate_epsilon": 0.001,
+    },
+    "vector": {
+        **_BASE,
+        "hidden": (64, 64),
+        "num_envs": 16,
+        "rollout_steps": 1024,
+        "batch_size": 128,
+        "epochs": 4,
+        "q_lambda": 0.9,
+        "normalize_obs": True,
+        "normalize_rewards": True,
+        "lr": 1e-3,
+        "final_lr_scale": 0.02,
+        "lr_duration": 500_000,
+        "final_epsilon": 0.1,
+        "schedule_duration": 100_000,
+        "evaluate_interval": 50_000,
+        "final_step": 500_000,
+    },
+}
+
+
+class PQN(ValueAgent[PQNConfig]):
+    """Parallelised Q-network (Gallici et al., 2025)."""
+
+    name = "pqn"
+    config_type = PQNConfig
+    presets = PRESETS
+
+    def build(self) -> None:
+        self.rollout = self.keep("rollout", Rollout(self))
+        super().build()
+        self.make_update(self.loss, self.rollout.batch_specs("obs", "action", target=Spec(())))
+
+    def inputs(self, obs: Tensor) -> Tensor:
+        return self.rollout.inputs(obs)
+
+    def loss(self, obs: Tensor, action: Tensor, target: Tensor) -> dict[str, Tensor]:
+        return {"loss": 0.5 * ops.square(ops.take(self.q(obs), action) - target).mean()}
+
+    def observe(self, transition: Transition) -> None:
+        if self.rollout.add(transition):
+            target, _ = self.rollout.returns(self._best_value, self.config.q_lambda)
+            self.rollout.learn(self.update, "obs", "action", target=target)
+
+    def _best_value(self, obs: Array, mask: Array) -> Array:
+        best: Array = np.where(mask, self.exploring_values(obs), -np.inf).max(axis=1)
+        return best
+
+
+if __name__ == "__main__":
+    script.main(PQN)

@@ -1,0 +1,37 @@
+"""TD3: DDPG with the lower of two critics, noise on the target's action, and a slower actor."""
+
+from dataclasses import dataclass
+
+from twinrl.algorithms.ddpg import DDPG, DDPGConfig, DeterministicAgent
+from twinrl.backends import Tensor, ops
+from twinrl.common import script
+from twinrl.common.config import setting
+from twinrl.common.presets import Presets
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3Config(DDPGConfig):
+    target_noise: float = setting(0.2, "size of the noise on the target's action", at_least=0)
+    target_noise_clip: float = setting(0.5, "its largest value", at_least=0)
+
+
+PRESETS: Presets = {name: {**preset, "policy_delay": 2} for name, preset in DDPG.presets.items()}
+
+
+class TD3(DeterministicAgent[TD3Config]):
+    """Twin delayed DDPG (Fujimoto et al., 2018)."""
+
+    name = "td3"
+    config_type = TD3Config
+    presets = PRESETS
+    num_critics = 2
+
+    def next_value(self, next_obs: Tensor) -> Tensor:
+        action, limit = ops.tanh(self.target_actor(next_obs)), self.config.target_noise_clip
+        noise = ops.clip(self.config.target_noise * ops.normal(action.shape), -limit, limit)
+        action = ops.clip(action + noise, -1, 1)
+        return ops.minimum(*(critic(next_obs, action) for critic in self.target_critics))
+
+
+if __name__ == "__main__":
+    script.main(TD3)

@@ -1,0 +1,45 @@
+"""Policies as distributions over actions, inside a graph."""
+
+import math
+
+from twinrl.backends import Tensor, ops
+
+_LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+#: The logit of an illegal action. It is finite, so that its share of the entropy is 0 and not NaN.
+_NEVER = -1e9
+
+
+class Categorical:
+    def __init__(self, logits: Tensor, mask: Tensor) -> None:
+        self._log_probs = ops.log_softmax(ops.where(mask, logits, _NEVER))
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return ops.take(self._log_probs, action)
+
+    def entropy(self) -> Tensor:
+        return -(ops.exp(self._log_probs) * self._log_probs).sum(axis=1)
+
+
+class Gaussian:
+    """Independent dimensions. `log_std` may have one row for the whole batch."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self.log_std = mean, log_std
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self._log_density((action - self.mean) * ops.exp(-self.log_std))
+
+    def entropy(self) -> Tensor:
+        total = (self.log_std + (0.5 + _LOG_ROOT_2PI)).sum(axis=1)
+        return ops.broadcast_to(total, self.mean.shape[:1])
+
+    def squashed_sample(self) -> tuple[Tensor, Tensor]:
+        """Return the tanh of a sample, and its log-probability. Gradients pass through both."""
+        noise = ops.normal(self.mean.shape)
+        x = self.mean + ops.exp(self.log_std) * noise
+        # log(1 - tanh(x)²), in a form that stays exact where tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - x - ops.softplus(-2 * x))
+        return ops.tanh(x), self._log_density(noise) - log_slope.sum(axis=1)
+
+    def _log_density(self, standard: Tensor) -> Tensor:
+        return (-0.5 * ops.square(standard) - (self.log_std + _LOG_ROOT_2PI)).sum(axis=1)
