@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any, cast
 
+from twinrl.common import sources
+from twinrl.errors import UsageError
+
 if TYPE_CHECKING:
     from twinrl.common.agent import Agent
 
@@ -29,5 +32,14 @@ ALGORITHMS = {
 
 
 def find(name: str) -> "type[Agent[Any]]":
-    module = importlib.import_module(f"{__name__}.{name}")
-    return cast("type[Agent[Any]]", getattr(module, ALGORITHMS[name][0]))
+    """Return one of `ALGORITHMS`, or a user's own from `file.py` or `module:Class`."""
+    from twinrl.common.agent import Agent
+    from twinrl.common.config import suggestion
+
+    if name in ALGORITHMS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        return cast("type[Agent[Any]]", getattr(module, ALGORITHMS[name][0]))
+    if not sources.is_source(name):
+        hint = suggestion(name.lower(), list(ALGORITHMS)) or "; `twinrl --help` lists them"
+        raise UsageError(f"unknown algorithm {name!r}{hint}")
+    return sources.find_class(name, Agent)  # type: ignore[type-abstract]

@@ -50,7 +50,6 @@ class DDPG(DeterministicAgent[DDPGConfig]):
     name = "ddpg"
     config_type = DDPGConfig
     presets = PRESETS
-    num_critics = 1
 
     def next_value(self, next_obs: Tensor) -> Tensor:
         return self.target_critics[0](next_obs, ops.tanh(self.target_actor(next_obs)))

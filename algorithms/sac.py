@@ -10,7 +10,6 @@ from twinrl.common import script
 from twinrl.common.config import setting
 from twinrl.common.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.distributions import Gaussian
-from twinrl.common.presets import CONTINUOUS, MUJOCO, Presets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,15 +19,11 @@ class SACConfig(ContinuousConfig):
     target_entropy: float | None = setting(None, "by default minus the action's dimensions")
 
 
-PRESETS: Presets = {"continuous": CONTINUOUS, "mujoco": MUJOCO}
-
-
 class SAC(ContinuousAgent[SACConfig]):
     """Soft actor-critic (Haarnoja et al., 2018)."""
 
     name = "sac"
     config_type = SACConfig
-    presets = PRESETS
     num_critics = 2
     actor_outputs = 2
 

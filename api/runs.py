@@ -9,7 +9,7 @@ from twinrl import algorithms
 from twinrl.backends.registry import installed_or_default
 from twinrl.common.agent import Agent
 from twinrl.common.config import flag
-from twinrl.common.runs.folder import RunFolder, read_config
+from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.training import train
 from twinrl.errors import UsageError
 
@@ -63,11 +63,7 @@ def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> 
 
 def _rebuild(run: Path, changes: dict[str, Any]) -> Agent[Any]:
     config = read_config(run)
-    if config["algorithm"] not in algorithms.ALGORITHMS:
-        raise UsageError(
-            f"{run} was trained by {config['algorithm']!r}, which twinrl does not have"
-        )
-    algorithm = algorithms.find(config["algorithm"])
+    algorithm = _algorithm(config, run)
     # A setting that is newer than the run takes its plain default, never a preset's value.
     defaults = {field.name: field.default for field in dataclasses.fields(algorithm.config_type)}
     settings = defaults | config["settings"]
@@ -78,6 +74,19 @@ def _rebuild(run: Path, changes: dict[str, Any]) -> Agent[Any]:
     if agent.config.backend != trained_on:
         agent.notes.append(f"switching from {trained_on} to {agent.config.backend}")
     return agent
+
+
+def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
+    if not config.get("source"):
+        if config["algorithm"] not in algorithms.ALGORITHMS:
+            raise UsageError(
+                f"{run} was trained by {config['algorithm']!r}, which twinrl does not have"
+            )
+        return algorithms.find(config["algorithm"])
+    try:
+        return algorithms.find(str(config["source"]))
+    except UsageError as error:
+        raise UsageError(f'{error}. If it has moved, edit "source" in {run / CONFIG}.') from error
 
 
 def _restore(agent: Agent[Any], checkpoint: dict[str, Any], run: Path) -> None:

@@ -15,7 +15,7 @@ def split_algorithm(
 ) -> tuple[type[Agent[Any]], Parser, list[str]]:
     """Return the algorithm, a parser of its settings, and the flags that are left to parse."""
     parser = Parser(prog=f"twinrl {verb}", description=description)
-    parser.add_argument("algorithm", choices=algorithms.ALGORITHMS)
+    parser.add_argument("algorithm", help="one that `twinrl --help` lists, or FILE.py")
     parser.add_argument("flags", nargs=argparse.REMAINDER, help="the algorithm's flags; try --help")
     args = parser.parse_args(argv)
     algorithm = algorithms.find(args.algorithm)

@@ -1,16 +1,20 @@
 """`twinrl COMMAND`: hands the rest of the line to an algorithm or a verb."""
 
 import argparse
+import difflib
 import importlib
 from collections.abc import Sequence
 
 from twinrl import __version__, algorithms
 from twinrl.common.arguments import Parser, command
+from twinrl.common.sources import is_source
 
 VERBS = {
     "resume": "go on with a run, on either backend",
     "eval": "play episodes with a run's weights",
     "plot": "draw learning curves",
+    "sweep": "run a grid of algorithms, environments, seeds and flags on Ray",
+    "report": "write tables and curves, with intervals, for a folder of runs",
     "export": "write a run's policy as ONNX, torch or nnabla files",
     "parity": "compare the two backends on an algorithm's training",
     "graph": "draw an algorithm's training graph",
@@ -19,6 +23,7 @@ VERBS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     summaries = {name: summary for name, (_, summary) in algorithms.ALGORITHMS.items()}
+    summaries["FILE.py"] = "an algorithm of your own"
     parser = Parser(
         prog="twinrl",
         usage="%(prog)s COMMAND [flags]",
@@ -27,11 +32,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"twinrl {__version__}")
-    parser.add_argument("command", nargs="?", choices=[*summaries, *VERBS], help=argparse.SUPPRESS)
+    parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
     parser.add_argument("flags", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     args = parser.parse_args(argv)
     if args.command is None:
         parser.exit(2, parser.format_help())
+    if args.command not in [*summaries, *VERBS] and not is_source(args.command):
+        close = difflib.get_close_matches(args.command.lower(), [*summaries, *VERBS], n=1)
+        hint = f"did you mean {close[0]}?" if close else "`twinrl --help` lists them"
+        parser.error(f"unknown command {args.command!r}; {hint}")
     with command(f"twinrl {args.command}"):
         if args.command in VERBS:
             importlib.import_module(f"twinrl.cli.{args.command}").main(args.flags)

@@ -23,8 +23,10 @@ from twinrl.common.evaluation import Evaluation, evaluate
 from twinrl.common.export import export
 from twinrl.common.loop import Loop
 from twinrl.common.networks import Body, find_body, name_of
+from twinrl.common.presets import Presets
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.weights import load_weights, save_weights
+from twinrl.common.sources import source_of
 from twinrl.errors import UsageError
 
 C = TypeVar("C", bound=Config)
@@ -40,9 +42,14 @@ class Agent(ABC, Generic[C]):
 
     name: ClassVar[str]
     config_type: type[C]
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]]
+    presets: ClassVar[Presets]
     #: The action spaces that it takes: "discrete", and "bounded" or "unbounded" Boxes.
     action_kinds: ClassVar[Sequence[str]] = ("discrete",)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # An inherited name would pass a user's variant off as the original, in plots and reports.
+        cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def __init__(
         self, env: str | None = None, *, backend: str | Backend = "torch", **settings: Any
@@ -83,7 +90,8 @@ class Agent(ABC, Generic[C]):
         where = {name: named[name] for name in ("env", "env_kwargs", "preprocess") if name in named}
         task = Task(cls.config_type(**where))
         task.require_actions(cls.action_kinds, cls.name)
-        preset = settings.get("preset") or next(k for k in task.kinds if k in cls.presets)
+        suited = (kind for kind in task.kinds if kind in cls.presets)
+        preset = settings.get("preset") or next(suited, "vector")
         if preset not in cls.presets:
             raise UsageError(
                 f"{cls.name} has no preset {preset!r}; choose {' or '.join(cls.presets)}"
@@ -233,6 +241,7 @@ class Agent(ABC, Generic[C]):
         """What config.json records about this agent."""
         return {
             "algorithm": self.name,
+            "source": source_of(type(self)),
             "settings": dataclasses.asdict(self.config),
             "environment": self.task.facts,
             "loaded_from": self._loaded_from,

@@ -14,6 +14,7 @@ from twinrl.common.envs.actions import ContinuousActions
 from twinrl.common.envs.player import Transition
 from twinrl.common.networks import HiddenLayers, NetworkConfig
 from twinrl.common.optimization import OptimizerConfig
+from twinrl.common.presets import CONTINUOUS, MUJOCO, Presets
 from twinrl.common.replay.experience import Batch, Experience, ExperienceConfig, Loss
 
 
@@ -32,8 +33,10 @@ C = TypeVar("C", bound=ContinuousConfig)
 class ContinuousAgent(Agent[C]):
     """Actions are in [-1, 1]. Until `update_start` they are uniformly random."""
 
+    config_type = cast("type[C]", ContinuousConfig)
+    presets: ClassVar[Presets] = {"continuous": CONTINUOUS, "mujoco": MUJOCO}
     action_kinds = ("bounded",)
-    num_critics: ClassVar[int]
+    num_critics: ClassVar[int] = 1
     #: How many numbers the actor gives for each dimension of the action.
     actor_outputs: ClassVar[int] = 1
 

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from twinrl.common.envs.actions import ContinuousActions
 from twinrl.common.envs.player import Transition
 from twinrl.common.exploration import greedy
 from twinrl.common.networks import HiddenLayers, NetworkConfig
+from twinrl.common.presets import A2C_PRESETS
 from twinrl.common.rollout import Rollout, RolloutConfig
 from twinrl.errors import UsageError
 
@@ -48,6 +49,8 @@ _STORED = ("obs", "mask", "action")
 class PolicyGradientAgent(Agent[P]):
     """Actor and critic share their hidden layers on images, and have their own otherwise."""
 
+    config_type = cast("type[P]", PolicyGradientConfig)
+    presets = A2C_PRESETS
     action_kinds = ("discrete", "bounded", "unbounded")
 
     @abstractmethod

@@ -55,6 +55,39 @@ ON_POLICY_VECTOR: Settings = {
     "final_step": 500_000,
 }
 
+_A2C_OPTIMISER = {
+    "optimizer": "rmsprop",
+    "rmsprop_decay": 0.99,
+    "optimizer_eps": 1e-5,
+    "lr": 7e-4,
+    "gae_lambda": 1,
+    "clip_norm": 0.5,
+    "clip_mode": "global",
+}
+#: Also what a new policy loss starts from.
+A2C_PRESETS: Presets = {
+    "atari": {
+        **_A2C_OPTIMISER,
+        "num_envs": 16,
+        "rollout_steps": 80,
+        "entropy_weight": 0.01,
+        "value_weight": 0.25,
+        "clip_rewards": True,
+        "evaluate_greedy": False,
+        "final_lr_scale": 0,
+        "lr_duration": 10_000_000,
+    },
+    "vector": {
+        **ON_POLICY_VECTOR,
+        **_A2C_OPTIMISER,
+        "num_envs": 16,
+        "rollout_steps": 128,
+        "lr": 1e-3,
+        "final_lr_scale": 0.05,
+        "lr_duration": 500_000,
+    },
+}
+
 #: The published settings of SAC and TD3.
 MUJOCO: Settings = {
     "hidden": (256, 256),

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.common.config import setting
 from twinrl.common.envs.player import Transition
+from twinrl.common.presets import VECTOR, Presets
 from twinrl.common.replay.experience import Batch, Experience, ExperienceConfig, Loss
 from twinrl.common.value_agent import ValueAgent, ValueConfig
 
@@ -44,6 +45,9 @@ Q = TypeVar("Q", bound=QConfig)
 
 
 class QAgent(ValueAgent[Q]):
+    config_type = cast("type[Q]", QConfig)
+    presets: ClassVar[Presets] = {"atari": {}, "vector": VECTOR}
+
     @abstractmethod
     def loss(self, batch: Batch) -> Loss: ...
 

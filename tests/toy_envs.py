@@ -121,7 +121,26 @@ class Masked(gym.Env):
         return np.ones(1, np.float32), {"action_mask": np.array(self.masks[self.t], np.int8)}
 
 
-for toy in (Counter, Chain, Signal, Masked):
+class Aim(gym.Env):
+    """One step, which pays more the nearer the action is to (0.75, 0). Its bounds are lopsided."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, high=30, seen=0):
+        self.seen = seen
+        self.action_space = spaces.Box(np.float32([0, -10]), np.float32([1, float(high)]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([self.seen + self.np_random.uniform(-1, 1)]), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        miss = (action - [0.75, 0]) / [0.5, 20]
+        return np.float32([self.seen]), -float(miss @ miss), True, False, {}
+
+
+for toy in (Counter, Chain, Signal, Masked, Aim):
     gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
 
 

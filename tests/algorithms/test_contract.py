@@ -1,6 +1,7 @@
 """What every algorithm promises, on every backend."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,25 +12,36 @@ from numpy.testing import assert_allclose, assert_equal
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
-from twinrl.backends import Network
+from twinrl.backends import Network, Update
 from twinrl.backends.lockstep import TOLERANCE, relative_difference
 from twinrl.common.parity import compare_steps
+from twinrl.common.value_agent import ValueAgent
 
-pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
+DISCRETE = [name for name in ALGORITHMS if "discrete" in find(name).action_kinds]
+CONTINUOUS = [name for name in ALGORITHMS if "bounded" in find(name).action_kinds]
+VALUE_BASED = [name for name in ALGORITHMS if issubclass(find(name), ValueAgent)]
+FIRST_LAYER = re.compile("(q_func|torso)/conv1/weight")
+every_algorithm = pytest.mark.parametrize(
+    ("name", "env"),
+    [(name, "CartPole-v1") for name in DISCRETE] + [(name, "Pendulum-v1") for name in CONTINUOUS],
+)
 
 
 def small(name, **settings):
     """Settings under which `name` learns at once and cheaply."""
     wanted = {
-        "env": "CartPole-v1",
+        "num_envs": 1,
         "hidden": (16, 16),
         "batch_size": 16,
         "buffer_size": 100,
+        "rollout_steps": 16,
+        "epochs": 2,
         "update_start": 20,
         "update_interval": 2,
         "target_update_interval": 30,
         "learn_iterations": 5,
         "schedule_duration": 100,
+        "noise": "ou",
         "lr": 2e-3,
         "threads": 1,
         "evaluate_interval": 0,
@@ -49,10 +61,21 @@ def weights(agent):
     return {f"{n.name}/{key}": x for n in agent.parts(Network) for key, x in n.state().items()}
 
 
+def updates(agent):
+    return sum(update.count for update in agent.parts(Update))
+
+
+#: Under these, PQN's values are in the rewards' own units, and do not count on exploring.
+PLAIN_PQN = {"normalize_rewards": False, "q_lambda": 0, "epochs": 8}
+
+
+@pytest.mark.parametrize("name", VALUE_BASED)
 def test_it_learns_the_values_of_a_chain(name, backend_name):
     fitting = {"gamma": 0.5, "n_step": 1, "v_min": 0, "v_max": 2, "lr": 5e-3, "noisy_sigma": 0.1}
     exploring = {"epsilon": 1, "final_epsilon": 1, "predict_steps": 2, "lr_duration": 600}
-    agent = trained(name, 600, env="Chain-v0", backend=backend_name, **fitting | exploring)
+    agent = trained(
+        name, 600, env="Chain-v0", backend=backend_name, **fitting | exploring | PLAIN_PQN
+    )
     # Lookahead predicts the rewards of the random policy that it saw; the others the best ones.
     later = 0.25 if name == "lookahead" else 0.5
     assert_allclose(agent.q_values([0, 1]), [[later, 1 + later], [0, 1]], atol=0.1)
@@ -60,49 +83,68 @@ def test_it_learns_the_values_of_a_chain(name, backend_name):
     assert agent.evaluate().returns == [2, 2]
 
 
+@pytest.mark.parametrize("name", DISCRETE)
 def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     # The environment itself fails on an illegal action. Both states look alike, and action 0 pays
     # 1 but is illegal in the second; a target that ignored the mask would add its value.
     settings = {"gamma": 1, "n_step": 1, "v_min": 0, "v_max": 2, "predict_steps": 2}
     settings |= {"epsilon": 0.5, "final_epsilon": 0.5, "lr": 5e-3, "lr_duration": 400}
-    agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings)
-    assert agent.q_values([1])[0] == pytest.approx(1, abs=0.2)
+    agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings | PLAIN_PQN)
+    if name in VALUE_BASED:
+        assert agent.q_values([1])[0] == pytest.approx(1, abs=0.2)
     assert agent.act([1]) == 0
     assert agent.act([1], mask=[0, 1, 1]) != 0
     assert agent.evaluate().returns == [1, 1]
 
 
+@pytest.mark.parametrize("name", CONTINUOUS)
+def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
+    # The environment itself fails on an action out of bounds. The middle would be (0.5, 10).
+    settings = {"lr": 5e-3, "temperature": 0.05, "update_start": 100, "buffer_size": 1000}
+    settings |= {"final_lr_scale": 0.1, "lr_duration": 1500, "rollout_steps": 32}
+    agent = trained(name, 1500, env="Aim-v0", backend=backend_name, **settings)
+    first, second = agent.act([0])
+    assert (first, second) == (pytest.approx(0.75, abs=0.1), pytest.approx(0, abs=4))
+
+
+@pytest.mark.parametrize("name", DISCRETE)
 def test_its_atari_preset_trains(name, backend_name):
     cheap = {"hidden": (8,), "batch_size": 2, "update_start": 36, "learn_iterations": 2}
+    cheap |= {"rollout_steps": 4, "epochs": 1}
     game = {"env": "ALE/Breakout-v5", "env_kwargs": {"max_num_frames_per_episode": 160}}
     agent = find(name)(**small(name, backend=backend_name, **cheap | game))
-    before = weights(agent)["q_func/conv1/weight"]
-    agent.train(42, quiet=True)
+    ((key, before),) = [item for item in weights(agent).items() if FIRST_LAYER.match(item[0])]
+    agent.train(6 if hasattr(agent, "rollout") else 42, quiet=True)
     assert agent.config.preset == "atari"
-    assert not np.array_equal(weights(agent)["q_func/conv1/weight"], before)
+    assert not np.array_equal(weights(agent)[key], before)
 
 
+@every_algorithm
 @pytest.mark.nnabla
 @pytest.mark.parametrize("lowering", ["nnabla-blas", "nnabla-stock"])
-def test_parity(name, make_backend, lowering):
+def test_parity(name, env, make_backend, lowering):
     backends = make_backend("torch"), make_backend(lowering)
-    comparison = compare_steps(find(name), {"env": "CartPole-v1"}, backends, updates=10)
+    comparison = compare_steps(find(name), {"env": env}, backends, updates=10)
     assert comparison.updates >= 10
     assert not comparison.failures
 
 
-def test_a_resumed_run_is_the_unbroken_run(name, backend_name, tmp_path):
-    trained(name, 157, tmp_path, backend=backend_name)
+@every_algorithm
+def test_a_resumed_run_is_the_unbroken_run(name, env, backend_name, tmp_path):
+    # Step 157 is in the middle of a round of the environments, and of a rollout.
+    settings = {"env": env, "backend": backend_name, "num_envs": 3}
+    trained(name, 157, tmp_path, **settings)
     resumed = twinrl.resume(tmp_path, final_step=300, quiet=True)
-    assert_equal(resumed.state(), trained(name, 300, backend=backend_name).state())
+    assert_equal(resumed.state(), trained(name, 300, **settings).state())
 
 
+@every_algorithm
 @pytest.mark.nnabla
 @pytest.mark.parametrize(("first", "second"), [("torch", "nnabla"), ("nnabla", "torch")])
-def test_a_run_goes_on_with_the_other_backend(name, first, second, tmp_path):
-    stayed = trained(name, 157, tmp_path, backend=first)
-    updates_before = stayed.update.count
-    while stayed.update.count < updates_before + 5:
+def test_a_run_goes_on_with_the_other_backend(name, env, first, second, tmp_path):
+    stayed = trained(name, 157, tmp_path, env=env, backend=first)
+    updates_before = updates(stayed)
+    while updates(stayed) < updates_before + 5:
         stayed.train(stayed.step + 1, quiet=True)
     switched = twinrl.resume(tmp_path, backend=second, final_step=stayed.step, quiet=True)
     assert switched.backend.name == second
@@ -110,10 +152,11 @@ def test_a_run_goes_on_with_the_other_backend(name, first, second, tmp_path):
     assert max(relative_difference(expected[key], found[key]) for key in expected) < TOLERANCE
 
 
+@every_algorithm
 @pytest.mark.nnabla
-def test_exports_give_the_agents_values_without_twinrl(name, backend_name, tmp_path):
-    agent = trained(name, 60, backend=backend_name)
-    obs = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)
+def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name, tmp_path):
+    agent = trained(name, 60, env=env, backend=backend_name)
+    obs = np.random.default_rng(0).standard_normal((5, *agent.task.example.shape), np.float32)
     np.save(tmp_path / "obs.npy", obs)
     formats = ["onnx", "nnp"] + ["torch"] * (backend_name == "nnabla")
     for file_format in formats:
@@ -121,6 +164,10 @@ def test_exports_give_the_agents_values_without_twinrl(name, backend_name, tmp_p
     script = Path(__file__).parents[1] / "run_exported.py"
     command = [sys.executable, script, "obs.npy", *(f"policy.{x}" for x in formats)]
     done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, check=True)
+    if name in VALUE_BASED:
+        expected = agent.q_values(obs)
+    else:
+        expected = agent.compile(agent.actor)(obs=obs) if agent.task.is_discrete else agent.act(obs)
     for whole, first in json.loads(done.stdout):
-        assert_allclose(whole, agent.q_values(obs), rtol=1e-4, atol=1e-4)
+        assert_allclose(whole, expected, rtol=1e-4, atol=1e-4)
         assert_allclose(first, whole[:1], rtol=1e-4, atol=1e-4)

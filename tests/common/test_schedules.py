@@ -30,6 +30,6 @@ def test_learning_rate():
 
 def test_exploration_draws_only_legal_actions_at_the_rate_epsilon():
     rng, values, mask = np.random.default_rng(0), np.array([100, 1, 2, 3]), np.arange(4) > 0
-    actions = [epsilon_greedy(lambda: values, mask, 0.3, rng) for _ in range(5000)]
+    actions = epsilon_greedy(lambda: values, np.tile(mask, (5000, 1)), 0.3, rng)
     assert 0 not in actions
     assert np.bincount(actions)[1:] / 5000 == pytest.approx([0.1, 0.1, 0.8], abs=0.02)

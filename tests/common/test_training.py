@@ -71,7 +71,7 @@ def test_training_in_two_calls_is_the_same_as_in_one():
 
 def test_episodes_start_differently_and_can_end_a_run():
     agent = DQN("CartPole-v1", episodes=5, evaluate_interval=0)
-    starts = [tuple(agent.loop.open().obs) for _, m in agent.loop.run() if "episode_return" in m]
+    starts = [tuple(agent.loop.open()[0].obs) for _, m in agent.loop.run() if "episode_return" in m]
     assert len(starts) == len(set(starts)) == 5
 
 

@@ -1,0 +1,75 @@
+"""Where a user's own algorithm is defined: `file.py:Class` or `module:Class`."""
+
+import hashlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+from importlib import resources
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from twinrl.errors import UsageError
+
+T = TypeVar("T")
+
+
+def source_of(algorithm: type[Any]) -> str | None:
+    """What `find_class` takes to return this class in another process. None for twinrl's own."""
+    module = sys.modules[algorithm.__module__]
+    file = Path(getattr(module, "__file__", None) or "")
+    # By content, since `python algorithms/dqn.py` runs a copy of the installed file.
+    twin = Path(str(resources.files("twinrl.algorithms")), file.name)
+    if twin.is_file() and file.is_file() and twin.read_bytes() == file.read_bytes():
+        return None
+    if module.__package__ and module.__spec__:
+        return f"{module.__spec__.name}:{algorithm.__qualname__}"
+    return f"{file.resolve() if file.is_file() else module.__name__}:{algorithm.__qualname__}"
+
+
+def is_source(text: str) -> bool:
+    return text.endswith(".py") or ":" in text
+
+
+def find_class(source: str, base: type[T]) -> type[T]:
+    """`file.py` alone will do if it defines just one algorithm."""
+    place, _, name = (source, "", "") if source.endswith(".py") else source.rpartition(":")
+    try:
+        module = _run_file(Path(place)) if place.endswith(".py") else pkgutil.resolve_name(place)
+    except (ImportError, OSError, ValueError) as error:
+        raise UsageError(f"cannot import the algorithm {source}: {error}") from error
+    found = {
+        key: value
+        for key, value in vars(module).items()
+        if isinstance(value, type) and issubclass(value, base)
+        if key == name or (not name and value.__module__ == module.__name__)
+    }
+    whole = [key for key, value in found.items() if not inspect.isabstract(value)]
+    if len(whole) > 1:
+        raise UsageError(f"{place} defines {' and '.join(whole)}; name one, as {place}:{whole[0]}")
+    if whole:
+        return found[whole[0]]
+    for key, value in found.items():
+        missing = ", ".join(sorted(getattr(value, "__abstractmethods__", ())))
+        raise UsageError(f"{key} in {place} must define {missing}")
+    raise UsageError(f"{place} defines no algorithm {name}".rstrip())
+
+
+def _run_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve(strict=True)
+    # Its own name might be that of another module, such as `random`.
+    name = f"algorithm_{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        assert spec.loader is not None
+        # As under `python file.py`, it can import its neighbours.
+        sys.path.append(str(path.parent))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
