@@ -7,7 +7,7 @@ VENV := PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10
 PIP_INSTALL := $(UV) pip install --quiet
 NEWER_PYTHON ?= 3.12
 
-.PHONY: demo test lint check-install bench constraints clean
+.PHONY: demo test lint check-install bench gpu scores constraints clean
 
 demo: .venv/ready
 	$(BIN)/twinrl dqn --env CartPole-v1
@@ -27,6 +27,13 @@ check-install: | $(UV)
 
 bench: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/throughput.py --peers-python build/peers/bin/python $(ARGS)
+
+gpu: .venv/ready build/peers/ready
+	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)
+
+scores: .venv/ready
+	$(BIN)/twinrl sweep benchmarks/scores.toml --storage logs/scores
+	$(BIN)/twinrl report logs/scores
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

@@ -9,6 +9,7 @@ from twinrl import algorithms
 from twinrl.backends.registry import installed_or_default
 from twinrl.common.agent import Agent
 from twinrl.common.config import flag
+from twinrl.common.replay.experience import least_memory
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.training import train
 from twinrl.errors import UsageError
@@ -36,9 +37,7 @@ def load(run: str | os.PathLike[str], **settings: Any) -> Agent[Any]:
 
 def load_to_play(run: Path, **settings: Any) -> Agent[Any]:
     """As `load`, with next to no replay buffer, so that a large run opens on a small machine."""
-    saved = read_config(run)["settings"]
-    small = {"buffer_size": saved.get("batch_size")} if "buffer_size" in saved else {}
-    return load(run, **small | settings)
+    return load(run, **least_memory(read_config(run)["settings"]) | settings)
 
 
 def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> Agent[Any]:

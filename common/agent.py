@@ -81,14 +81,16 @@ class Agent(ABC, Generic[C]):
         self.build()
 
     @classmethod
-    def resolve(cls, settings: Mapping[str, Any]) -> tuple[C, Task]:
+    def resolve(
+        cls, settings: Mapping[str, Any], make_task: Callable[[Config], Task] = Task
+    ) -> tuple[C, Task]:
         """Apply the algorithm's defaults, then a preset, then `settings`."""
         known = list(setting_types(cls.config_type))
         for name in settings.keys() - known:
             raise UsageError(f"{cls.name} has no setting {name!r}{suggestion(name, known)}")
         named = {**cls.presets.get(settings.get("preset") or "", {}), **settings}
         where = {name: named[name] for name in ("env", "env_kwargs", "preprocess") if name in named}
-        task = Task(cls.config_type(**where))
+        task = make_task(cls.config_type(**where))
         task.require_actions(cls.action_kinds, cls.name)
         suited = (kind for kind in task.kinds if kind in cls.presets)
         preset = settings.get("preset") or next(suited, "vector")

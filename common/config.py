@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 import json
 import math
 import numbers
@@ -85,14 +86,8 @@ class Config:
     render: bool = setting(False, "show the training environment in a window")
 
     def __post_init__(self) -> None:
-        kinds = setting_types(type(self))
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            kind, optional = kinds[field.name]
-            if value is not None or not optional:
-                value = _convert(field.name, value, kind)
-                _check(field.name, value, field.metadata)
-                object.__setattr__(self, field.name, value)
+        for name in self.__dataclass_fields__:
+            object.__setattr__(self, name, checked(type(self), name, getattr(self, name)))
         self.check()
 
     def check(self) -> None:
@@ -105,8 +100,24 @@ class Config:
         return {"evaluate_interval": 0}
 
 
+def checked(config_type: type[Config], name: str, value: Any) -> Any:
+    """Return one setting's value in its plain form, or refuse it."""
+    field = config_type.__dataclass_fields__[name]
+    kind, optional = setting_types(config_type)[name]
+    if value is None and optional:
+        return None
+    value = _convert(name, value, kind)
+    _check(name, value, field.metadata)
+    return value
+
+
 def setting_types(config_type: type[Config]) -> dict[str, tuple[type, bool]]:
     """Each setting's plain type, and whether it may be None."""
+    return _read_types(typing.cast(Any, config_type))
+
+
+@functools.cache
+def _read_types(config_type: type) -> dict[str, tuple[type, bool]]:
     found = {}
     for name, hint in typing.get_type_hints(config_type).items():
         optional = typing.get_origin(hint) in (types.UnionType, typing.Union)

@@ -1,8 +1,10 @@
 """Pictures. They are drawn without pyplot, so they need no display and change no global state."""
 
+import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -41,18 +43,43 @@ def plot_runs(groups: Sequence[Group], path: Path) -> None:
     for metric in panels:
         axes = _titled(next(places), _PANELS[metric])
         for number, group in enumerate(groups):
-            _draw_band(axes, group.band(metric), f"C{number}")
+            _draw_band(axes, group.band(metric), number)
     for group in games:
         axes = _titled(next(places), "share of each action\n" + textwrap.fill(group.label, 45))
         shares = sorted(name for name in group.metrics() if name.startswith("action_share/"))
         for number, name in enumerate(shares):
-            _draw_band(axes, group.band(name), f"C{9 - number}", label=f"action {number}")
+            _draw_band(axes, group.band(name), 9 - number, label=f"action {number}")
         if shares:
             axes.legend(fontsize="small")
-    handles = [Line2D([], [], color=f"C{number}") for number in range(len(groups))]
-    labels = [textwrap.fill(group.label, 100) for group in groups]
-    figure.legend(handles, labels, loc="outside lower center", frameon=False)
+    _legend(figure, [group.label for group in groups])
     _save(figure, path)
+
+
+@matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"})
+def bands_as_svg(labels: Sequence[str], panels: Mapping[str, Sequence[Band | None]]) -> bytes:
+    """Each panel has a band, or None, for each label."""
+    columns = max(1, min(4, 110 // (max(map(len, labels)) + 6)))
+    figure = Figure((11, 3.6 + 0.25 * -(-len(labels) // columns)), layout="constrained")
+    for place, (title, bands) in enumerate(panels.items(), 1):
+        axes = _titled(figure.add_subplot(1, len(panels), place), title)
+        for number, band in enumerate(bands):
+            _draw_band(axes, band, number)
+    _legend(figure, labels, columns)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return svg.getvalue()
+
+
+def _legend(figure: Figure, labels: Sequence[str], columns: int = 1) -> None:
+    handles = [Line2D([], [], **_style(number)) for number in range(len(labels))]
+    printable = ("".join(c if c.isprintable() else " " for c in label) for label in labels)
+    texts = [textwrap.fill(label, 100) for label in printable]
+    figure.legend(handles, texts, loc="outside lower center", frameon=False, ncols=columns)
+
+
+def _style(number: int) -> dict[str, Any]:
+    """There are only ten colours."""
+    return {"color": f"C{number % 10}", "linestyle": ("-", "--", ":", "-.")[number // 10 % 4]}
 
 
 def plot_distributions(atoms: Array, probabilities: Array, path: Path) -> None:
@@ -76,11 +103,14 @@ def _titled(axes: Axes, title: str) -> Axes:
     return axes
 
 
-def _draw_band(axes: Axes, band: Band | None, colour: str, label: str | None = None) -> None:
+def _draw_band(axes: Axes, band: Band | None, number: int, label: str | None = None) -> None:
     if band is not None:
+        style = _style(number)
         marker = "o" if len(band.steps) <= 20 else None
-        axes.plot(band.steps, band.mean, color=colour, marker=marker, markersize=4, label=label)
-        axes.fill_between(band.steps, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(band.steps, band.mean, marker=marker, markersize=4, label=label, **style)
+        axes.fill_between(
+            band.steps, band.low, band.high, color=style["color"], alpha=0.2, linewidth=0
+        )
 
 
 def _save(figure: Figure, path: Path) -> None:

@@ -41,7 +41,9 @@ def train(agent: "Agent[Any]", run: RunFolder | None, quiet: bool) -> None:
                     _checkpoint(agent, run)
         if run:
             _checkpoint(agent, run)
-            if loop.stop_requested:
+            if not loop.stop_requested:
+                run.set_finished(True)
+            else:
                 progress.say(f"stopped at step {loop.step:,}; go on with: twinrl resume {run.path}")
 
 

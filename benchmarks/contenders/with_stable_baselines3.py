@@ -1,28 +1,38 @@
 import ale_py  # noqa: F401  Registers the games.
 import torch
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 from stopwatch import WORK, Stopwatch
 
-torch.set_num_threads(WORK.threads)
-model = DQN(
-    "CnnPolicy",
-    VecFrameStack(make_atari_env(WORK.env, seed=0), 4),
-    batch_size=WORK.batch_size,
-    buffer_size=WORK.buffer_size,
-    learning_starts=WORK.update_start,
-    train_freq=WORK.update_interval,
-    target_update_interval=WORK.target_update_interval,
-    learning_rate=WORK.lr,
-    exploration_initial_eps=WORK.epsilon,
-    exploration_final_eps=WORK.epsilon,
-    policy_kwargs={
+
+def dqn(**common):
+    atari = "NoFrameskip" in WORK.env
+    rmsprop = {
         "optimizer_class": torch.optim.RMSprop,
         "optimizer_kwargs": {"alpha": WORK.decay, "eps": WORK.eps},
-    },
-    device="cpu",
-    seed=0,
-)
+    }
+    return DQN(
+        "CnnPolicy" if atari else "MlpPolicy",
+        VecFrameStack(make_atari_env(WORK.env, seed=0), 4) if atari else WORK.env,
+        batch_size=WORK.batch_size,
+        buffer_size=WORK.buffer_size,
+        learning_starts=WORK.update_start,
+        train_freq=WORK.update_interval,
+        target_update_interval=WORK.target_update_interval,
+        learning_rate=WORK.lr,
+        exploration_initial_eps=WORK.epsilon,
+        exploration_final_eps=WORK.epsilon,
+        policy_kwargs=rmsprop if WORK.optimizer == "rmsprop" else {},
+        **common,
+    )
+
+
+torch.set_num_threads(WORK.threads)
+common = {"device": "cuda" if WORK.gpu else "cpu", "seed": 0}
+if WORK.algorithm == "dqn":
+    model = dqn(**common)
+else:
+    model = {"ppo": PPO, "sac": SAC}[WORK.algorithm]("MlpPolicy", WORK.env, **common)
 tick = Stopwatch()
 model.learn(10**9, callback=lambda *_: tick(model.num_timesteps))

@@ -63,6 +63,11 @@ class ExperienceConfig(ReplayConfig):
         return super().quick_start() | {"update_start": min(self.update_start, 256)}
 
 
+def least_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes that leave an agent next to no replay buffer, for when it is not going to train."""
+    return {"buffer_size": settings.get("batch_size")} if "buffer_size" in settings else {}
+
+
 class Batch(SimpleNamespace):
     obs: Tensor
     #: Which actions were legal. Continuous actions have no masks.

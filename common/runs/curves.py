@@ -13,8 +13,8 @@ from twinrl.common.runs.folder import read_config
 from twinrl.common.runs.metrics import read_metrics
 
 #: Settings that do not change what a run learns by a given step.
-_INCIDENTAL = {"seed", "final_step", "episodes", "threads", "gpu", "device", "render"}
-_INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
+INCIDENTAL = {"seed", "final_step", "episodes", "threads", "gpu", "device", "render"}
+INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
 _POINTS = 100
 
 
@@ -47,11 +47,17 @@ class Group(NamedTuple):
         return Band(grid, np.nanmean(table, 0), np.nanmin(table, 0), np.nanmax(table, 0))
 
 
+def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
+    """Return one run's steps and values, averaged down to about a hundred points."""
+    steps, values = np.array([(r["step"], r[metric]) for r in records if metric in r], float).T
+    return _binned(steps, values, steps[-1] / _POINTS)
+
+
 def group_runs(folders: Sequence[Path]) -> list[Group]:
     runs = defaultdict(list)
     for folder in folders:
         config = read_config(folder)
-        settings = {k: v for k, v in config["settings"].items() if k not in _INCIDENTAL}
+        settings = {k: v for k, v in config["settings"].items() if k not in INCIDENTAL}
         key = json.dumps({"algorithm": config["algorithm"], **settings}, sort_keys=True)
         runs[key].append(read_metrics(folder))
     described = [json.loads(key) for key in runs]

@@ -5,7 +5,7 @@ import json
 import platform
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,9 @@ from twinrl.common.runs.weights import LATEST
 from twinrl.errors import UsageError
 
 CONFIG, CHECKPOINT, STATISTICS = "config.json", "checkpoint", "statistics.json"
+ERROR, _LOCK = "error.txt", ".lock"
+#: Beside a sweep's run folders, the list of those that it is to have.
+SWEEP = "sweep.json"
 _OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, "model*.safetensors", "tensorboard")
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")
 
@@ -32,6 +35,19 @@ def read_config(run: Path) -> dict[str, Any]:
     if not isinstance(config["algorithm"], str) or not isinstance(config["settings"], dict):
         raise UsageError(f"{run / CONFIG} is damaged: its algorithm or its settings are malformed")
     return config
+
+
+def is_finished(run: Path) -> bool:
+    with suppress(UsageError):
+        return read_config(run).get("finished") is True
+    return False
+
+
+def wait_for_writer(run: Path, seconds: float = 60) -> None:
+    """A process can outlive its cluster node, and hold the run's lock, for a moment."""
+    if run.is_dir():
+        with suppress(filelock.Timeout), filelock.FileLock(run / _LOCK, timeout=seconds):
+            pass
 
 
 class RunFolder:
@@ -46,7 +62,7 @@ class RunFolder:
         self._cleanup = ExitStack()
         try:
             # The system drops this lock when the process dies, however it dies.
-            self._cleanup.enter_context(filelock.FileLock(path / ".lock", blocking=False))
+            self._cleanup.enter_context(filelock.FileLock(path / _LOCK, blocking=False))
         except filelock.Timeout:
             raise UsageError(f"another process is writing the run {path}") from None
 
@@ -74,11 +90,23 @@ class RunFolder:
         origin = self.config.get("loaded_from") or description["loaded_from"]
         self.config = {"format_version": FORMAT_VERSION, **description, "loaded_from": origin}
         self.config["versions"] = _versions()
-        write_atomically(self.path / CONFIG, json.dumps(self.config, indent=2).encode())
+        self.set_finished(False)
+        (self.path / ERROR).unlink(missing_ok=True)
+        self._cleanup.push(self._note_error)
         self.metrics = MetricsLog(self.path, self._saved["metric_lines"], self._saved["step"])
         self._cleanup.callback(self.metrics.close)
         lost = self._saved["metric_lines"] - self.metrics.lines
         return [f"{self.path / METRICS} has lost {lost:,} of its lines"] if lost else []
+
+    def set_finished(self, finished: bool) -> None:
+        self.config["finished"] = finished
+        write_atomically(self.path / CONFIG, json.dumps(self.config, indent=2).encode())
+
+    def _note_error(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):
+            with suppress(OSError):
+                text = f"{type(error).__name__}: {error}\n"
+                write_atomically(self.path / ERROR, text.encode(errors="replace"))
 
     @property
     def has_checkpoint(self) -> bool:
@@ -111,8 +139,8 @@ class RunFolder:
     def __enter__(self) -> "RunFolder":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._cleanup.__exit__(*exception)
 
 
 def _require_no_run(path: Path) -> None:

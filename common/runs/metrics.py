@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ class MetricsLog:
     def close(self) -> None:
         self._file.close()
         self._events.close()
+
+
+def latest_record(run: Path) -> dict[str, Any]:
+    """The last whole line, or nothing. It costs the same however long the run is."""
+    with suppress(OSError, ValueError, IndexError), (run / METRICS).open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 2**14, 0))
+        return dict(json.loads(file.read().split(b"\n")[-2]))
+    return {}
 
 
 def read_metrics(run: Path) -> list[dict[str, Any]]:

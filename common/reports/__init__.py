@@ -1,0 +1,1 @@
+"""Tables, intervals and curves for a folder of runs."""

@@ -1,0 +1,160 @@
+"""Finds the runs under a folder, reduces each to its result, and groups those that are alike."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from twinrl.backends.tensor import Array
+from twinrl.common.reports.atari_baselines import baselines
+from twinrl.common.runs import curves, folder
+from twinrl.common.runs.files import read_versioned_json
+from twinrl.common.runs.metrics import METRICS, read_metrics
+from twinrl.errors import UsageError
+
+CURVES = {"episode_return": "training return", "eval_return": "evaluation return"}
+#: A run without evaluations is scored by the mean of its last training episodes.
+_LAST_EPISODES = 20
+#: Settings that have a column of their own, or that no score depends on.
+_NOT_VARIANTS = (curves.INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
+
+
+@dataclass
+class Run:
+    name: str
+    #: Only runs that are "finished" count.
+    state: str
+    note: str = ""
+    settings: dict[str, Any] = field(default_factory=dict)
+    baselines: tuple[float, float] | None = None
+    step: int | None = None
+    seconds: float = 0
+    score: float | None = None
+    #: The mean over all of its evaluations, which rewards learning early.
+    mean_score: float | None = None
+    curves: dict[str, Array] = field(default_factory=dict)
+
+
+@dataclass
+class Group:
+    """Runs that differ only in their seed."""
+
+    algorithm: str
+    env: str
+    backend: str
+    #: The settings that tell it from others of its algorithm and environment.
+    variant: str
+    runs: list[Run]
+
+    @property
+    def finished(self) -> list[Run]:
+        return [run for run in self.runs if run.state == "finished"]
+
+    @property
+    def scores(self) -> list[float]:
+        return [run.score for run in self.finished if run.score is not None]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [self.algorithm, self.backend, self.variant]))
+
+
+def read_runs(root: Path) -> list[Run]:
+    if not root.is_dir():
+        raise UsageError(f"{root} is not a folder")
+    runs = [_read(path, root) for path in sorted(set(_run_folders(root)))]
+    if not runs:
+        raise UsageError(f"there are no runs in {root}")
+    return runs
+
+
+def _run_folders(root: Path) -> Iterator[Path]:
+    seen = set()
+    for place, folders, files in os.walk(root, followlinks=True):
+        path = Path(place)
+        if (real := path.resolve()) in seen:
+            folders.clear()
+        elif folder.CONFIG in files and METRICS in files:
+            folders.clear()
+            yield path
+        elif folder.SWEEP in files:
+            yield from (
+                path / x for x in read_versioned_json(path / folder.SWEEP, "trials")["trials"]
+            )
+        seen.add(real)
+        folders.sort()
+
+
+def _read(path: Path, root: Path) -> Run:
+    run = Run(path.relative_to(root).as_posix(), "not started")
+    try:
+        if (path / METRICS).exists():
+            _fill(run, folder.read_config(path), read_metrics(path))
+        if run.state != "finished" and (path / folder.ERROR).exists():
+            text = (path / folder.ERROR).read_text("utf-8")
+            run.state, run.note = "failed", text.partition("\n")[0]
+    except (OSError, LookupError, TypeError, ValueError) as error:
+        return Run(run.name, "unreadable", str(error))
+    return run
+
+
+def _fill(run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
+    settings = config["settings"]
+    run.settings = settings | {name: str(settings[name]) for name in ("env", "backend")}
+    run.settings |= {"algorithm": config["algorithm"], "seed": int(settings["seed"])}
+    run.settings |= {name: config.get(name) for name in ("source", "loaded_from")}
+    changed_rules = {"mode", "difficulty", "max_num_frames_per_episode"}
+    if "frame_skip" in config["environment"] and not changed_rules & set(
+        settings["env_kwargs"] or ()
+    ):
+        run.baselines = baselines(settings["env"])
+    run.step, run.seconds = (records[-1]["step"], records[-1]["time"]) if records else (0, 0)
+    if not config.get("finished"):
+        run.state = "unfinished"
+        return
+    values = {name: [r[name] for r in records if name in r] for name in CURVES}
+    if values["eval_return"]:
+        run.score, run.mean_score = values["eval_return"][-1], fmean(values["eval_return"])
+    elif values["episode_return"]:
+        run.score = fmean(values["episode_return"][-_LAST_EPISODES:])
+        run.note = f"no evaluation: scored by its last {_LAST_EPISODES} training episodes"
+    run.state = "no score" if run.score is None else "finished"
+    run.curves = {name: curves.curve(records, name) for name in CURVES if values[name]}
+
+
+def group(runs: Sequence[Run]) -> list[Group]:
+    """Runs are pooled only if every setting that bears on the score is equal."""
+    alike: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.settings:
+            alike[run.settings["env"], run.settings["algorithm"]].append(run)
+    groups: dict[tuple[str, ...], Group] = {}
+    for (env, algorithm), members in sorted(alike.items()):
+        described = [_variant_settings(run) for run in members]
+        names = sorted({name for own in described for name in own})
+        varied = [x for x in names if any(own.get(x) != described[0].get(x) for own in described)]
+        for run, own in zip(members, described, strict=True):
+            variant = " ".join(f"{name}={own.get(name, 'null')}" for name in varied)
+            key = algorithm, env, run.settings["backend"], variant
+            groups.setdefault(key, Group(*key, [])).runs.append(run)
+    for found in groups.values():
+        _count_each_seed_once(found)
+    return sorted(groups.values(), key=lambda g: (g.env, g.algorithm, g.variant, g.backend))
+
+
+def _variant_settings(run: Run) -> dict[str, str]:
+    settings = {k: v for k, v in run.settings.items() if k not in _NOT_VARIANTS}
+    settings["evaluated"] = bool(run.settings.get("evaluate_interval"))
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in settings.items()}
+
+
+def _count_each_seed_once(found: Group) -> None:
+    found.runs.sort(key=lambda run: run.settings["seed"])
+    first: dict[int, Run] = {}
+    for run in found.finished:
+        if (other := first.setdefault(run.settings["seed"], run)) is not run:
+            run.state, run.note = "duplicate", f"same settings and seed as {other.name}"

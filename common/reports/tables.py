@@ -1,0 +1,145 @@
+"""What a report says, as tables of plain values."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinrl.common.reports import atari_baselines
+from twinrl.common.reports.estimates import MIN_RUNS, Estimate, iqm, iqm_difference
+from twinrl.common.reports.results import Group, Run
+
+
+class Table(NamedTuple):
+    #: Of its CSV file.
+    name: str
+    title: str
+    caption: str
+    #: A cell is text, a number, an `Estimate` or None.
+    rows: list[dict[str, Any]]
+
+
+def make_tables(runs: Sequence[Run], groups: Sequence[Group]) -> list[Table]:
+    return [
+        Table(
+            "scores",
+            "Final scores",
+            "Each finished run's last evaluation. IQM is the interquartile mean, with its 95% "
+            f"bootstrap interval where there are {MIN_RUNS} runs or more; under about 10, such "
+            "intervals are too narrow. Steps a second include evaluation.",
+            [_scores(group) for group in groups],
+        ),
+        Table(
+            "aggregate",
+            "Across environments",
+            "The IQM of normalised scores, with runs resampled within each environment. Compare "
+            "only rows with the same environments. On the human scale, 0 is random play and 1 a "
+            f"human's, after {atari_baselines.SOURCE}. On the min-max scale, they are the lowest "
+            "and the highest run in this report.",
+            list(_aggregates(groups)),
+        ),
+        Table(
+            "backends",
+            "nnabla less torch",
+            "The difference between the backends' IQMs, with its 95% interval: in the last "
+            "evaluation, and in the mean of all of a run's evaluations.",
+            list(_backend_differences(groups)),
+        ),
+        Table(
+            "left_out",
+            "Not counted",
+            "These runs are in no figure or curve.",
+            [_run(run, "Run", "State", "Step", "Note") for run in runs if run.state != "finished"],
+        ),
+    ]
+
+
+def runs_table(runs: Sequence[Run]) -> Table:
+    return Table("runs", "Every run", "", [_run(run) for run in runs])
+
+
+def _scores(group: Group) -> dict[str, Any]:
+    scores, human = group.scores, _human_normalised(group)
+    rates = [run.step / run.seconds for run in group.finished if run.step and run.seconds]
+    return {
+        "Environment": group.env,
+        "Algorithm": group.algorithm,
+        "Backend": group.backend,
+        "Settings": group.variant,
+        "Steps": max((run.step or 0 for run in group.finished), default=None),
+        "Finished": f"{len(scores)} of {len(group.runs)}",
+        "Median": float(median(scores)) if scores else None,
+        "IQM": iqm(scores) if scores else None,
+        "Human-normalised IQM": iqm(human) if human else None,
+        "Steps a second": round(median(rates)) if rates else None,
+    }
+
+
+def _human_normalised(group: Group) -> list[float]:
+    baselines = group.runs[0].baselines
+    return _scaled(group.scores, *baselines) if baselines else []
+
+
+def _scaled(scores: Sequence[float], zero: float, one: float) -> list[float]:
+    return [(score - zero) / (one - zero) for score in scores]
+
+
+def _aggregates(groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
+    by_env: dict[str, list[float]] = defaultdict(list)
+    for group in groups:
+        by_env[group.env] += group.scores
+    ranges = {env: (min(x), max(x)) for env, x in by_env.items() if x and min(x) < max(x)}
+    strata: dict[tuple[str, tuple[str, ...]], dict[str, list[float]]] = defaultdict(dict)
+    for group in groups:
+        key = group.algorithm, group.backend, group.variant
+        if human := _human_normalised(group):
+            strata["human", key][group.env] = human
+        elif group.scores and group.env in ranges:
+            strata["min-max", key][group.env] = _scaled(group.scores, *ranges[group.env])
+    for (scale, (algorithm, backend, variant)), by_task in sorted(strata.items()):
+        if len(by_task) > 1:
+            yield {
+                "Scale": scale,
+                "Algorithm": algorithm,
+                "Backend": backend,
+                "Settings": variant,
+                "Environments": ", ".join(by_task),
+                "IQM": iqm(*by_task.values()),
+            }
+
+
+def _backend_differences(groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
+    twins = defaultdict(list)
+    for group in groups:
+        if group.scores:
+            twins[group.env, group.algorithm, group.variant].append(group)
+    for (env, algorithm, variant), pair in twins.items():
+        if len(pair) == 2:
+            means = [np.array([run.mean_score for run in group.finished], float) for group in pair]
+            evaluated: Estimate | None = (
+                None if np.isnan(means[0]).any() else iqm_difference(*means)
+            )
+            yield {
+                "Environment": env,
+                "Algorithm": algorithm,
+                "Settings": variant,
+                "Runs": " and ".join(str(len(group.scores)) for group in pair),
+                "Final": iqm_difference(*(group.scores for group in pair)),
+                "Whole run": evaluated,
+            }
+
+
+def _run(run: Run, *columns: str) -> dict[str, Any]:
+    row = {
+        "Run": run.name,
+        "State": run.state,
+        "Environment": run.settings.get("env"),
+        **{name.title(): run.settings.get(name) for name in ("algorithm", "backend", "seed")},
+        "Step": run.step,
+        "Seconds": run.seconds,
+        "Score": run.score,
+        "Note": run.note,
+    }
+    return {name: row[name] for name in columns or row}

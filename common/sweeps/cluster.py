@@ -1,0 +1,74 @@
+"""Joins a Ray cluster, or starts one that only this machine can reach."""
+
+import importlib.util
+import logging
+import os
+import site
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from twinrl.common.sweeps.plan import Trial
+from twinrl.errors import UsageError
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray that is imported and started in here listens on loopback, and calls nobody."""
+    with tempfile.TemporaryDirectory() as home:
+        # Even with usage statistics off, Ray asks the clouds' metadata servers where it runs,
+        # unless it finds this file in the home folder.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        settings = {
+            "HOME": home,
+            "USERPROFILE": home,
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Whatever its name says, this is how Ray is kept on 127.0.0.1 on Linux too.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        with mock.patch.dict(os.environ, settings):
+            yield
+
+
+@contextmanager
+def connected(address: str | None, trials: Sequence[Trial]) -> Iterator[Any]:
+    """Yield the `ray` module, connected."""
+    if importlib.util.find_spec("ray") is None:
+        raise UsageError('sweeps need Ray: install twinrl with its extra, as ".[ray]"')
+    if address is not None:
+        with _session(address=address) as ray:
+            yield ray
+        return
+    homes = {name: os.environ.get(name, str(Path.home())) for name in ("HOME", "USERPROFILE")}
+    options = {"include_dashboard": False, "object_store_memory": 80 * 2**20}
+    with (
+        loopback_only(),
+        _session(address="local", runtime_env={"env_vars": homes}, **options) as ray,
+    ):
+        # A cluster may grow, but here such a trial would wait for ever.
+        for kind, key in (("CPU", "cpus"), ("GPU", "gpus")):
+            wanted, there = (
+                max(getattr(t, key) for t in trials),
+                ray.cluster_resources().get(kind, 0),
+            )
+            if wanted > there:
+                raise UsageError(f"{key} = {wanted}, but Ray finds {there:.0f} on this machine")
+        yield ray
+
+
+@contextmanager
+def _session(**options: Any) -> Iterator[Any]:
+    import ray
+
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot reach Ray at {options['address']}: {error}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()

@@ -1,0 +1,122 @@
+"""Turns a sweep file's blocks into trials, checking every setting as its algorithm would."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from twinrl.common.agent import Agent
+from twinrl.common.config import Config, checked, setting_types, suggestion
+from twinrl.common.envs.task import Task
+from twinrl.common.replay.experience import least_memory
+from twinrl.common.sweeps.file import Block
+from twinrl.errors import UsageError
+
+
+class Trial(NamedTuple):
+    #: Its run folder. The name follows from the settings, so an edited file reuses what it can.
+    name: str
+    algorithm: str
+    settings: dict[str, Any]
+    cpus: int
+    gpus: float
+    final_step: int
+
+    @property
+    def flags(self) -> str:
+        named = ("env", "backend", "seed")
+        return " ".join(f"{k}={json.dumps(v)}" for k, v in self.settings.items() if k not in named)
+
+
+class Planner:
+    """`find` looks up an algorithm, and `folder` is where the file's own paths start."""
+
+    def __init__(self, find: Callable[[str], type[Agent[Any]]], folder: Path) -> None:
+        self._find, self._folder = find, folder
+        self._tasks: dict[str, Task] = {}
+        self._tried: set[str] = set()
+
+    def trials(self, blocks: Sequence[Block]) -> list[Trial]:
+        found = {trial.name: trial for block in blocks for trial in self._expand(block)}
+        return list(found.values())
+
+    def _expand(self, block: Block) -> Iterator[Trial]:
+        with _at(block.seeds.place):
+            seeds = [checked(Config, "seed", seed) for seed in block.seeds.values]
+        algorithms = {name: self._algorithm(name, block) for name in _names(block)}
+        for settings in block.combinations():
+            written = settings.pop("algorithm")
+            source, algorithm = algorithms[written]
+            config = self._config(algorithm, settings, block)
+            settings = {name: getattr(config, name) for name in settings}
+            identity = json.dumps([written, settings], sort_keys=True)
+            digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
+            words = (
+                re.sub(r"[^\w-]", "-", x, flags=re.A)[-60:] for x in (algorithm.name, config.env)
+            )
+            stem = "_".join([*words, config.backend, digest])
+            for seed in seeds:
+                own = settings | {"seed": seed}
+                yield Trial(
+                    f"{stem}_seed{seed}", source, own, block.cpus, block.gpus, config.final_step
+                )
+
+    def _algorithm(self, name: str, block: Block) -> tuple[str, type[Agent[Any]]]:
+        """Find it, and check each of the block's values alone, so that an error has one place."""
+        source = str((self._folder / name).resolve()) if re.search(r"\.py(:|$)", name) else name
+        with _at(block.axes["algorithm"].place):
+            algorithm = self._find(source)
+        known = list(setting_types(algorithm.config_type))
+        for key, axis in block.axes.items():
+            with _at(axis.place):
+                if key not in (*known, "algorithm"):
+                    hint = suggestion(key, known) or "; give it a [[runs]] block of its own"
+                    raise UsageError(f"{algorithm.name} has no setting {key!r}{hint}")
+                for value in axis.values if key in known else ():
+                    checked(algorithm.config_type, key, value)
+        return source, algorithm
+
+    def _config(
+        self, algorithm: type[Agent[Any]], settings: dict[str, Any], block: Block
+    ) -> Config:
+        varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
+        listed = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
+        with _at(f"{algorithm.name} with {listed}"):
+            config: Config = algorithm.resolve(settings | {"threads": 1}, self._task)[0]
+            # Some mistakes show only when an agent is built. A plain number's never do.
+            names = {
+                k: v for k, v in settings.items() if not isinstance(v, int | float) or v is True
+            }
+            new = {
+                f"{algorithm.name} {key} {value}" for key, value in names.items() if key != "env"
+            }
+            new |= {f"{config.env} {key} {value}" for key, value in names.items()}
+            if not new <= self._tried:
+                self._tried |= new
+                algorithm(**dataclasses.asdict(config) | least_memory(vars(config)))
+        return config
+
+    def _task(self, config: Config) -> Task:
+        key = json.dumps([config.env, config.env_kwargs, config.preprocess])
+        if key not in self._tasks:
+            self._tasks[key] = Task(config)
+        return self._tasks[key]
+
+
+def _names(block: Block) -> Sequence[str]:
+    axis = block.axes["algorithm"]
+    if not all(isinstance(name, str) for name in axis.values):
+        raise UsageError(f'{axis.place}: must list names, such as ["dqn", "ppo"]')
+    return axis.values
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from error

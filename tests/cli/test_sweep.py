@@ -1,0 +1,138 @@
+"""Sweeps on real Ray, all of it on loopback."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from numpy.testing import assert_equal
+from safetensors.numpy import load_file
+
+from twinrl.algorithms.dqn import DQN
+from twinrl.common.runs.metrics import latest_record
+from twinrl.common.sweeps.cluster import loopback_only
+
+SETTINGS = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
+SWEEP = 'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\n' + "".join(
+    f"{name} = {value}\n" for name, value in SETTINGS.items()
+)
+
+
+@contextmanager
+def started(*arguments, **options):
+    """A Python process, which ends with the block, as do its children."""
+    process = psutil.Popen([sys.executable, *arguments], start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        kill_tree(process)
+        process.communicate()
+
+
+def kill_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def sweep(*flags, **options):
+    command = ["-m", "twinrl", "sweep", "sweep.toml", "--storage", "é $(x)", *flags]
+    return started(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def run_past(step):
+    folders = Path("é $(x)").glob("dqn*")
+    return next((run for run in folders if latest_record(run).get("step", 0) > step), None)
+
+
+def assert_on_loopback(*processes):
+    members = [x for process in processes for x in (process, *process.children(recursive=True))]
+    hosts = []
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            hosts += [end.ip for c in member.net_connections() for end in (c.laddr, c.raddr) if end]
+    assert hosts
+    assert set(hosts) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    run = tmp_path_factory.mktemp("unbroken")
+    DQN("CartPole-v1", **SETTINGS).train(logdir=run, quiet=True)
+    return load_file(run / "model.safetensors")
+
+
+def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twinrl, unbroken):
+    Path("broken.py").write_text("import toy_envs")
+    failing = '[[runs]]\n[[runs]]\nenvs = "broken:Counter-v0"\nflags.env_kwargs.bad_obs_at = 2'
+    Path("sweep.toml").write_text(SWEEP + failing)
+    # Were Ray to ask a cloud's metadata server, or report its usage, the request would come here.
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        env |= {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1,localhost"}
+        path = [str(Path(__file__).parents[1]), *filter(None, [env.get("PYTHONPATH")])]
+        env["PYTHONPATH"] = os.pathsep.join(path)
+        with sweep(env=env) as first:
+            wait_for(lambda: run_past(1500))
+            assert_on_loopback(first)
+            os.killpg(first.pid, signal.SIGINT)
+            assert first.wait(120) == 130
+        with sweep(env=env) as second:
+            out = second.communicate(timeout=180)[0]
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+    assert second.returncode == 1
+    assert "FAILED: NonFiniteError: training stopped at step 2" in out
+    (good,) = Path("é $(x)").glob("dqn_CartPole*")
+    assert_equal(load_file(good / "model.safetensors"), unbroken)
+    Path("sweep.toml").write_text(SWEEP)
+    assert "0 of 1 trials to run" in twinrl("sweep sweep.toml --storage 'é $(x)'").out
+    assert "| failed |" in twinrl("report 'é $(x)'").out
+
+
+def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
+    Path("sweep.toml").write_text(SWEEP)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    address = f"127.0.0.1:{port}"
+    ray = ["-m", "ray.scripts.scripts", "start", "--block", "--object-store-memory=83886080"]
+    head_flags = ["--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false"]
+
+    def node():
+        return started(*ray, f"--address={address}", "--num-cpus=1", stdout=subprocess.DEVNULL)
+
+    def worker(parent):
+        (found,) = [p for p in parent.children(True) if any("run_trial" in x for x in p.cmdline())]
+        return found
+
+    with loopback_only(), started(*ray, *head_flags, stdout=subprocess.PIPE) as head:
+        assert any(b"runtime started" in line for line in head.stdout)
+        with node() as first, sweep("--address", address) as driver:
+            run = wait_for(lambda: run_past(1500))
+            assert_on_loopback(head, first, driver)
+            worker(first).kill()
+            wait_for(lambda: run_past(4500))
+            kill_tree(first)
+            assert not json.loads((run / "config.json").read_text())["finished"]
+            with node():
+                out = driver.communicate(timeout=240)[0]
+    assert driver.returncode == 0, out
+    assert_equal(load_file(run / "model.safetensors"), unbroken)
