@@ -6,6 +6,8 @@ UV := $(shell command -v uv || echo build/uv/bin/uv)
 VENV := PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10
 PIP_INSTALL := $(UV) pip install --quiet
 NEWER_PYTHON ?= 3.12
+# uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint check-install bench gpu scores constraints clean
 

@@ -9,10 +9,10 @@ _guard = logging.NullHandler()
 logging.root.addHandler(_guard)
 try:
     with warnings.catch_warnings():
-        import nnabla  # noqa: F401
+        import nnabla
 finally:
     logging.root.removeHandler(_guard)
 
 # Each time it calls a PythonFunction, nnabla's compiled code tries `import nnabla` as a relative
-# import first. Marking that name as absent saves a search of the disk, some 50 µs a call.
-sys.modules.setdefault("nnabla.nnabla", None)  # type: ignore[arg-type]
+# import first. Answering to that name too saves a search of the disk, some 50 µs a call.
+sys.modules.setdefault("nnabla.nnabla", nnabla)

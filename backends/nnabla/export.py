@@ -16,7 +16,7 @@ from nnabla.utils.save import create_proto
 
 from twinrl.backends.export.portable import FREE
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.lowering import LOWERINGS, to_variables
+from twinrl.backends.nnabla.lowering import LOWERINGS, Lowering, to_variables
 from twinrl.backends.nnabla.memory import CPU
 from twinrl.backends.tensor import Tensor
 
@@ -44,7 +44,16 @@ def _describe(graph: Graph, batch_size: int) -> tuple[Any, dict[str, nn.Variable
         # The loader takes a leading -1 for the batch size itself, but infers one elsewhere.
         return F.sum(F.reshape(x, (1, *node.shape), inplace=False), axis=0)
 
-    overrides = {node: reshape for node in graph.nodes if node.op == "reshape" and node.shape}
+    def where(node: Tensor, *xs: nn.Variable) -> nn.Variable:
+        # It does not broadcast, so a constant is spread over the batch by adding zeros to it.
+        batched = [x for x, given in zip(xs, node.inputs, strict=True) if FREE in given.shape]
+        if 0 < len(batched) < len(xs):
+            zeros = F.less(batched[0], batched[0])
+            xs = tuple(x if any(x is y for y in batched) else x + zeros for x in xs)
+        return F.where(*xs)
+
+    overrides: dict[Tensor, Lowering] = {node: where for node in graph.nodes if node.op == "where"}
+    overrides |= {node: reshape for node in graph.nodes if node.op == "reshape" and node.shape}
     # A constant that is not in the current scope would silently be saved as an input.
     with nn.parameter_scope("", OrderedDict()), nn.context_scope(CPU):
         variables = to_variables(graph, {feed: obs}, overrides)

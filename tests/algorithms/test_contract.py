@@ -65,8 +65,8 @@ def updates(agent):
     return sum(update.count for update in agent.parts(Update))
 
 
-#: Under these, PQN's values are in the rewards' own units, and do not count on exploring.
-PLAIN_PQN = {"normalize_rewards": False, "q_lambda": 0, "epochs": 8}
+#: PQN's values are then in the rewards' units and ignore exploring, and a constant input is not 0.
+PLAIN_PQN = {"normalize_rewards": False, "normalize_obs": False, "q_lambda": 0, "epochs": 8}
 
 
 @pytest.mark.parametrize("name", VALUE_BASED)
@@ -100,9 +100,14 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
     # The environment itself fails on an action out of bounds. The middle would be (0.5, 10).
-    settings = {"lr": 5e-3, "temperature": 0.05, "update_start": 100, "buffer_size": 1000}
-    settings |= {"final_lr_scale": 0.1, "lr_duration": 1500, "rollout_steps": 32}
-    agent = trained(name, 1500, env="Aim-v0", backend=backend_name, **settings)
+    if name in DISCRETE:
+        # Noise that often passes a bound would move the best mean towards it.
+        own = {"log_std": -1.5, "rollout_steps": 32, "batch_size": 16, "lr_duration": 1500}
+        own |= {"num_envs": 1, "lr": 5e-3, "hidden": (16, 16)}
+    else:
+        own = {"update_start": 300} | ({"temperature": 0.05} if name == "sac" else {})
+    agent = find(name)("Aim-v0", backend=backend_name, evaluate_interval=0, **own)
+    agent.train(1200, quiet=True)
     first, second = agent.act([0])
     assert (first, second) == (pytest.approx(0.75, abs=0.1), pytest.approx(0, abs=4))
 
