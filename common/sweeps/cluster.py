@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,9 @@ def loopback_only() -> Iterator[None]:
             "USERPROFILE": home,
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_USAGE_STATS_ENABLED": "0",
+            # Other users of this machine can reach loopback too.
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             # Whatever its name says, this is how Ray is kept on 127.0.0.1 on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }

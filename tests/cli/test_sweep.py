@@ -19,6 +19,7 @@ from twinrl.algorithms.dqn import DQN
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.cluster import loopback_only
 
+SMALL = {"object_store_memory": 80 * 2**20}
 SETTINGS = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
 SWEEP = 'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\n' + "".join(
     f"{name} = {value}\n" for name, value in SETTINGS.items()
@@ -26,14 +27,35 @@ SWEEP = 'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\n' + "".join(
 
 
 @contextmanager
-def started(*arguments, **options):
-    """A Python process, which ends with the block, as do its children."""
-    process = psutil.Popen([sys.executable, *arguments], start_new_session=True, **options)
+def sweep(*flags, env=None):
+    """The command's process, which ends with the block, as do its children."""
+    process = psutil.Popen(
+        [sys.executable, "-m", "twinrl", "sweep", "sweep.toml", "--storage", "é $(x)", *flags],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=env,
+        start_new_session=True,
+    )
     try:
         yield process
     finally:
         kill_tree(process)
         process.communicate()
+
+
+@contextmanager
+def cluster():
+    """A head that runs no trials, to which nodes can be added."""
+    with loopback_only():
+        from ray.cluster_utils import Cluster
+
+        head = {"num_cpus": 0, "include_dashboard": False, **SMALL}
+        nodes = Cluster(initialize_head=True, head_node_args=head)
+        try:
+            yield nodes
+        finally:
+            nodes.shutdown()
 
 
 def kill_tree(process):
@@ -43,16 +65,12 @@ def kill_tree(process):
                 member.kill()
 
 
-def sweep(*flags, **options):
-    command = ["-m", "twinrl", "sweep", "sweep.toml", "--storage", "é $(x)", *flags]
-    return started(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 180
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
     while not (found := condition()):
+        assert process.poll() is None, process.stdout.read()
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.05)
     return found
 
 
@@ -61,8 +79,8 @@ def run_past(step):
     return next((run for run in folders if latest_record(run).get("step", 0) > step), None)
 
 
-def assert_on_loopback(*processes):
-    members = [x for process in processes for x in (process, *process.children(recursive=True))]
+def assert_on_loopback(process):
+    members = [process, *process.children(recursive=True)]
     hosts = []
     for member in members:
         with suppress(psutil.NoSuchProcess):
@@ -90,7 +108,7 @@ def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twin
         path = [str(Path(__file__).parents[1]), *filter(None, [env.get("PYTHONPATH")])]
         env["PYTHONPATH"] = os.pathsep.join(path)
         with sweep(env=env) as first:
-            wait_for(lambda: run_past(1500))
+            wait_for(lambda: run_past(1500), first)
             assert_on_loopback(first)
             os.killpg(first.pid, signal.SIGINT)
             assert first.wait(120) == 130
@@ -110,29 +128,19 @@ def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twin
 
 def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
     Path("sweep.toml").write_text(SWEEP)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address = f"127.0.0.1:{port}"
-    ray = ["-m", "ray.scripts.scripts", "start", "--block", "--object-store-memory=83886080"]
-    head_flags = ["--head", f"--port={port}", "--num-cpus=0", "--include-dashboard=false"]
-
-    def node():
-        return started(*ray, f"--address={address}", "--num-cpus=1", stdout=subprocess.DEVNULL)
-
-    def worker(parent):
-        (found,) = [p for p in parent.children(True) if any("run_trial" in x for x in p.cmdline())]
-        return found
-
-    with loopback_only(), started(*ray, *head_flags, stdout=subprocess.PIPE) as head:
-        assert any(b"runtime started" in line for line in head.stdout)
-        with node() as first, sweep("--address", address) as driver:
-            run = wait_for(lambda: run_past(1500))
-            assert_on_loopback(head, first, driver)
-            worker(first).kill()
-            wait_for(lambda: run_past(4500))
-            kill_tree(first)
+    with cluster() as nodes:
+        first = nodes.add_node(num_cpus=1, **SMALL)
+        raylet = psutil.Process(first.all_processes["raylet"][0].process.pid)
+        with sweep("--address", nodes.address) as driver:
+            run = wait_for(lambda: run_past(1500), driver)
+            assert_on_loopback(psutil.Process())
+            (worker,) = [p for p in raylet.children(True) if "run_trial" in "".join(p.cmdline())]
+            worker.kill()
+            wait_for(lambda: run_past(4500), driver)
+            kill_tree(raylet)
             assert not json.loads((run / "config.json").read_text())["finished"]
-            with node():
-                out = driver.communicate(timeout=240)[0]
+            nodes.remove_node(first, allow_graceful=False)
+            nodes.add_node(num_cpus=1, **SMALL)
+            out = driver.communicate(timeout=240)[0]
     assert driver.returncode == 0, out
     assert_equal(load_file(run / "model.safetensors"), unbroken)

@@ -1,10 +1,11 @@
-"""Size, time and extra memory of a checkpoint that holds a million real Breakout transitions."""
+"""With a million real Breakout transitions stored: memory, speed, and the cost of a checkpoint."""
 
 import argparse
 import tempfile
 import threading
 import time
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -34,15 +35,33 @@ def measured(work):
     )
 
 
+def random_player(size):
+    """It learns only once it has filled its buffer and replaced a tenth of it."""
+    settings = {"buffer_size": size, "epsilon_schedule": "constant", "update_start": size * 11 // 10}
+    return DQN("BreakoutNoFrameskip-v4", evaluate_interval=0, **settings)
+
+
+def rate(agent, steps=1000):
+    started = time.perf_counter()
+    agent.train(agent.step + steps, quiet=True)
+    return steps / (time.perf_counter() - started)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--transitions", type=count, default=1_000_000)
     size = parser.parse_args().transitions
-    settings = {"buffer_size": size, "epsilon_schedule": "constant", "update_start": size + 1}
-    agent, fresh = (
-        DQN("BreakoutNoFrameskip-v4", evaluate_interval=0, **settings) for _ in range(2)
+    small, agent = random_player(size // 10), random_player(size)
+    small.train(small.config.update_start + 100, quiet=True)
+    for step in (1, size, agent.config.update_start):
+        agent.train(step, quiet=True)
+        print(f"memory at step {step:,}: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+    ratios = [rate(agent) / rate(small) for _ in range(5)]
+    print(
+        f"speed, against a buffer a tenth the size: {median(ratios):.2f} "
+        f"({min(ratios):.2f} to {max(ratios):.2f})"
     )
-    agent.train(size)
+    fresh = random_player(size)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print("save:", measured(lambda: save_checkpoint(folder, agent.state())))
