@@ -37,8 +37,8 @@ def measured(work):
 
 def random_player(size):
     """It learns only once it has filled its buffer and replaced a tenth of it."""
-    settings = {"buffer_size": size, "epsilon_schedule": "constant", "update_start": size * 11 // 10}
-    return DQN("BreakoutNoFrameskip-v4", evaluate_interval=0, **settings)
+    sizes = {"buffer_size": size, "update_start": size * 11 // 10}
+    return DQN("BreakoutNoFrameskip-v4", epsilon_schedule="constant", evaluate_interval=0, **sizes)
 
 
 def rate(agent, steps=1000):

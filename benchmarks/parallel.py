@@ -29,7 +29,7 @@ def seconds(*commands):
 def sweep():
     in_turn = seconds(*(f"dqn --env CartPole-v1 --seed {seed}" for seed in range(SEEDS)))
     swept = seconds("sweep runs.toml")
-    print(f"{SEEDS} runs: {in_turn:.1f} s in turn, {swept:.1f} s swept; {in_turn / swept:.2f} times")
+    print(f"{SEEDS} runs: {in_turn:.1f} s in turn, {swept:.1f} s swept: {in_turn / swept:.2f}x")
 
 
 def atari():
