@@ -15,7 +15,7 @@ from twinrl import algorithms, runs
 from twinrl.common.arguments import Parser
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import FORMAT_VERSION, write_atomically
-from twinrl.common.sweeps.cluster import connected
+from twinrl.common.sweeps.cluster import connected, home_variables
 from twinrl.common.sweeps.display import Display
 from twinrl.common.sweeps.file import read_sweep
 from twinrl.common.sweeps.plan import Planner, Trial
@@ -59,11 +59,12 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _run_all(trials: Sequence[Trial], storage: Path, address: str | None) -> int:
+    # Not as a runtime environment, for which Ray would throw away the workers that it has started.
+    place = storage, os.getcwd(), {} if address else home_variables()
     with connected(address, trials) as ray, closing(Display(storage, trials)) as display:
         task = ray.remote(max_retries=_RETRIES)(run_trial)
         pending = {
-            task.options(num_cpus=t.cpus, num_gpus=t.gpus).remote(t, storage, os.getcwd()): t
-            for t in trials
+            task.options(num_cpus=t.cpus, num_gpus=t.gpus).remote(t, *place): t for t in trials
         }
         try:
             while pending:
@@ -97,10 +98,13 @@ def _error(ray: Any, result: Any, run: Path) -> str | None:
     return None
 
 
-def run_trial(trial: Trial, storage: Path, working_folder: str) -> None:
+def run_trial(
+    trial: Trial, storage: Path, working_folder: str, environment: dict[str, str]
+) -> None:
     """Start the trial, or go on with it. Ray calls this in a worker."""
     if not (storage / folder.SWEEP).exists():
         raise UsageError(f"this node cannot see {storage}; a cluster needs a shared folder")
+    os.environ.update(environment)
     if working_folder not in sys.path:
         sys.path.append(working_folder)
     # A worker goes from trial to trial, and the last one's replay buffer may still be in memory.

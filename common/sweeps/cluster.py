@@ -16,6 +16,11 @@ from twinrl.common.sweeps.plan import Trial
 from twinrl.errors import UsageError
 
 
+def home_variables() -> dict[str, str]:
+    """What `loopback_only` hides from Ray, and its trials need back."""
+    return {name: os.environ.get(name, str(Path.home())) for name in ("HOME", "USERPROFILE")}
+
+
 @contextmanager
 def loopback_only() -> Iterator[None]:
     """Ray that is imported and started in here listens on loopback, and calls nobody."""
@@ -24,8 +29,7 @@ def loopback_only() -> Iterator[None]:
         # unless it finds this file in the home folder.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         settings = {
-            "HOME": home,
-            "USERPROFILE": home,
+            **dict.fromkeys(home_variables(), home),
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_USAGE_STATS_ENABLED": "0",
             # Other users of this machine can reach loopback too.
@@ -47,12 +51,8 @@ def connected(address: str | None, trials: Sequence[Trial]) -> Iterator[Any]:
         with _session(address=address) as ray:
             yield ray
         return
-    homes = {name: os.environ.get(name, str(Path.home())) for name in ("HOME", "USERPROFILE")}
     options = {"include_dashboard": False, "object_store_memory": 80 * 2**20}
-    with (
-        loopback_only(),
-        _session(address="local", runtime_env={"env_vars": homes}, **options) as ray,
-    ):
+    with loopback_only(), _session(address="local", **options) as ray:
         # A cluster may grow, but here such a trial would wait for ever.
         for kind, key in (("CPU", "cpus"), ("GPU", "gpus")):
             wanted, there = (
