@@ -8,6 +8,7 @@ from torch import fx
 
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Parameter, Tensor
+from twinrl.backends.torch import onednn
 
 #: A weight this large is stored transposed and goes on the left of its product, which spares
 #: BLAS much of the cost of repacking it for a small batch.
@@ -30,6 +31,12 @@ def _dense(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
     if isinstance(node.inputs[1], Parameter) and node.inputs[1].size >= LARGE_MATRIX:
         return _activate(node, torch.addmm(bias[:, None], weight.t(), x.t())).t()
     return _activate(node, torch.addmm(bias, x, weight))
+
+
+def _dense_on_onednn(node: Tensor, x: Any, *parameters: Any) -> Any:
+    return x.tracer.create_proxy(
+        "call_function", onednn.dense, (x, *parameters, node.attrs["relu"]), {}
+    )
 
 
 def _to_float(node: Tensor, x: Any, dtype: torch.dtype = torch.float32) -> Any:
@@ -119,6 +126,8 @@ def to_module(
     for node in graph.nodes:
         if node in halved and node.op == "to_float":
             values[node] = _to_float(node, values[node.inputs[0]], torch.bfloat16)
+        elif node not in halved and _suits_onednn(node, device):
+            values[node] = _dense_on_onednn(node, *map(read, node.inputs))
         elif node.inputs:
             values[node] = lowerings[node.op](node, *(read(x, node in halved) for x in node.inputs))
         elif node not in values:
@@ -130,6 +139,12 @@ def to_module(
             values[node] = fx.Proxy(code.get_attr(name), tracer)
     code.output(tuple(read(output).node for output in graph.outputs.values()))
     return fx.GraphModule(attributes, code)
+
+
+def _suits_onednn(node: Tensor, device: torch.device) -> bool:
+    # An export's weights are constants, so it keeps to torch's portable operators.
+    stored = node.op == "dense" and isinstance(node.inputs[1], Parameter)
+    return stored and onednn.gains(device, node.shape[0], node.inputs[1].size)
 
 
 def _bf16_nodes(graph: Graph) -> set[Tensor]:

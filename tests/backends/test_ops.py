@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from differentiate import finite_differences, value_and_gradients
+from differentiate import finite_differences, upstream, value_and_gradients
 from numpy.testing import assert_allclose, assert_array_equal
 
 from twinrl.backends import Function, Spec, ops
@@ -212,6 +212,24 @@ def test_ties_and_bounds(backend, case):
     assert_array_equal(value, np.array(expected, value.dtype))
     for found, wanted in zip(gradients, expected_gradients, strict=True):
         assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("activated", [False, True])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(96, 300, 200), (16, 2100, 512)])
+def test_dense_layers_large_enough_for_the_tuned_paths(backend, activated, rows, inputs, outputs):
+    rng = np.random.default_rng(0)
+    # Whole numbers, so that the output is exact and some ReLUs sit at 0.
+    x, w, b = (rng.integers(-2, 3, s) * 1.0 for s in [(rows, inputs), (inputs, outputs), outputs])
+
+    def layer(*arrays):
+        return ops.relu(ops.dense(*arrays)) if activated else ops.dense(*arrays)
+
+    value, gradients = value_and_gradients(backend, layer, x, w, b)
+    expected = relu(x @ w + b) if activated else x @ w + b
+    g = upstream(expected.shape).astype(float) * (expected > 0 if activated else 1)
+    assert_array_equal(value, expected)
+    for found, wanted in zip(gradients, [g @ w.T, x.T @ g, g.sum(0)], strict=True):
+        assert np.linalg.norm(found - wanted) < 1e-5 * np.linalg.norm(wanted)
 
 
 def test_layer_norm_stays_accurate_at_a_large_mean(backend):
