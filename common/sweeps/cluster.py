@@ -52,6 +52,9 @@ def connected(address: str | None, trials: Sequence[Trial]) -> Iterator[Any]:
             yield ray
         return
     options = {"include_dashboard": False, "object_store_memory": 80 * 2**20}
+    # Ray would count the machine's cores, also those that taskset or a batch system withholds.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) != os.cpu_count():
+        options["num_cpus"] = len(os.sched_getaffinity(0))
     with loopback_only(), _session(address="local", **options) as ray:
         # A cluster may grow, but here such a trial would wait for ever.
         for kind, key in (("CPU", "cpus"), ("GPU", "gpus")):

@@ -144,3 +144,15 @@ def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
             out = driver.communicate(timeout=240)[0]
     assert driver.returncode == 0, out
     assert_equal(load_file(run / "model.safetensors"), unbroken)
+
+
+def test_the_embedded_ray_counts_only_the_cores_that_it_may_use(twinrl):
+    Path("sweep.toml").write_text("cpus = 2\n" + SWEEP)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        with sweep() as process:
+            out = process.communicate(timeout=180)[0]
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert "cpus = 2, but Ray finds 1 on this machine" in out
