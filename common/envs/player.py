@@ -21,7 +21,6 @@ class Transition(NamedTuple):
     reward: float
     next_obs: Array
     next_mask: Array
-    next_info: dict[str, Any]
     #: The first step of an episode.
     first: bool
     #: Nothing follows, as far as learning goes: the game ended, or an Atari life did.
@@ -66,7 +65,7 @@ class Player:
         self._actions.append(action)
         terminal = bool(terminated or info.get("life_lost"))
         last = bool(terminated or truncated)
-        after = self.obs, self.mask, info
+        after = self.obs, self.mask
         return Transition(
             *before, action, reward, *after, self.length == 1, terminal, last, self._number
         )
