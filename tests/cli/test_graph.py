@@ -3,14 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from twinrl.algorithms import ALGORITHMS
+from twinrl.algorithms import ALGORITHMS, find
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
-    status, out, _ = twinrl(f"graph {name} --env CartPole-v1 --batch-size 7")
+    env, width = ("CartPole-v1", 4) if "discrete" in find(name).action_kinds else ("Pendulum-v1", 3)
+    status, out, _ = twinrl(f"graph {name} --env {env} --batch-size 7")
     assert status == 0
-    assert 'label="obs\\nfloat32 (7, 4)"' in out
+    assert f'label="obs\\nfloat32 (7, {width})"' in out
     assert "-> u0_loss" in out
 
 
