@@ -24,6 +24,12 @@ def pytest_runtest_setup(item):
         pytest.skip("nnabla needs Python 3.10")
 
 
+@pytest.fixture(autouse=True)
+def empty_working_folder(tmp_path, monkeypatch):
+    """Commands write to the working folder, and so does MuJoCo's log."""
+    monkeypatch.chdir(tmp_path)
+
+
 def on_nnabla(name):
     return pytest.param(name, marks=pytest.mark.nnabla)
 

@@ -13,9 +13,8 @@ class Result(NamedTuple):
 
 
 @pytest.fixture
-def twinrl(tmp_path, monkeypatch, capsys):
-    """Runs a `twinrl` command line in an empty working folder."""
-    monkeypatch.chdir(tmp_path)
+def twinrl(capsys):
+    """Runs a `twinrl` command line."""
 
     def run(line):
         status = 0

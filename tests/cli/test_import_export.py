@@ -126,8 +126,7 @@ def unusual_network(layers, obs):
 
 
 @pytest.mark.nnabla
-def test_a_users_network_keeps_a_free_batch_size(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_users_network_keeps_a_free_batch_size():
     agent = DQN("CartPole-v1", network=unusual_network)
     obs = np.random.default_rng(0).standard_normal((5, 4)).astype(np.float32)
     for name in ("onnx", "torch", "nnp"):

@@ -53,9 +53,8 @@ def test_noise_is_centred_and_drawn_for_each_environment_and_dimension(noise, ke
 
 
 @pytest.mark.parametrize("env", ["Hopper-v5", "HalfCheetah-v5"])
-def test_mujoco_trains_and_resumes_mid_episode(env, tmp_path, monkeypatch):
+def test_mujoco_trains_and_resumes_mid_episode(env):
     pytest.importorskip("mujoco")
-    monkeypatch.chdir(tmp_path)  # MuJoCo logs its warnings to the working folder.
     first, second = (
         find("sac")(env, update_start=20, batch_size=8, evaluate_interval=0) for _ in range(2)
     )
