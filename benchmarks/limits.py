@@ -5,19 +5,20 @@ import timeit
 import ale_py  # noqa: F401  Registers the games.
 import gymnasium as gym
 import torch
+from throughput import CONTESTS
 
 # Operations in one forward pass of one sample. A backward pass takes twice as many.
 FIRST_CONV = 2 * 20 * 20 * 32 * 256
 NATURE = FIRST_CONV + 2 * (9 * 9 * 64 * 512 + 7 * 7 * 64 * 576 + 3136 * 512 + 512 * 6)
 SMALL = 2 * (4 * 64 + 64 * 64 + 64 * 2)
 WIDE = 2 * (4 * 256 + 256 * 256 + 256)
-# For each name: the environment, and the operations of acting and learning for one step.
-WORK = {
-    "dqn-pong": ("PongNoFrameskip-v4", NATURE + 32 / 4 * (4 * NATURE - FIRST_CONV)),
-    "dqn-cartpole": ("CartPole-v1", SMALL + 128 * 4 * SMALL),
-    "ppo-cartpole": ("CartPole-v1", 2 * (SMALL + 10 * 3 * SMALL)),
+# For each contest, the operations of acting and learning for one step.
+OPERATIONS = {
+    "dqn-pong": NATURE + 32 / 4 * (4 * NATURE - FIRST_CONV),
+    "dqn-cartpole": SMALL + 128 * 4 * SMALL,
+    "ppo-cartpole": 2 * (SMALL + 10 * 3 * SMALL),
     # Nine passes' worth train the critics, and seven the actor.
-    "sac-pendulum": ("Pendulum-v1", WIDE + 256 * 16 * WIDE),
+    "sac-pendulum": WIDE + 256 * 16 * WIDE,
 }
 
 
@@ -48,11 +49,12 @@ def step_seconds(name):
 
 
 def main():
+    play = {name: step_seconds(CONTESTS[name][0]["env"]) for name in OPERATIONS}
     for dtype in (torch.float32, torch.bfloat16):
         rate = operations_a_second(dtype)
         print(f"{dtype}: {rate / 1e9:.0f} GFLOP/s")
-        for name, (env, operations) in WORK.items():
-            print(f"  {name:<14}{1 / (step_seconds(env) + operations / rate):8.0f} steps/s")
+        for name, operations in OPERATIONS.items():
+            print(f"  {name:<14}{1 / (play[name] + operations / rate):8.0f} steps/s")
 
 
 if __name__ == "__main__":
