@@ -1,5 +1,7 @@
 """A graph with its weights built in, and a batch size that is left open."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from twinrl.backends.base import Backend
@@ -14,13 +16,14 @@ FREE = -1
 _SIZES = (101, 103)
 
 
-def portable_graph(backend: Backend, function: Traceable, name: str, spec: Spec) -> Graph:
+def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, Spec]) -> Graph:
     """Trace at two batch sizes; the axes that differ are the ones that follow the batch.
 
     Parameters become constants that keep their `name`. What does not depend on the input is kept
     for a batch of one, and broadcasts.
     """
-    graph, other = (trace(function, {name: spec.batched()}, size) for size in _SIZES)
+    batched_inputs = {name: spec.batched() for name, spec in inputs.items()}
+    graph, other = (trace(function, batched_inputs, size) for size in _SIZES)
     if [node.op for node in graph.nodes] != [node.op for node in other.nodes]:
         raise UsageError("this network changes with the batch size, so it cannot be exported")
     other_shapes = {a: b.shape for a, b in zip(graph.nodes, other.nodes, strict=True)}

@@ -295,7 +295,8 @@ class Agent(ABC, Generic[C]):
 
     def export(self, path: str | os.PathLike[str], format: str) -> None:
         """Write the policy as "onnx", "torch", "nnp" or "nnb", or the weights as "h5"."""
-        export(Path(path), format, self.exported, self.task.observations.spec, self.parts(Network))
+        inputs = {"obs": self.task.observations.spec}
+        export(Path(path), format, self.exported, inputs, self.parts(Network))
 
     # What commands call.
 

@@ -71,7 +71,7 @@ class OnPolicyAgent(Agent[R]):
         rollout = Rollout(length, envs, task.observations.spec, mask, task.actions.spec)
         self.rollout = self.keep("rollout", rollout)
         self._batch_size = min(config.batch_size or rollout.size, rollout.size)
-        self._shuffling = self.generator("batches")
+        self.batch_rng = self.generator("batches")
         self._scaler = None
         if config.normalize_rewards:
             self._scaler = self.keep("reward scaler", RewardScaler(envs))
@@ -95,7 +95,7 @@ class OnPolicyAgent(Agent[R]):
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
         columns, lr = self.training_columns(), self.config.lr_at(self.step)
         for _ in range(self.config.epochs):
-            for batch in shuffled_batches(columns, self._batch_size, self._shuffling):
+            for batch in shuffled_batches(columns, self._batch_size, self.batch_rng):
                 yield self.update(batch, lr)
         yield {"lr": lr}
         self.rollout.clear()

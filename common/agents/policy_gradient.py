@@ -89,7 +89,8 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         number = Spec(())
         inputs = self.batch_specs(*_STORED, old_log_prob=number, advantage=number, target=number)
         trained = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
-        self.update = self.keep("update", self.config.make_update(self.loss, inputs, trained))
+        update = self.config.make_update(self.loss, inputs, trained, self.batch_rng)
+        self.update = self.keep("update", update)
         self._values = self.compile(self.value)
         self._log_probs = Function(
             self.backend,

@@ -1,6 +1,6 @@
 """Writes a policy, or its weights, for use without twinrl."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from twinrl.backends import Network, Spec
@@ -14,7 +14,11 @@ FORMATS = (*GRAPH_FORMATS, "h5")
 
 
 def export(
-    path: Path, file_format: str, policy: Traceable, obs: Spec, networks: Sequence[Network]
+    path: Path,
+    file_format: str,
+    policy: Traceable,
+    inputs: Mapping[str, Spec],
+    networks: Sequence[Network],
 ) -> None:
     if file_format not in FORMATS:
         raise UsageError(f"unknown format {file_format!r}; choose one of {', '.join(FORMATS)}")
@@ -24,5 +28,5 @@ def export(
 
             write_h5(partial, networks)
         else:
-            graph = portable_graph(networks[0].backend, policy, "obs", obs)
+            graph = portable_graph(networks[0].backend, policy, inputs)
             graph_writer(file_format)(graph, partial)
