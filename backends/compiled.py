@@ -50,7 +50,8 @@ class Update:
     """One training step as one call: loss, gradients, clipping and optimiser.
 
     `function` returns a dict of tensors that has a scalar "loss". The step trains those
-    parameters of `networks` that the loss's gradient reaches, and no others.
+    parameters of `networks` that the loss's gradient reaches, and no others. It traces
+    `networks` in training mode, and writes what they assign to buffers.
     """
 
     def __init__(
@@ -62,12 +63,14 @@ class Update:
         clip: ClipNorm | None = None,
         rng: np.random.Generator | None = None,
     ) -> None:
-        self.graph = trace(function, inputs)
+        self.graph = trace(function, inputs, trained=networks)
         loss = self.graph.outputs.get("loss")
         if loss is None or loss.shape or loss.dtype != "float32":
             fail(f'an update must return a scalar float32 "loss", not {loss!r}')
         reached = self.graph.reached_by_gradient("loss")
-        self._trained = [p for net in networks for p in net.parameters.values() if p in reached]
+        self._trained = [
+            p for net in networks for p in net.parameters.values() if p.trainable and p in reached
+        ]
         if not self._trained:
             fail("the gradient of the loss reaches no parameter of the networks to train")
         self.count = 0
@@ -95,9 +98,17 @@ class Update:
                     f"the loss's gradient for {parameter.name} has norm {norm} "
                     f"in update {self.count + 1}"
                 )
+        assigned = [(buffer, outputs.pop(name)) for name, buffer in self.graph.assigned.items()]
+        for buffer, value in assigned:
+            if not np.isfinite(value).all():
+                raise NonFiniteError(
+                    f"the new value of {buffer.name} is not finite in update {self.count + 1}"
+                )
         scales = self._clip.scales(norms) if self._clip else [1.0] * len(norms)
         self.count += 1
         self._trainer.step(scales, float(lr), self.count)
+        for buffer, value in assigned:
+            self._backend.write(buffer.storage, value)
         return outputs
 
     def gradients(self) -> dict[str, Array]:

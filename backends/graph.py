@@ -1,11 +1,13 @@
 """A traced computation, simplified once here for every backend."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from twinrl.backends import ops
+from twinrl.backends.mode import Mode, using
 from twinrl.backends.tensor import Parameter, Spec, Tensor, constant, fail
 
 Traceable: TypeAlias = Callable[..., Tensor | Mapping[str, Tensor]]
@@ -17,8 +19,12 @@ ONLY_OUTPUT = "output"
 class Graph:
     """The nodes that named outputs depend on, each after its inputs."""
 
-    def __init__(self, outputs: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, outputs: Mapping[str, Tensor], assigned: Mapping[str, Parameter] | None = None
+    ) -> None:
         self.outputs = dict(outputs)
+        #: The outputs that are new values of buffers, each with its buffer.
+        self.assigned = dict(assigned or {})
         self.nodes = _in_order(list(outputs.values()))
         #: The leaves that a call must supply, in the order that programs take them.
         self.feeds = [node for node in self.nodes if node.op in ("input", "noise")]
@@ -50,20 +56,44 @@ class Graph:
             inputs = [new[x] for x in node.inputs]
             copy = Tensor(node.op, inputs, node.shape, node.dtype, **node.attrs) if inputs else node
             new[node] = rule(node, copy)
-        return Graph({name: new[node] for name, node in self.outputs.items()})
+        return Graph({name: new[node] for name, node in self.outputs.items()}, self.assigned)
 
 
-def trace(function: Traceable, specs: Mapping[str, Spec], batch_size: int = 1) -> Graph:
-    """Run `function` once on symbolic keyword arguments."""
+def trace(
+    function: Traceable,
+    specs: Mapping[str, Spec],
+    batch_size: int = 1,
+    trained: Collection[object] = (),
+) -> Graph:
+    """Run `function` once on symbolic keyword arguments.
+
+    The `trained` networks are in training mode. Without any, nothing is assigned to buffers.
+    """
     inputs = {
         name: Tensor("input", [], spec.resolve(batch_size), spec.dtype, name=name)
         for name, spec in specs.items()
     }
-    result = function(**inputs)
+    with using(Mode(trained)) as mode:
+        result = function(**inputs)
     outputs = result if isinstance(result, Mapping) else {ONLY_OUTPUT: result}
     if not outputs or not all(isinstance(output, Tensor) for output in outputs.values()):
         fail(f"a compiled function returns a tensor or a dict of tensors, not {result!r}")
-    return _fuse(_share_subexpressions(Graph(outputs)))
+    graph = _with_assignments(outputs, mode.assignments if trained else {})
+    return _fuse(_share_subexpressions(graph))
+
+
+def _with_assignments(
+    outputs: Mapping[str, Tensor], assignments: Mapping[Parameter, Sequence[Tensor]]
+) -> Graph:
+    outputs, assigned = dict(outputs), {}
+    for buffer, values in assignments.items():
+        name = buffer.name
+        # Nothing stops two networks from having one name.
+        while name in outputs:
+            name += "'"
+        outputs[name] = Tensor("mean_of_distinct", values, buffer.shape, "float32")
+        assigned[name] = buffer
+    return Graph(outputs, assigned)
 
 
 def passes_gradient(node: Tensor) -> bool:
@@ -84,10 +114,18 @@ def _in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _share_subexpressions(graph: Graph) -> Graph:
-    """Compute equal expressions once, and expand constants now instead of at every call."""
+    """Compute equal expressions once, and expand constants now instead of at every call.
+
+    Two kinds of node wait for this step, which shows whether calls of a network had equal inputs.
+    """
     seen: dict[Hashable, Tensor] = {}
 
     def share(_: Tensor, node: Tensor) -> Tensor:
+        if node.op == "mean_of_distinct":
+            first, *others = dict.fromkeys(node.inputs)
+            return sum(others, first) / (1 + len(others)) if others else first
+        if node.op == "uniform_for_input":
+            return seen.setdefault((node.attrs["site"], node.inputs), ops.uniform(node.shape))
         if node.op in ("reshape", "broadcast") and node.inputs[0].op == "constant":
             expand = np.reshape if node.op == "reshape" else np.broadcast_to
             node = constant(expand(node.inputs[0].attrs["value"], node.shape))

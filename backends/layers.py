@@ -7,7 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from twinrl.backends import ops
-from twinrl.backends.tensor import Array, Shape, Tensor, fail
+from twinrl.backends.mode import current_mode
+from twinrl.backends.norms import batch_norm
+from twinrl.backends.tensor import Array, Parameter, Shape, Tensor, fail, require
 
 Initializer: TypeAlias = Callable[[np.random.Generator, Shape], Array]
 
@@ -36,15 +38,41 @@ def filled(value: float) -> Initializer:
 class Layers:
     """Handed to a network's function. Each layer is named, and infers its input size."""
 
-    def __init__(self, find: Callable[[str, Shape, Initializer], Tensor]) -> None:
+    def __init__(
+        self,
+        find: Callable[[str, Shape, Initializer, bool], Tensor],
+        network: object = None,
+        training: bool = False,
+    ) -> None:
+        #: Whether this call of the network is in training mode.
+        self.training = training
         self._find = find
+        self._network = network
         self._used: set[str] = set()
+        self._dropouts = 0
 
     def parameter(self, name: str, shape: Shape, init: Initializer) -> Tensor:
+        return self._claim(name, shape, init, trainable=True)
+
+    def buffer(self, name: str, shape: Shape, init: Initializer) -> Tensor:
+        """An array that is saved with the weights and followed by targets, but never trained."""
+        return self._claim(name, shape, init, trainable=False)
+
+    def _claim(self, name: str, shape: Shape, init: Initializer, trainable: bool) -> Tensor:
         if name in self._used:
             fail(f"two layers both use the parameter name {name!r}")
         self._used.add(name)
-        return self._find(name, shape, init)
+        return self._find(name, shape, init, trainable)
+
+    def assign(self, buffer: Tensor, value: Tensor) -> None:
+        """In training mode, have the update write `value` to `buffer` once it has succeeded."""
+        if not isinstance(buffer, Parameter) or buffer.trainable:
+            fail(f"assign needs a tensor from layers.buffer, not {buffer!r}")
+        require("float32", "assign", value)
+        if value.shape != buffer.shape:
+            fail(f"{buffer.name} has shape {buffer.shape}, and cannot be assigned {value.shape}")
+        if self.training:
+            current_mode().assignments.setdefault(buffer, []).append(ops.stop_gradient(value))
 
     def dense(self, name: str, x: Tensor, units: int, init: Initializer = glorot_uniform) -> Tensor:
         weight = self.parameter(f"{name}/weight", (x.shape[-1], units), init)
@@ -70,3 +98,31 @@ class Layers:
         """Normalise each sample over all of its axes."""
         scale = self.parameter(f"{name}/scale", x.shape[1:], filled(1))
         return ops.layer_norm(x, scale, self.parameter(f"{name}/bias", x.shape[1:], filled(0)))
+
+    def batch_norm(self, name: str, x: Tensor, momentum: float = 0.1, eps: float = 1e-5) -> Tensor:
+        """Normalise each entry of axis 1 over all other axes, or by its running statistics."""
+        shape = x.shape[1:2]
+        scale = self.parameter(f"{name}/scale", shape, filled(1))
+        bias = self.parameter(f"{name}/bias", shape, filled(0))
+        mean = self.buffer(f"{name}/mean", shape, filled(0))
+        variance = self.buffer(f"{name}/variance", shape, filled(1))
+        if not self.training:
+            return batch_norm(x, scale, bias, eps, (mean, variance))[0]
+        y, seen = batch_norm(x, scale, bias, eps)
+        for buffer, value in zip((mean, variance), seen, strict=True):
+            self.assign(buffer, buffer + (value - buffer) * momentum)
+        return y
+
+    def dropout(self, x: Tensor, rate: float, whole_channels: bool = False) -> Tensor:
+        """In training mode, zero each entry with probability `rate`, and scale up the others."""
+        require("float32", "dropout", x)
+        if not 0 <= rate < 1:
+            fail(f"dropout needs a rate from 0 up to but not including 1, not {rate}")
+        if not self.training or rate == 0:
+            return x
+        shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if whole_channels else x.shape
+        self._dropouts += 1
+        # Calls of this network on equal inputs get one mask, and so are computed once.
+        site = (self._network, self._dropouts)
+        noise = Tensor("uniform_for_input", [x], shape, "float32", site=site)
+        return x * ((noise >= rate).to_float() / (1 - rate))

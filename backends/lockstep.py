@@ -1,20 +1,23 @@
 """A backend that runs two others side by side and measures how far they differ.
 
 An algorithm trains on it unchanged. Every program runs on both backends from a common state, and
-after each step the second one's state is set back to the first one's.
+after each step the second one's state is set back to the first one's. A buffer's new value is
+compared as an output of the update, and the first one's is written to both.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from twinrl.backends.base import Backend, Storage
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Optimizer
-from twinrl.backends.tensor import Array, Parameter, Tensor
+from twinrl.backends.tensor import Array, Parameter, Shape, Tensor
 
 TOLERANCE = 1e-4
+_BRANCHING = ("max", "max_pool", "argmax", "less", "less_equal", "equal")
 
 #: Relative differences by (kind of tensor, its name).
 Differences = dict[tuple[str, str], float]
@@ -147,6 +150,7 @@ class _LockstepTrainer:
         self._outputs = _Outputs()
         self._found: Differences = {}
         self._on_a_kink = False
+        self._cancelled: list[str] = []
         self._gradients: list[tuple[Array, Array]] = []
 
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
@@ -158,6 +162,7 @@ class _LockstepTrainer:
         self._gradients = list(zip(self.gradients(), self._second.gradients(), strict=True))
         for pair, (a, b) in zip(self._trained, self._gradients, strict=True):
             self._found["gradient", pair.name] = relative_difference(a, b)
+        self._cancelled = _cancelled_biases([pair.name for pair in self._trained], norms, others)
         return outputs, norms
 
     def gradients(self) -> list[Array]:
@@ -178,12 +183,30 @@ class _LockstepTrainer:
             )
             self._found["parameter", pair.name] = backend.compare_and_rejoin(pair)
             self._found["optimiser", pair.name] = max(map(backend.compare_and_rejoin, own))
+        for name in self._cancelled:
+            del unexplained["parameter", name]
+            for kind in ("gradient", "parameter", "optimiser"):
+                del self._found[kind, name]
         explained = self._on_a_kink or max((self._found | unexplained).values()) <= TOLERANCE
         if explained and max(self._found.values()) > TOLERANCE:
             backend.set_aside += 1
         else:
             backend.updates += 1
             backend.note(self._found)
+
+
+def _cancelled_biases(names: Sequence[str], *norms: Sequence[float]) -> list[str]:
+    """Biases whose gradient on both backends is only rounding, beside that of their layer.
+
+    A batch norm subtracts any bias before it, so there the true gradient is 0.
+    """
+    largest = dict(zip(names, np.max(norms, axis=0), strict=True))
+    return [
+        name
+        for name, norm in largest.items()
+        if name.endswith("/bias")
+        and norm < TOLERANCE * largest.get(name.removesuffix("bias") + "weight", 0)
+    ]
 
 
 class _Kinks:
@@ -198,7 +221,7 @@ class _Kinks:
         self._branches = [
             (node, [node] if _is_relu(node) else node.inputs)
             for node in graph.nodes
-            if _is_relu(node) or node.op in ("max", "argmax", "less", "less_equal", "equal")
+            if _is_relu(node) or node.op in _BRANCHING
         ]
         probe = Graph({str(id(x)): x for _, operands in self._branches for x in operands})
         positions = {feed: i for i, feed in enumerate(graph.feeds)}
@@ -222,5 +245,15 @@ def _is_relu(node: Tensor) -> bool:
 
 
 def _branch(node: Tensor, a: Array, b: Array | float = 0.0) -> Array:
+    if node.op == "max_pool":
+        return _winners(a, **node.attrs)
     branch: Array = a.argmax(node.attrs["axis"]) if "axis" in node.attrs else np.sign(a - b)
     return branch
+
+
+def _winners(images: Array, kernel: Shape, stride: Shape, padding: Shape) -> Array:
+    """The place of the largest entry in each window."""
+    padded = np.pad(images, [(n, n) for n in (0, 0, *padding)], constant_values=-np.inf)
+    windows = sliding_window_view(padded, (1, 1, *kernel))[:, :, :: stride[0], :: stride[1]]
+    winners: Array = windows.reshape(*windows.shape[:4], -1).argmax(-1)
+    return winners

@@ -1,18 +1,20 @@
 """A function of tensors, and the parameters that it owns on one backend."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from twinrl.backends.base import Backend
 from twinrl.backends.layers import Initializer, Layers
+from twinrl.backends.mode import current_mode, using
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array, Parameter, Shape, Spec, Tensor, fail
 
 
 class Network:
-    """`forward(layers, *inputs, **options)`, with its parameters.
+    """`forward(layers, *inputs, **options)`, with its parameters and buffers.
 
     The constructor traces `forward` once, on `inputs`, to create the parameters. Their values
     come from `rng` on the host, so they are the same on every backend.
@@ -32,18 +34,35 @@ class Network:
         self._forward = forward
         self._inputs = inputs
 
-        def create(key: str, shape: Shape, init: Initializer) -> Tensor:
+        def create(key: str, shape: Shape, init: Initializer, trainable: bool) -> Tensor:
             value = np.asarray(init(rng, shape), np.float32).reshape(shape)
             storage = backend.allocate(f"{name}/{key}", value)
-            self.parameters[key] = Parameter(f"{name}/{key}", shape, storage)
+            self.parameters[key] = Parameter(f"{name}/{key}", shape, storage, trainable)
             return self.parameters[key]
 
         forward(Layers(create), *(Tensor("input", [], s.resolve(), s.dtype) for s in inputs))
 
     def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
-        return self._forward(Layers(self._find), *inputs, **options)
+        """`training=True` or `False` sets the mode of this call, and of the networks it calls."""
+        training = options.get("training")
+        if not isinstance(training, bool):
+            return self._trace(inputs, options)
+        with using(replace(current_mode(), forced=training)):
+            try:
+                return self._trace(inputs, options)
+            except TypeError as error:
+                # `forward` may have an option of this name. Its signature cannot tell, since it
+                # may hand **options on to a function that has or lacks one.
+                if "unexpected keyword argument 'training'" not in str(error):
+                    raise
+            del options["training"]
+            return self._trace(inputs, options)
 
-    def _find(self, key: str, shape: Shape, _: Initializer) -> Tensor:
+    def _trace(self, inputs: Sequence[Tensor], options: Mapping[str, Any]) -> Tensor:
+        layers = Layers(self._find, self, current_mode().is_training(self))
+        return self._forward(layers, *inputs, **options)
+
+    def _find(self, key: str, shape: Shape, _init: Initializer, _trainable: bool) -> Tensor:
         if key not in self.parameters:
             fail(f"{self.name} was built without a parameter {key!r}")
         if (built := self.parameters[key].shape) != shape:

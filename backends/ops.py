@@ -7,6 +7,7 @@ import numpy as np
 from twinrl.backends.tensor import (
     Operand,
     Shape,
+    Sides,
     Tensor,
     align,
     broadcast_to,
@@ -19,6 +20,7 @@ from twinrl.backends.tensor import (
 )
 
 __all__ = [
+    "avg_pool",
     "broadcast_to",
     "clip",
     "concatenate",
@@ -33,12 +35,14 @@ __all__ = [
     "layer_norm",
     "log",
     "log_softmax",
+    "max_pool",
     "maximum",
     "minimum",
     "normal",
     "one_hot",
     "relu",
     "scatter_add",
+    "sigmoid",
     "softmax",
     "softplus",
     "sqrt",
@@ -67,6 +71,10 @@ def sqrt(x: Tensor) -> Tensor:
 
 def tanh(x: Tensor) -> Tensor:
     return elementwise("tanh", x)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return elementwise("sigmoid", x)
 
 
 def cos(x: Tensor) -> Tensor:
@@ -147,7 +155,9 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return y.reshape(*x.shape[:-1], bias.size)
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1, padding: int = 0) -> Tensor:
+def conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor, stride: Sides = 1, padding: Sides = 0
+) -> Tensor:
     """Cross-correlate (B, C, H, W) images with an (O, C, KH, KW) weight."""
     require("float32", "conv2d", x, weight, bias)
     if not x.ndim == weight.ndim == 4 or weight.shape[:2] != (*bias.shape, x.shape[1]):
@@ -155,14 +165,49 @@ def conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: int = 1, padding: in
             "conv2d needs (B, C, H, W), (O, C, KH, KW), (O,), "
             f"not {x.shape}, {weight.shape}, {bias.shape}"
         )
-    if stride < 1 or padding < 0:
-        fail(f"conv2d needs stride >= 1 and padding >= 0, not {stride} and {padding}")
-    sizes = [(x.shape[i] + 2 * padding - weight.shape[i]) // stride + 1 for i in (2, 3)]
-    if min(sizes) < 1:
-        fail(f"a {weight.shape[2:]} kernel does not fit in a {x.shape[2:]} image")
-    shape = (x.shape[0], bias.size, *sizes)
+    stride, padding = _pair(stride), _pair(padding)
+    shape = (x.shape[0], bias.size, *_windows("conv2d", x, weight.shape[2:], stride, padding))
     attrs = {"stride": stride, "padding": padding, "relu": False}
     return Tensor("conv2d", [x, weight, bias], shape, "float32", **attrs)
+
+
+def max_pool(x: Tensor, kernel: Sides, stride: Sides | None = None, padding: Sides = 0) -> Tensor:
+    """The largest entry of each window of (B, C, H, W) images. Padding is never chosen."""
+    return _pool("max_pool", x, kernel, stride, padding)
+
+
+def avg_pool(x: Tensor, kernel: Sides, stride: Sides | None = None, padding: Sides = 0) -> Tensor:
+    """The mean of each window of (B, C, H, W) images. Padding counts as zeros."""
+    return _pool("avg_pool", x, kernel, stride, padding)
+
+
+def _pool(op: str, x: Tensor, kernel: Sides, stride: Sides | None, padding: Sides) -> Tensor:
+    require("float32", op, x)
+    if x.ndim != 4:
+        fail(f"{op} needs (batch, channels, height, width), not {x.shape}")
+    kernel, padding = _pair(kernel), _pair(padding)
+    stride = kernel if stride is None else _pair(stride)
+    if any(size < max(2 * margin, 1) for size, margin in zip(kernel, padding, strict=True)):
+        fail(f"{op} needs a kernel >= 1 and twice its padding, not {kernel} and {padding}")
+    shape = (*x.shape[:2], *_windows(op, x, kernel, stride, padding))
+    return Tensor(op, [x], shape, "float32", kernel=kernel, stride=stride, padding=padding)
+
+
+def _pair(sides: Sides) -> Shape:
+    sizes = np.asarray(sides)
+    if sizes.dtype.kind not in "iu" or sizes.shape not in ((), (1,), (2,)):
+        fail(f"a kernel, stride or padding is one whole number or two, not {sides!r}")
+    return tuple(np.broadcast_to(sizes, 2).tolist())
+
+
+def _windows(op: str, x: Tensor, kernel: Shape, stride: Shape, padding: Shape) -> Shape:
+    """How many windows fit down and across the images."""
+    if min(stride) < 1 or min(padding) < 0:
+        fail(f"{op} needs stride >= 1 and padding >= 0, not {stride} and {padding}")
+    counts = [(x.shape[2 + i] + 2 * padding[i] - kernel[i]) // stride[i] + 1 for i in (0, 1)]
+    if min(counts) < 1:
+        fail(f"a {kernel} kernel does not fit in a {x.shape[2:]} image")
+    return tuple(counts)
 
 
 # Noise is drawn on the host at every call and enters the graph as an input.

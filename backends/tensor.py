@@ -17,6 +17,8 @@ from twinrl.errors import ShapeError
 Array: TypeAlias = npt.NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "Tensor | Array | float"
+#: A size for an image's rows and one for its columns, or one for both.
+Sides: TypeAlias = int | Sequence[int]
 
 DTYPES = ("float32", "int64", "uint8", "bool")
 _COMPARABLE = (int, float, list, tuple, np.generic, np.ndarray)
@@ -214,12 +216,16 @@ class Tensor:
 
 
 class Parameter(Tensor):
-    """A leaf whose value lives in a backend; `storage` is that backend's handle to it."""
+    """A leaf whose value lives in a backend; `storage` is that backend's handle to it.
 
-    def __init__(self, name: str, shape: Shape, storage: Any) -> None:
+    One that is not `trainable` is a buffer.
+    """
+
+    def __init__(self, name: str, shape: Shape, storage: Any, trainable: bool = True) -> None:
         super().__init__("parameter", [], shape, "float32")
         self.name = name
         self.storage = storage
+        self.trainable = trainable
 
 
 def fail(message: str) -> NoReturn:

@@ -50,19 +50,28 @@ def _reduction(op: str) -> Callable[..., str]:
     return lambda add, node, x: add(op, x, add.ints(node.attrs["axis"]), keepdims=0)
 
 
+def _window(node: Tensor) -> dict[str, Any]:
+    return {"strides": node.attrs["stride"], "pads": node.attrs["padding"] * 2}
+
+
+def _pool(op: str, **attributes: Any) -> Callable[..., str]:
+    return lambda add, node, x: add(
+        op, x, kernel_shape=node.attrs["kernel"], **_window(node), **attributes
+    )
+
+
 def _layer(add: _Builder, node: Tensor, *inputs: str) -> str:
-    if node.op == "dense":
-        y = add("Gemm", *inputs)
-    else:
-        y = add(
-            "Conv", *inputs, strides=[node.attrs["stride"]] * 2, pads=[node.attrs["padding"]] * 4
-        )
+    y = add("Gemm", *inputs) if node.op == "dense" else add("Conv", *inputs, **_window(node))
     return add("Relu", y) if node.attrs["relu"] else y
 
 
 def _to_float(add: _Builder, node: Tensor, x: str) -> str:
     y = add("Cast", x, to=_FLOAT)
     return add("Mul", y, add.floats(node.attrs["scale"])) if node.attrs else y
+
+
+def _scale_channels(add: _Builder, _: Tensor, x: str, shift: str, scale: str | None = None) -> str:
+    return add("Add", x if scale is None else add("Mul", x, scale), shift)
 
 
 def _slice(add: _Builder, node: Tensor, x: str) -> str:
@@ -81,6 +90,8 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "log": _plain("Log"),
     "sqrt": _plain("Sqrt"),
     "tanh": _plain("Tanh"),
+    "sigmoid": _plain("Sigmoid"),
+    "erf": _plain("Erf"),
     "cos": _plain("Cos"),
     "softplus": _plain("Softplus"),
     "relu": _plain("Relu"),
@@ -105,9 +116,12 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "slice": _slice,
     "concatenate": lambda add, node, *xs: add("Concat", *xs, axis=node.attrs["axis"]),
     "take": lambda add, _, x, i: add("GatherND", x, add("Unsqueeze", i, add.ints(1)), batch_dims=1),
+    "scale_channels": _scale_channels,
     "matmul": _plain("MatMul"),
     "dense": _layer,
     "conv2d": _layer,
+    "max_pool": _pool("MaxPool"),
+    "avg_pool": _pool("AveragePool", count_include_pad=1),
 }
 
 

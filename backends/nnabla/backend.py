@@ -89,7 +89,8 @@ class NnablaProgram:
             variables = to_variables(lowered, self.parameters, overrides)
             self.outputs = {name: variables[node] for name, node in lowered.outputs.items()}
             first, *others = self.outputs.values()
-            self._root = F.sink(first, *others) if others else first
+            # nnabla cannot run a variable that no function computes.
+            self._root = F.sink(first, *others) if others or first.parent is None else first
         self._memory = backend.memory
         self._feeds = [variables[feed].data for feed in graph.feeds]
         self._results = [

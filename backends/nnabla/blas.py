@@ -1,4 +1,4 @@
-"""Dense and convolution layers on NumPy's BLAS, as functions inside nnabla's static graph.
+"""Dense layers, convolutions and norms on NumPy, as functions inside nnabla's static graph.
 
 nnabla's own CPU kernels use one thread and are several times slower.
 """
@@ -30,9 +30,10 @@ def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
     def lower(node: Tensor, *inputs: nn.Variable) -> nn.Variable:
         if node in convs:
             return _Conv(node, node.inputs[0] in channels_last, node in channels_last)(*inputs)
-        return _Stack(node)(*inputs)
+        return (_Stack if node.op == "stack" else _ScaleChannels)(node)(*inputs)
 
-    return graph, {node: lower for node in graph.nodes if node.op in ("conv2d", "stack")}
+    layers = ("conv2d", "stack", "scale_channels")
+    return graph, {node: lower for node in graph.nodes if node.op in layers}
 
 
 def _stack_dense_layers(graph: Graph) -> Graph:
@@ -158,10 +159,9 @@ class _Conv(_Layer):
         self.channels_last_out = channels_last_out
         self.stride, self.padding = node.attrs["stride"], node.attrs["padding"]
         batch, channels, height, width = node.inputs[0].shape
-        self.image_shape = (batch, height + 2 * self.padding, width + 2 * self.padding, channels)
-        self.interior = np.s_[
-            :, self.padding : self.padding + height, self.padding : self.padding + width
-        ]
+        top, left = self.padding
+        self.image_shape = (batch, height + 2 * top, width + 2 * left, channels)
+        self.interior = np.s_[:, top : top + height, left : left + width]
         self.image = np.zeros(self.image_shape, np.float32)
         self.patches = np.empty(
             (batch, *node.shape[2:], *node.inputs[1].shape[2:], channels), np.float32
@@ -172,7 +172,7 @@ class _Conv(_Layer):
     def forward_impl(self, inputs: Sequence[nn.Variable], outputs: Sequence[nn.Variable]) -> None:
         x, weight, bias = (view(variable.data) for variable in inputs)
         image = _as_channels_last(x, self.channels_last_in)
-        if self.padding or not self.channels_last_in:
+        if any(self.padding) or not self.channels_last_in:
             _copy_images(self.image[self.interior], image)
             image = self.image
         self.patches[...] = self.windows(image)
@@ -212,7 +212,7 @@ class _Conv(_Layer):
     def windows(self, image: Array) -> Array:
         """Every patch of a channels-last image, as a (B, OH, OW, KH, KW, C) view."""
         batch, row, column, channel = image.strides
-        strides = (batch, row * self.stride, column * self.stride, row, column, channel)
+        strides = (batch, row * self.stride[0], column * self.stride[1], row, column, channel)
         return as_strided(image, self.patches.shape, strides)
 
     def image_gradient(self, gradient: Array, weight: Array) -> Array:
@@ -220,11 +220,45 @@ class _Conv(_Layer):
         image = np.zeros(self.image_shape, np.float32)
         windows = self.windows(image)
         # Patches overlap, but blocks of them no larger than the stride do not.
-        for i in range(0, weight.shape[2], self.stride):
-            for j in range(0, weight.shape[3], self.stride):
-                block = np.s_[:, :, :, i : i + self.stride, j : j + self.stride]
+        down, across = self.stride
+        for i in range(0, weight.shape[2], down):
+            for j in range(0, weight.shape[3], across):
+                block = np.s_[:, :, :, i : i + down, j : j + across]
                 windows[block] += patches[block]
         return image[self.interior]
+
+
+class _ScaleChannels(_Layer):
+    """Its inputs are x, a shift for each channel and, if there is one, a scale."""
+
+    def forward_impl(self, inputs: Sequence[nn.Variable], outputs: Sequence[nn.Variable]) -> None:
+        x, shift, *scale = (view(variable.data) for variable in inputs)
+        y = view(outputs[0].data, write_only=True)
+        np.add(np.multiply(x, scale[0], out=y) if scale else x, shift, out=y)
+
+    def backward_impl(
+        self,
+        inputs: Sequence[nn.Variable],
+        outputs: Sequence[nn.Variable],
+        wanted: Sequence[bool],
+        accumulate: Sequence[bool],
+    ) -> None:
+        def store(i: int, value: Array) -> None:
+            target = view(inputs[i].grad, write_only=not accumulate[i])
+            if accumulate[i]:
+                target += value
+            else:
+                target[...] = value
+
+        x, _, *scale = (view(variable.data) for variable in inputs)
+        gradient = view(outputs[0].grad)
+        others = (0, *range(2, x.ndim))
+        if wanted[0]:
+            store(0, gradient * scale[0] if scale else gradient)
+        if wanted[1]:
+            store(1, gradient.sum(others, keepdims=True))
+        if scale and wanted[2]:
+            store(2, (gradient * x).sum(others, keepdims=True))
 
 
 def _as_channels_last(x: Array, already: bool) -> Array:

@@ -62,8 +62,19 @@ def _activate(node: Tensor, y: nn.Variable) -> nn.Variable:
 
 
 def _conv2d(node: Tensor, x: nn.Variable, weight: nn.Variable, bias: nn.Variable) -> nn.Variable:
-    pad, stride = (node.attrs["padding"],) * 2, (node.attrs["stride"],) * 2
+    pad, stride = node.attrs["padding"], node.attrs["stride"]
     return _activate(node, F.convolution(x, weight, bias, pad=pad, stride=stride))
+
+
+def _scale_channels(
+    _: Tensor, x: nn.Variable, shift: nn.Variable, scale: nn.Variable | None = None
+) -> nn.Variable:
+    return F.add2(x if scale is None else F.mul2(x, scale), shift)
+
+
+def _pool(node: Tensor, x: nn.Variable) -> nn.Variable:
+    pool = F.max_pooling if node.op == "max_pool" else F.average_pooling
+    return pool(x, node.attrs["kernel"], node.attrs["stride"], pad=node.attrs["padding"])
 
 
 LOWERINGS: dict[str, Lowering] = {
@@ -77,6 +88,8 @@ LOWERINGS: dict[str, Lowering] = {
     "log": lambda _, x: F.log(x),
     "sqrt": lambda _, x: F.pow_scalar(x, 0.5),
     "tanh": lambda _, x: F.tanh(x),
+    "sigmoid": lambda _, x: F.sigmoid(x),
+    "erf": lambda _, x: F.erf(x),
     "cos": lambda _, x: F.cos(x),
     "softplus": lambda _, x: F.softplus(x),
     "relu": lambda _, x: F.relu(x),
@@ -104,9 +117,12 @@ LOWERINGS: dict[str, Lowering] = {
     "concatenate": lambda node, *xs: F.concatenate(*xs, axis=node.attrs["axis"]),
     "take": _take,
     "scatter_add": _scatter_add,
+    "scale_channels": _scale_channels,
     "matmul": _matmul,
     "dense": lambda node, x, weight, bias: _activate(node, F.affine(x, weight, bias)),
     "conv2d": _conv2d,
+    "max_pool": _pool,
+    "avg_pool": _pool,
 }
 
 

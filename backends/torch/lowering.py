@@ -27,6 +27,14 @@ def _conv2d(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
     )
 
 
+def _window(node: Tensor) -> list[Any]:
+    return [node.attrs[key] for key in ("kernel", "stride", "padding")]
+
+
+def _scale_channels(_: Tensor, x: Any, shift: Any, scale: Any = None) -> Any:
+    return (x if scale is None else x * scale) + shift
+
+
 def _dense(node: Tensor, x: Any, weight: Any, bias: Any) -> Any:
     if isinstance(node.inputs[1], Parameter) and node.inputs[1].size >= LARGE_MATRIX:
         return _activate(node, torch.addmm(bias[:, None], weight.t(), x.t())).t()
@@ -70,6 +78,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "log": lambda _, x: x.log(),
     "sqrt": lambda _, x: x.sqrt(),
     "tanh": lambda _, x: x.tanh(),
+    "sigmoid": lambda _, x: x.sigmoid(),
+    "erf": lambda _, x: x.erf(),
     "cos": lambda _, x: x.cos(),
     "softplus": lambda _, x: torch.nn.functional.softplus(x),
     "relu": lambda _, x: x.relu(),
@@ -96,9 +106,12 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "concatenate": lambda node, *xs: torch.cat(xs, node.attrs["axis"]),
     "take": _take,
     "scatter_add": lambda node, x, index: x.new_zeros(node.shape).scatter_add(1, index, x),
+    "scale_channels": _scale_channels,
     "matmul": lambda _, a, b: a @ b,
     "dense": _dense,
     "conv2d": _conv2d,
+    "max_pool": lambda node, x: torch.max_pool2d(x, *_window(node)),
+    "avg_pool": lambda node, x: torch.nn.functional.avg_pool2d(x, *_window(node)),
 }
 
 

@@ -4,15 +4,23 @@ import numpy as np
 import pytest
 from differentiate import finite_differences, upstream, value_and_gradients
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import erf, expit
 
 from twinrl.backends import Function, Spec, ops
 from twinrl.backends.graph import trace
+from twinrl.backends.norms import batch_norm
+from twinrl.backends.tensor import elementwise
+
+
+def windows(x, kernel, stride, padding, fill=0):
+    (down, across), (top, left) = np.broadcast_to(stride, 2), np.broadcast_to(padding, 2)
+    x = np.pad(x, [(0, 0), (0, 0), (top, top), (left, left)], constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(x, kernel, axis=(2, 3))[:, :, ::down, ::across]
 
 
 def conv_reference(x, w, b, stride=1, padding=0):
-    x = np.pad(x, [(0, 0), (0, 0), (padding, padding), (padding, padding)])
-    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], axis=(2, 3))
-    return np.einsum("bchwij,ocij->bohw", windows[:, :, ::stride, ::stride], w) + b[:, None, None]
+    patches = windows(x, w.shape[2:], stride, padding)
+    return np.einsum("bchwij,ocij->bohw", patches, w) + b[:, None, None]
 
 
 def log_softmax_reference(x, axis):
@@ -23,6 +31,12 @@ def layer_norm_reference(x, scale, bias):
     axes = tuple(range(-scale.ndim, 0))
     centred = x - x.mean(axes, keepdims=True)
     return centred / np.sqrt(x.var(axes, keepdims=True) + 1e-5) * scale + bias
+
+
+def batch_norm_reference(x, scale, bias):
+    centred = x - x.mean((0, 2, 3), keepdims=True)
+    normalised = centred / np.sqrt(x.var((0, 2, 3), keepdims=True) + 1e-5)
+    return normalised * scale[:, None, None] + bias[:, None, None]
 
 
 def relu(x):
@@ -65,6 +79,8 @@ CASES = {
     "log": (lambda a: ops.log(a * a + 1), lambda a: np.log(a * a + 1), [M]),
     "sqrt": (lambda a: ops.sqrt(a * a + 1), lambda a: np.sqrt(a * a + 1), [M]),
     "tanh": (ops.tanh, np.tanh, [M]),
+    "sigmoid": (ops.sigmoid, expit, [M]),
+    "erf": (lambda a: elementwise("erf", a), erf, [M]),
     "cos": (ops.cos, np.cos, [M]),
     "softplus": (ops.softplus, lambda a: np.logaddexp(a, 0), [M]),
     "relu": (ops.relu, relu, [M]),
@@ -107,6 +123,11 @@ CASES = {
         [M],
     ),
     "layer_norm": (ops.layer_norm, layer_norm_reference, [(2, 3, 4), M, M]),
+    "batch_norm": (
+        lambda *a: batch_norm(*a, eps=1e-5)[0] + a[0],
+        lambda *a: batch_norm_reference(*a) + a[0],
+        [(3, 2, 2, 3), (2,), (2,)],
+    ),
     "dense": (ops.dense, lambda x, w, b: x @ w + b, [(2, 3, 4), (4, 5), (5,)]),
     "shared dense": (
         lambda x, w, b: ops.dense(ops.relu(ops.dense(x, w, b)) + x, w, b),
@@ -128,6 +149,31 @@ CASES = {
         lambda *a: ops.conv2d(*a, stride=3),
         lambda *a: conv_reference(*a, stride=3),
         [(1, 9, 6, 6), (2, 9, 2, 2), (2,)],
+    ),
+    "conv2d with a stride and a padding for each side": (
+        lambda *a: ops.conv2d(*a, stride=(1, 2), padding=(2, 0)),
+        lambda *a: conv_reference(*a, stride=(1, 2), padding=(2, 0)),
+        [(2, 2, 4, 7), (3, 2, 2, 3), (3,)],
+    ),
+    "max_pool": (
+        lambda a: ops.max_pool(a, 2),
+        lambda a: windows(a, (2, 2), 2, 0).max((4, 5)),
+        [(2, 2, 5, 4)],
+    ),
+    "overlapping padded max_pool": (
+        lambda a: ops.max_pool(a - 5, (3, 2), (2, 1), (1, 0)),
+        lambda a: windows(a - 5, (3, 2), (2, 1), (1, 0), -np.inf).max((4, 5)),
+        [(2, 2, 6, 4)],
+    ),
+    "padded avg_pool": (
+        lambda a: ops.avg_pool(a, (3, 2), (2, 1), 1),
+        lambda a: windows(a, (3, 2), (2, 1), 1).mean((4, 5)),
+        [(2, 2, 6, 4)],
+    ),
+    "pools of an image that is also used elsewhere": (
+        lambda a: ops.max_pool(a * a, 3, 1, 1) + a * a + ops.avg_pool(a * a, 3, 1, 1),
+        lambda a: (w := windows(a * a, (3, 3), 1, 1)).max((4, 5)) + a * a + w.mean((4, 5)),
+        [(2, 2, 3, 4)],
     ),
     "chain of shared conv2d": (
         lambda x, w, b: (
@@ -182,6 +228,19 @@ EDGES = {
     ),
     "abs at 0": (abs, [[-2, 0, 2]], [2, 0, 2], [[-1, 0, 1]]),
     "max tie": (lambda x: x.max(0), [[1, 3, 3]], 3, [[0, 1, 0]]),
+    "max_pool tie": (
+        lambda x: ops.max_pool(x, 2, 1),
+        [[[[[0, 0, 2], [0, 0, 2], [0, 1, 1]]] * 9]],
+        [[[[0, 2], [1, 2]]] * 9],
+        [[[[[1, 0, 1], [0, 0, 1], [0, 1, 0]]] * 9]],
+    ),
+    "max_pool below -1e8": (
+        lambda x: ops.max_pool(x, (1, 2), padding=(0, 1)),
+        [[[[[-4e9, -3e9, -2e9]]]]],
+        [[[[-4e9, -2e9]]]],
+        [[[[[1, 0, 1]]]]],
+    ),
+    "sigmoid far out": (ops.sigmoid, [[-200, 0, 200]], [0, 0.5, 1], [[0, 0.25, 0]]),
     "min tie": (lambda x: x.min(0), [[2, 1, 1]], 1, [[0, 1, 0]]),
     "argmax tie": (lambda x: x.argmax(0), [[1, 3, 3]], 1, [[0, 0, 0]]),
     "max below -1e8": (lambda x: x.max(1), [[[-3e9, -2e9], [1, 2]]], [-2e9, 2], [[[0, 1], [0, 1]]]),
