@@ -1,7 +1,8 @@
 """Runs exported policies as their users would, in a process that cannot import twinrl.
 
-Each line of input is a JSON list of paths: the observations' .npy file, and then the policies. The
-answer has, for each policy, its output for the whole batch and for the first observation alone.
+Each line of input is a JSON list of paths: the observations' file, and then the policies. That file
+is a .npy of the input "obs", or an .npz of named inputs in the policies' order. The answer has, for
+each policy, its output for the whole batch and for the first observation alone.
 """
 
 import json
@@ -10,37 +11,43 @@ import sys
 import numpy as np
 
 
-def run_onnx(path, obs):
+def run_onnx(path, inputs):
     import onnxruntime
 
-    return onnxruntime.InferenceSession(path).run(None, {"obs": obs})[0]
+    return onnxruntime.InferenceSession(path).run(None, inputs)[0]
 
 
-def run_torch(path, obs):
+def run_torch(path, inputs):
     import torch
 
     with open(path, "rb") as file:
-        return torch.export.load(file).module()(torch.from_numpy(obs)).detach().numpy()
+        policy = torch.export.load(file).module()
+    return policy(*map(torch.from_numpy, inputs.values())).detach().numpy()
 
 
-def run_nnp(path, obs):
+def run_nnp(path, inputs):
     from nnabla.utils.nnp_graph import NnpLoader
 
-    network = NnpLoader(path).get_network("policy", batch_size=len(obs))
-    (given,), (output,) = network.inputs.values(), network.outputs.values()
-    given.d = obs
+    (batch_size,) = {len(array) for array in inputs.values()}
+    network = NnpLoader(path).get_network("policy", batch_size=batch_size)
+    escaped = {name.encode("ascii", "backslashreplace").decode(): x for name, x in inputs.items()}
+    for name, variable in network.inputs.items():
+        variable.d = escaped[name]
+    (output,) = network.outputs.values()
     output.forward()
     return output.d
 
 
-def run(policy, obs):
+def run(policy, inputs):
     runners = {"onnx": run_onnx, "torch": run_torch, "nnp": run_nnp}
-    return runners[policy.rpartition(".")[2]](policy, obs).tolist()
+    return runners[policy.rpartition(".")[2]](policy, inputs).tolist()
 
 
 if __name__ == "__main__":
     sys.modules["twinrl"] = None  # makes importing it an error
     for line in sys.stdin:
         obs_file, *policies = json.loads(line)
-        obs = np.load(obs_file)
-        print(json.dumps([[run(path, obs), run(path, obs[:1])] for path in policies]), flush=True)
+        stored = np.load(obs_file)
+        batch = {"obs": stored} if isinstance(stored, np.ndarray) else dict(stored)
+        first = {name: array[:1] for name, array in batch.items()}
+        print(json.dumps([[run(path, batch), run(path, first)] for path in policies]), flush=True)

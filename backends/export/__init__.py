@@ -1,1 +1,1 @@
-"""Writes a function of one batched input as a file that runs without twinrl."""
+"""Writes a function of batched inputs as a file that runs without twinrl."""

@@ -20,11 +20,11 @@ def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, S
     """Trace at two batch sizes; the axes that differ are the ones that follow the batch.
 
     Parameters become constants that keep their `name`. What does not depend on the input is kept
-    for a batch of one, and broadcasts.
+    for a batch of one, and broadcasts. The feeds are all of `inputs`, in order, used or not.
     """
     batched_inputs = {name: spec.batched() for name, spec in inputs.items()}
     graph, other = (trace(function, batched_inputs, size) for size in _SIZES)
-    if [node.op for node in graph.nodes] != [node.op for node in other.nodes]:
+    if _operations(graph) != _operations(other):
         raise UsageError("this network changes with the batch size, so it cannot be exported")
     other_shapes = {a: b.shape for a, b in zip(graph.nodes, other.nodes, strict=True)}
 
@@ -48,4 +48,16 @@ def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, S
             return constant(value)
         return Tensor(node.op, node.inputs, shape, node.dtype, **node.attrs)
 
-    return graph.rewrite(open_batch)
+    portable = graph.rewrite(open_batch)
+    used = {feed.attrs["name"]: feed for feed in portable.feeds}
+    portable.feeds = [
+        used.get(name, Tensor("input", [], spec.resolve(FREE), spec.dtype, name=name))
+        for name, spec in batched_inputs.items()
+    ]
+    return portable
+
+
+def _operations(graph: Graph) -> list[tuple[str, str]]:
+    return [
+        (node.op, repr(node.attrs) if node.op.endswith("_scalar") else "") for node in graph.nodes
+    ]

@@ -34,8 +34,9 @@ def write_nnp(graph: Graph, path: Path) -> None:
 
 
 def _describe(graph: Graph, batch_size: int) -> tuple[Any, dict[str, nn.Variable]]:
-    (feed,) = graph.feeds
-    obs = nn.Variable((batch_size, *feed.shape[1:]))
+    # nnabla's files have no place for an input that no function reads.
+    used = graph.uses()
+    feeds = {x: nn.Variable((batch_size, *x.shape[1:])) for x in graph.feeds if x in used}
 
     def reshape(node: Tensor, x: nn.Variable) -> nn.Variable:
         y = LOWERINGS["reshape"](node, x)
@@ -56,17 +57,22 @@ def _describe(graph: Graph, batch_size: int) -> tuple[Any, dict[str, nn.Variable
     overrides |= {node: reshape for node in graph.nodes if node.op == "reshape" and node.shape}
     # A constant that is not in the current scope would silently be saved as an input.
     with nn.parameter_scope("", OrderedDict()), nn.context_scope(CPU):
-        variables = to_variables(graph, {feed: obs}, overrides)
+        variables = to_variables(graph, feeds, overrides)
         for number, node in enumerate(graph.nodes):
             if node.op == "constant":
                 name = node.attrs.get("name", f"constant_{number}")
-                nn.parameter.set_parameter(name, variables[node])
-        inputs = {feed.attrs["name"]: obs}
+                nn.parameter.set_parameter(_ascii(name), variables[node])
+        inputs = {_ascii(feed.attrs["name"]): variable for feed, variable in feeds.items()}
         outputs = {name: variables[node] for name, node in graph.outputs.items()}
         network = {"name": "policy", "batch_size": batch_size, "outputs": outputs, "names": inputs}
         executor = {"name": "policy", "network": "policy", "data": [*inputs], "output": [*outputs]}
         contents = {"networks": [network], "executors": [executor]}
         return create_proto(contents, variable_batch_size=False), nn.get_parameters(grad_only=False)
+
+
+def _ascii(name: str) -> str:
+    """nnabla cannot load a file with any other names."""
+    return name.encode("ascii", "backslashreplace").decode()
 
 
 def _shapes(proto: Any) -> Iterator[Any]:

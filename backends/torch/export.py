@@ -18,14 +18,28 @@ class _FirstOutput(torch.nn.Module):
         return outputs[0]
 
 
+class _FirstOutputOfSeveralInputs(torch.nn.Module):
+    def __init__(self, policy: torch.nn.Module) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *obs: torch.Tensor) -> torch.Tensor:
+        outputs: tuple[torch.Tensor, ...] = self.policy(*obs)
+        return outputs[0]
+
+
 def write(graph: Graph, path: Path) -> None:
-    (feed,) = graph.feeds
     # With a batch of one, torch.export would take that size to be fixed.
-    example = torch.zeros((2, *feed.shape[1:]), dtype=getattr(torch, feed.dtype))
-    module = _FirstOutput(to_module(graph, {}, torch.device("cpu")))
-    program = torch.export.export(
-        module, (example,), dynamic_shapes=[{0: torch.export.Dim("batch")}]
+    examples = tuple(
+        torch.zeros((2, *feed.shape[1:]), dtype=getattr(torch, feed.dtype)) for feed in graph.feeds
     )
+    free = ({0: torch.export.Dim("batch")},) * len(examples)
+    policy = to_module(graph, {}, torch.device("cpu"))
+    if len(examples) == 1:
+        program = torch.export.export(_FirstOutput(policy), examples, dynamic_shapes=free)
+    else:
+        module = _FirstOutputOfSeveralInputs(policy)
+        program = torch.export.export(module, examples, dynamic_shapes={"obs": free})
     # The example would be saved too, as a pickle.
     program.example_inputs = None
     with path.open("wb") as file:
