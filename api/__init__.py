@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
+    from twinrl.backends.traced import TracedNetwork
     from twinrl.common.agents.agent import Agent
 
-__all__ = ["load", "resume"]
+__all__ = ["from_torch", "load", "resume"]
 __version__ = "0.1.0"
 
 gymnasium.register("twinrl/2048-v0", "twinrl.common.envs.game2048:Game2048")
+
+
+def from_torch(module: Any) -> "TracedNetwork":
+    """Turn a `torch.nn.Module` into a `network=` for either backend, with a copy of its weights."""
+    from twinrl.backends.registry import trace_torch_module
+
+    return trace_torch_module(module)
 
 
 def load(run: str | os.PathLike[str], **settings: Any) -> "Agent[Any]":

@@ -8,6 +8,7 @@ from pathlib import Path
 from twinrl.backends.allocator import keep_freed_memory
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
+from twinrl.backends.traced import TracedNetwork
 from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
@@ -57,6 +58,12 @@ def graph_writer(file_format: str) -> Callable[[Graph, Path], None]:
     from twinrl.backends.nnabla.export import write_nnb, write_nnp
 
     return write_nnp if file_format == "nnp" else write_nnb
+
+
+def trace_torch_module(module: object) -> TracedNetwork:
+    from twinrl.backends.torch.tracing import trace_module
+
+    return trace_module(module)
 
 
 def _require_nnabla(what: str, remedy: str) -> None:
