@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch import fx, nn
 from torch.nn import functional
@@ -24,7 +25,12 @@ _isinstance = isinstance
 class _Proxy(fx.Proxy):
     """fx's own would record `x += y` as `x = x + y`, which leaves other names for x unchanged."""
 
+    # Makes `numpy_number * x` defer to this class.
+    __array_ufunc__ = None
+
     def __getattr__(self, name: str) -> "_Attribute":
+        if name.startswith(("__array", "__cuda_array", "__dlpack")):
+            raise UsageError("making an array or a new tensor from a tensor is not supported")
         return _Attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -79,6 +85,9 @@ class Tracer(fx.Tracer):
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
+
+    def create_arg(self, a: Any) -> Any:
+        return super().create_arg(a.item() if isinstance(a, np.generic) else a)
 
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         node: fx.Node = super().create_node(*args, **kwargs)

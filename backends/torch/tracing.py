@@ -112,12 +112,12 @@ def _generator_states() -> bytes:
     return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()])
 
 
-def _plain_attributes(module: nn.Module) -> dict[str, str]:
+def _plain_attributes(module: nn.Module) -> dict[str, int | str]:
     return {
-        f"{path}.{name}".lstrip("."): repr(value)
+        f"{path}.{name}".lstrip("."): len(value) if isinstance(value, list) else repr(value)
         for path, part in module.named_modules()
         for name, value in vars(part).items()
-        if isinstance(value, int | float)
+        if isinstance(value, int | float | list)
     }
 
 
