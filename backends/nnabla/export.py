@@ -1,7 +1,7 @@
 """A portable graph as nnabla's own files, built from stock functions alone."""
 
 import tempfile
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -19,6 +19,7 @@ from twinrl.backends.graph import Graph
 from twinrl.backends.nnabla.lowering import LOWERINGS, Lowering, to_variables
 from twinrl.backends.nnabla.memory import CPU
 from twinrl.backends.tensor import Tensor
+from twinrl.errors import UsageError
 
 
 def write_nnp(graph: Graph, path: Path) -> None:
@@ -85,6 +86,14 @@ def _shapes(proto: Any) -> Iterator[Any]:
 
 
 def write_nnb(graph: Graph, path: Path) -> None:
+    # The converter transposes a dense layer's stored weight in place, whatever else reads it.
+    as_weight = Counter(node.inputs[1] for node in graph.nodes if node.op == "dense")
+    uses = graph.uses()
+    if any(weight.op != "constant" or uses[weight] > count for weight, count in as_weight.items()):
+        raise UsageError(
+            "nnb cannot hold a dense layer whose weight is computed, or is also used in another "
+            "way; choose another format"
+        )
     with (
         tempfile.TemporaryDirectory() as folder,
         nn.parameter_scope("", OrderedDict()),

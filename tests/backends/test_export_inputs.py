@@ -1,11 +1,14 @@
 """Exports with several named inputs."""
 
+import json
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+import run_exported
 from numpy.testing import assert_allclose
-from run_exported import run
 
 from twinrl.backends import Function, Network, Spec, ops
 from twinrl.backends.export.portable import portable_graph
@@ -58,7 +61,19 @@ def test_each_input_reaches_its_place(exported, file_format):
     rng = np.random.default_rng(1)
     for size in (1, 7):
         arrays = {n: rng.uniform(0, 3, (size, *s.shape)).astype(s.dtype) for n, s in INPUTS.items()}
-        assert_allclose(run(str(path), arrays), live(**arrays), rtol=1e-5, atol=1e-6)
+        assert_allclose(run_exported.run(str(path), arrays), live(**arrays), rtol=1e-5, atol=1e-6)
+
+
+def test_the_runner_reads_named_inputs_from_a_file(exported):
+    path, live = exported("onnx")
+    arrays = {name: np.ones((2, *spec.shape), spec.dtype) for name, spec in INPUTS.items()}
+    np.savez("obs.npz", **arrays)
+    request = json.dumps(["obs.npz", str(path)])
+    answer = subprocess.check_output(
+        [sys.executable, run_exported.__file__], input=request.encode()
+    )
+    ((whole, first),) = json.loads(answer)
+    assert_allclose([*whole, *first], live(**arrays)[[0, 1, 0]], rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.nnabla

@@ -108,6 +108,7 @@ def shapes():
         y = m.conv(x.float().to(m.conv.weight.device) / 255.0)
         batch, channels, height, width = y.shape
         parts = [
+            y.view(-1, np.prod([4, 3, 3])),
             y.view(y.size(0), -1),
             y.permute(0, 2, 3, 1).contiguous().view(batch, height * width * channels),
             torch.reshape(y.transpose(1, -1), (y.shape[0], -1)),
@@ -127,7 +128,12 @@ def arithmetic():
         y = m.fc(m.fc((x - m.centre) / m.spread).tanh()) * m.gain
         with torch.no_grad():
             fixed = m.fc(x)
-        parts = [1 - y, 2 / (y**2 + 1), torch.add(y, x, alpha=2), -y.abs().sub(x).div(3)]
+        parts = [
+            1 - np.sqrt(2) * y,
+            np.float32(2) / (y**2 + 1),
+            torch.add(y, x, alpha=2),
+            -y.abs().sub(x).div(3),
+        ]
         parts += [y @ m.fc.weight.T, F.linear(y, m.fc.weight.t()), y.clamp(-0.2, float("inf"))]
         parts += [(y.square() + 1).sqrt().log().exp(), y * y.detach() * fixed / y.size(1) ** 0.5]
         return m.norm(torch.cat([*parts, m.tied(y)], 1))
@@ -259,6 +265,18 @@ def test_exports_match_the_live_network(
     ((whole, first),) = exported_outputs(x, path)
     assert_allclose(whole, acted(net, x), rtol=1e-4, atol=1e-5)
     assert_allclose(first, acted(net, x[:1]), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.nnabla
+@pytest.mark.parametrize(
+    "forward", [lambda m, x: m.fc(x) * m.fc.weight.sum(), lambda m, x: F.linear(x, m.fc.weight * 2)]
+)
+def test_nnb_refuses_a_weight_that_its_converter_would_spoil(make_backend, tmp_path, forward):
+    body = twinrl.from_torch(Custom(forward, fc=nn.Linear(6, 2)))
+    net = network_of(make_backend("torch"), body, VECTOR)
+    graph = portable_graph(net.backend, lambda obs: net(obs), {"obs": Spec(VECTOR)})
+    with pytest.raises(UsageError, match="nnb cannot hold"):
+        graph_writer("nnb")(graph, tmp_path / "policy.nnb")
 
 
 @pytest.mark.parametrize(
@@ -422,6 +440,8 @@ def remembers(m, x):
         (Custom(lambda m, x: m.w.add_(x), w=nn.Parameter(torch.ones(2))), "changes a parameter"),
         (Custom(changes_a_view), "through a view, by relu_"),
         (Custom(counts_calls, calls=0), "changes calls"),
+        (Custom(lambda m, x: m.calls.append(1) or x, calls=[]), "changes calls"),
+        (Custom(lambda m, x: torch.as_tensor(x)), "a new tensor"),
         (Custom(remembers, last=torch.zeros(2)), "earlier call"),
         (nn.Linear, "an instance"),
     ],
