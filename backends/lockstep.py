@@ -150,6 +150,7 @@ class _LockstepTrainer:
         self._outputs = _Outputs()
         self._found: Differences = {}
         self._on_a_kink = False
+        self._has_batch_norm = bool(graph.assigned)
         self._cancelled: list[str] = []
         self._gradients: list[tuple[Array, Array]] = []
 
@@ -162,7 +163,8 @@ class _LockstepTrainer:
         self._gradients = list(zip(self.gradients(), self._second.gradients(), strict=True))
         for pair, (a, b) in zip(self._trained, self._gradients, strict=True):
             self._found["gradient", pair.name] = relative_difference(a, b)
-        self._cancelled = _cancelled_biases([pair.name for pair in self._trained], norms, others)
+        if self._has_batch_norm:
+            self._cancelled = _cancelled_biases([x.name for x in self._trained], norms, others)
         return outputs, norms
 
     def gradients(self) -> list[Array]:
