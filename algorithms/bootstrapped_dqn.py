@@ -7,7 +7,7 @@ from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import Variables
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
 from twinrl.common.agents.q_learning import QAgent
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -41,7 +41,7 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
 
     name = "bootstrapped_dqn"
     config_type = BootstrappedDQNConfig
-    presets = PRESETS
+    presets = with_image(PRESETS)
     unused_settings = ("munchausen", "munchausen_temperature", "munchausen_scale")
 
     def build_policy(self) -> None:

@@ -11,7 +11,13 @@ import numpy as np
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
+from twinrl.common.agents.presets import (
+    ATARI_PAPERS,
+    DISTRIBUTIONAL_ADAM,
+    VECTOR,
+    Presets,
+    with_image,
+)
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -74,7 +80,7 @@ class C51(QAgent[C51Config]):
 
     name = "c51"
     config_type = C51Config
-    presets = PRESETS
+    presets = with_image(PRESETS)
 
     @functools.cached_property
     def atoms(self) -> Array:

@@ -7,7 +7,7 @@ from twinrl.backends import Network, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.exploration import ActionNoise, NoiseConfig
-from twinrl.common.agents.presets import CONTINUOUS, MUJOCO, Presets
+from twinrl.common.agents.presets import MUJOCO, Presets
 from twinrl.common.commands import script
 from twinrl.common.core.steps import Steps
 
@@ -17,7 +17,7 @@ class DDPGConfig(ContinuousConfig, NoiseConfig):
     pass
 
 
-PRESETS: Presets = {"continuous": CONTINUOUS, "mujoco": MUJOCO | {"update_start": 25_000}}
+PRESETS: Presets = {**ContinuousAgent.presets, "mujoco": MUJOCO | {"update_start": 25_000}}
 D = TypeVar("D", bound=DDPGConfig)
 
 

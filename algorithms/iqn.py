@@ -6,7 +6,13 @@ import numpy as np
 
 from twinrl.backends import Tensor, ops
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
+from twinrl.common.agents.presets import (
+    ATARI_PAPERS,
+    DISTRIBUTIONAL_ADAM,
+    VECTOR,
+    Presets,
+    with_image,
+)
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -40,7 +46,7 @@ class IQN(QAgent[IQNConfig]):
 
     name = "iqn"
     config_type = IQNConfig
-    presets = PRESETS
+    presets = with_image(PRESETS)
 
     def network(self, net: ValueLayers, obs: Tensor, fractions: Tensor | None = None) -> Tensor:
         """Return the quantiles at (B, N) fractions, as (B, actions, N)."""

@@ -1,6 +1,6 @@
 """Lookahead: regress each action's value on the next few rewards, with no bootstrapping."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import State, Variables
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.off_policy import ReplayConfig, log_size
-from twinrl.common.agents.presets import Presets
+from twinrl.common.agents.presets import Presets, with_image
 from twinrl.common.agents.value import ValueAgent, ValueConfig
 from twinrl.common.commands import script
 from twinrl.common.core import schedules
@@ -20,6 +20,7 @@ from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.memory import sampling
 from twinrl.common.memory.columns import Columns, check_size
+from twinrl.common.memory.frames import Pieces, pieces_of
 from twinrl.common.memory.n_step import NStep, clipped
 from twinrl.common.memory.transforms import apply_symmetries
 from twinrl.errors import UsageError
@@ -74,6 +75,7 @@ _BASE = {
     "evaluate_epsilon": 0,
 }
 _QUICK = {"lr": 1e-3, "final_lr_scale": 0.05, "batch_size": 128, "sample_mode": "random"}
+_IMAGE = {"hidden": (256,), "lr": 5e-4, "batch_size": 32}
 PRESETS: Presets = {
     "2048": _BASE | {"sample_mode": "board_max", "evaluate_episodes": 100},
     "2048-fast": {
@@ -119,8 +121,14 @@ class ScoredColumns(Columns):
 
     _COMPLETE = -1
 
-    def __init__(self, capacity: int, fields: Mapping[str, Spec], num_envs: int) -> None:
-        super().__init__(capacity, fields, num_envs)
+    def __init__(
+        self,
+        capacity: int,
+        fields: Mapping[str, Spec],
+        num_envs: int,
+        pieces: Sequence[Pieces] = (),
+    ) -> None:
+        super().__init__(capacity, fields, num_envs, pieces=pieces)
         #: For each row, the environment whose episode it waits for.
         self._waits_for = np.full(capacity, self._COMPLETE, np.int16)
 
@@ -156,18 +164,19 @@ class Lookahead(ValueAgent[LookaheadConfig]):
 
     name = "lookahead"
     config_type = LookaheadConfig
-    presets = PRESETS
+    presets = with_image(PRESETS, _IMAGE)
 
     def build_learner(self) -> None:
         config, task = self.config, self.task
-        if config.sample_mode.startswith("board") and "board" not in task.example_info:
+        if config.sample_mode.startswith("board") and "board" not in task.probe.info:
             raise UsageError(
                 f'--sample-mode {config.sample_mode} needs info["board"], which {task.id} lacks'
             )
         learnt = {"obs": task.observations.spec, "action": Spec((), "int64"), "reward": Spec(())}
         fields = learnt | dict.fromkeys(_SCORED, Spec(()))
-        check_size(config.buffer_size, fields, task.example)
-        replay = ScoredColumns(config.buffer_size, fields, config.num_envs)
+        pieces = pieces_of(task.observations)
+        check_size(config.buffer_size, fields, task.example, pieces)
+        replay = ScoredColumns(config.buffer_size, fields, config.num_envs, pieces)
         self.replay = self.keep("replay", replay)
         inputs = {name: spec.batched(config.batch_size) for name, spec in learnt.items()}
         update = config.make_update(self.loss, inputs, [self.q], self.noise)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from twinrl.backends import Tensor, ops
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
-from twinrl.common.agents.presets import ON_POLICY_VECTOR, Presets, Settings
+from twinrl.common.agents.presets import ON_POLICY_IMAGE, ON_POLICY_VECTOR, Presets, Settings
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
 
@@ -64,6 +64,9 @@ PRESETS: Presets = {
         "threads": 1,
     },
     "vector": _VECTOR,
+    "image": _VECTOR
+    | ON_POLICY_IMAGE
+    | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
     "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0},
     "mujoco": {
         **_VECTOR,

@@ -7,7 +7,7 @@ import numpy as np
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
-from twinrl.common.agents.presets import Presets
+from twinrl.common.agents.presets import Presets, with_image
 from twinrl.common.agents.value import ValueAgent, ValueConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -19,6 +19,7 @@ class PQNConfig(ValueConfig, OnPolicyConfig):
 
 
 _BASE = {"layer_norm": True, "optimizer": "adam", "clip_mode": "global", "evaluate_epsilon": 0}
+_IMAGE = {"hidden": (256,), "lr": 2.5e-4}
 PRESETS: Presets = {
     "atari": {
         **_BASE,
@@ -56,7 +57,7 @@ class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):
 
     name = "pqn"
     config_type = PQNConfig
-    presets = PRESETS
+    presets = with_image(PRESETS, _IMAGE)
 
     def build_learner(self) -> None:
         super().build_learner()

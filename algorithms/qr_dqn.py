@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from twinrl.backends import Tensor, ops
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, DISTRIBUTIONAL_ADAM, VECTOR, Presets
+from twinrl.common.agents.presets import (
+    ATARI_PAPERS,
+    DISTRIBUTIONAL_ADAM,
+    VECTOR,
+    Presets,
+    with_image,
+)
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -29,7 +35,7 @@ class QRDQN(QAgent[QRDQNConfig]):
 
     name = "qr_dqn"
     config_type = QRDQNConfig
-    presets = PRESETS
+    presets = with_image(PRESETS)
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
         return net.head(net.torso(obs), self.config.num_quantiles)

@@ -3,13 +3,18 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from twinrl.backends import Layers, Network, Tensor, ops
 from twinrl.backends.layers import filled
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.commands import script
+from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.settings import setting
 from twinrl.common.nets.distributions import Gaussian
+
+LOG_STD_RANGE = (-20, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +42,13 @@ class SAC(ContinuousAgent[SACConfig]):
     def build_policy(self) -> None:
         super().build_policy()
         self._samples = self.compile(lambda obs: self.sample(obs)[0], self.exploration)
+        self._actor_outputs = self.compile(self.actor)
 
     def sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Return actions and their log-probabilities."""
         outputs, size = self.actor(obs), self.task.num_actions
-        return Gaussian(outputs[:, :size], ops.clip(outputs[:, size:], -20, 2)).squashed_sample()
+        log_std = ops.clip(outputs[:, size:], *LOG_STD_RANGE)
+        return Gaussian(outputs[:, :size], log_std).squashed_sample()
 
     def temperature(self) -> Tensor:
         return ops.exp(ops.stop_gradient(self.log_temperature()))
@@ -65,6 +72,12 @@ class SAC(ContinuousAgent[SACConfig]):
         # Its gradient reaches the temperature alone, so one update serves both.
         both = loss + temperature_loss
         return {"loss": both, "actor_loss": loss, "temperature_loss": temperature_loss, **logged}
+
+    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        mean, log_std = np.split(on_any_batch(self._actor_outputs, obs), 2, axis=1)
+        noise = rng.standard_normal(mean.shape, np.float32)
+        actions: Array = np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise)
+        return actions
 
     def noisy_actions(self, obs: Array) -> Array:
         actions: Array = self._samples(obs=obs)

@@ -8,10 +8,15 @@ from typing import Any
 
 from twinrl import algorithms
 from twinrl.backends.registry import installed_or_default
+from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.off_policy import least_memory
+from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
+from twinrl.common.envs.catalog import TASK_SETTINGS
+from twinrl.common.envs.opening import require_fit
+from twinrl.common.envs.origins import is_env
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.training.progress import showing_logs
 from twinrl.errors import UsageError
@@ -31,11 +36,20 @@ CHANGEABLE = (
     "precision",
     "render",
     "network",
+    "env",
+    "eval_env",
+    "wrapper",
+    "workers",
 )
 
 
 def load(run: str | os.PathLike[str], **settings: Any) -> Agent[Any]:
-    agent = _rebuild(Path(run), {"gpu": False, "threads": None, "render": False} | settings)
+    here: dict[str, Any] = {"gpu": False, "threads": None, "render": False, "workers": 0}
+    if "env" in settings:
+        here["eval_env"] = None
+    agent = _rebuild(Path(run), here | settings, any_num_envs=True)
+    if settings.keys() & TASK_SETTINGS:
+        agent.task.check_environments()
     agent.load(run)
     return agent
 
@@ -54,7 +68,7 @@ def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> 
     with showing_logs(quiet), RunFolder.open(Path(run)) as folder:
         agent = _rebuild(folder.path, changes)
         try:
-            _restore(agent, folder)
+            _restore(agent, folder, changes)
             _check_end(agent, changes)
             agent.collector.open()
             log.info(f"resuming {run} at step {agent.step:,}")
@@ -68,15 +82,24 @@ def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> 
     return agent
 
 
-def _rebuild(run: Path, changes: dict[str, Any]) -> Agent[Any]:
+def _rebuild(run: Path, changes: dict[str, Any], any_num_envs: bool = False) -> Agent[Any]:
     config = read_config(run)
     algorithm = _algorithm(config, run)
     # A setting that is newer than the run takes its plain default, never a preset's value.
     defaults = {field.name: field.default for field in dataclasses.fields(algorithm.config_type)}
-    settings = defaults | config["settings"]
+    settings = defaults | from_plain(config["settings"])
     trained_on, settings["backend"] = settings["backend"], installed_or_default(settings["backend"])
     if changes.get("gpu") is False:
         settings["device"] = 0
+    if "traced_network" in config and "network" not in changes:
+        settings["network"] = TracedNetwork.from_description(config["traced_network"])
+    if not isinstance(changes.get("env", ""), str):
+        if is_env(changes["env"]):
+            # These are for environments that twinrl makes.
+            settings |= {"env_kwargs": None, "workers": 0}
+        if any_num_envs:
+            del settings["num_envs"]
+    settings["stored_environment"] = config.get("environment", {})
     with mistakes.opening_a_stored_run():
         agent = algorithm(**settings | changes)
     if agent.config.backend != trained_on:
@@ -97,11 +120,17 @@ def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
         raise UsageError(f'{error}. If it has moved, edit "source" in {run / CONFIG}.') from error
 
 
-def _restore(agent: Agent[Any], folder: RunFolder) -> None:
+def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:
+    agent.task.check_environments()
+    require_fit(agent.task.probe, agent.config)
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         if folder.config.get("loaded_from"):
             agent.load(folder.config["loaded_from"])
+        elif "traced_network" in folder.config and "network" not in changes:
+            raise UsageError(
+                f"{folder.path} ended before its weights were saved; give network= again"
+            )
         return
     try:
         agent.load_checkpoint(checkpoint)

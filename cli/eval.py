@@ -5,16 +5,20 @@ import json
 import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from twinrl import runs
+from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.script import add_setting
 from twinrl.common.core.config import Config
 from twinrl.common.envs.catalog import MILESTONES
+from twinrl.common.envs.normalizers import Normalizers
+from twinrl.common.envs.opening import make
 from twinrl.common.runs.video import recording
-from twinrl.common.training.evaluation import Evaluation
+from twinrl.common.training.episodes import Evaluation
 from twinrl.errors import UsageError
 
 
@@ -22,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl eval", description=__doc__, epilog="The defaults are the run's.")
     parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
     parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
-    for name in ("backend", "seed", "evaluate_max_steps", "threads"):
+    for name in ("backend", "env", "seed", "evaluate_max_steps", "threads"):
         add_setting(parser, Config, name)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     watching = parser.add_mutually_exclusive_group()
@@ -37,15 +41,20 @@ def main(argv: Sequence[str]) -> None:
     if episodes is not None:
         settings["evaluate_episodes"] = episodes
     agent = runs.load_to_play(run, **settings)
-    if video:
-        with closing(agent.make_env("rgb_array")) as env, recording(env, video) as add_frame:
-            result = agent.evaluate_in(env, add_frame)
-    elif render:
-        with closing(agent.make_env("human")) as env:
-            result = agent.evaluate_in(env, None)
-    else:
-        result = agent.evaluate()
+    result = _watch(agent, video) if video or render else agent.evaluate()
     print(_as_json(result) if as_json else _as_table(result))
+
+
+def _watch(agent: Agent[Any], video: Path | None) -> Evaluation:
+    """Evaluate in a window, or into a video."""
+    probe = agent.task.eval_probe
+    if video and probe.width:
+        raise UsageError(f"--video needs one environment, but {probe.origin.name} holds several")
+    with ExitStack() as stack:
+        env = make(probe, agent.task.moments, stack, "rgb_array" if video else "human")
+        # The video takes its size from a first reset, which must not move the statistics.
+        Normalizers(env).switch(False)
+        return agent.evaluate_in(env, stack.enter_context(recording(env, video)) if video else None)
 
 
 def _as_json(result: Evaluation) -> str:

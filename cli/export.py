@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twinrl import runs
 from twinrl.common.commands.arguments import Parser
-from twinrl.common.runs.export import FORMATS
+from twinrl.common.runs.export import FORMATS, Inputs
 
 
 def main(argv: Sequence[str]) -> None:
@@ -13,9 +13,15 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
     parser.add_argument("--format", required=True, choices=FORMATS)
     parser.add_argument("--output", required=True, type=Path, metavar="FILE")
+    parser.add_argument(
+        "--named-inputs", action="store_true", help="take each part of a Dict or a Tuple by itself"
+    )
     args = parser.parse_args(argv)
     agent = runs.load_to_play(args.run)
-    agent.export(args.output, args.format)
-    spec = agent.task.observations.spec
-    takes = f": it takes a batch of {spec.dtype} {spec.shape}" if args.format != "h5" else ""
+    agent.export(args.output, args.format, named_inputs=args.named_inputs)
+    specs = Inputs(agent.task.observations, args.named_inputs).specs
+    listed = [f"{spec.dtype} {spec.shape}" for spec in specs.values()]
+    if args.named_inputs:
+        listed = [f"{kind} as {name}" for name, kind in zip(specs, listed, strict=True)]
+    takes = f": it takes a batch of {', '.join(listed)}" if args.format != "h5" else ""
     print(f"wrote {args.output}{takes}")

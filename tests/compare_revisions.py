@@ -16,7 +16,16 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-NOT_VARIED = ("backend", "gpu", "device", "precision", "render", "threads", "checkpoint_interval")
+NOT_VARIED = (
+    "backend",
+    "gpu",
+    "device",
+    "precision",
+    "render",
+    "threads",
+    "workers",
+    "checkpoint_interval",
+)
 
 
 def list_runs(extra):
@@ -54,6 +63,8 @@ def play(runs):
 
     results = {}
     for label, (name, settings) in runs.items():
+        if not settings.keys() <= find(name).config_type.__dataclass_fields__.keys():
+            continue
         with tempfile.TemporaryDirectory() as run:
             agent = find(name)(**settings)
             agent.train(logdir=run, quiet=True)
@@ -97,11 +108,12 @@ def main():
         with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as earlier:
             now, then = play(runs), json.load(earlier.stdout)
     different = 0
-    for label in runs:
+    # A setting that the earlier commit lacks cannot be compared.
+    for label in then:
         if kinds := [kind for kind in now[label] if now[label][kind] != then[label][kind]]:
             print(f"{label}: {', '.join(kinds)}")
             different += 1
-    print(f"{different:,} of {len(runs):,} runs differ from {args.revision}")
+    print(f"{different:,} of {len(then):,} runs differ from {args.revision}")
     sys.exit(1 if different else 0)
 
 

@@ -76,8 +76,12 @@ def exported_outputs():
     ) as user:
 
         def run(obs, *policies):
-            np.save("obs.npy", obs)
-            paths = [str(Path(name).resolve()) for name in ("obs.npy", *policies)]
+            file = "obs.npz" if isinstance(obs, dict) else "obs.npy"
+            if isinstance(obs, dict):
+                np.savez(file, **obs)
+            else:
+                np.save(file, obs)
+            paths = [str(Path(name).resolve()) for name in (file, *policies)]
             print(json.dumps(paths), file=user.stdin, flush=True)
             return json.loads(user.stdout.readline())
 

@@ -47,6 +47,10 @@ MANY_EPISODES = {"env": "Chain-v0", "env_kwargs": None, "final_step": 2100, "lea
 CHANGES = {
     "env": ("Acrobot-v1", {}),
     "env_kwargs": ({"max_episode_steps": 5}, {}),
+    "wrapper": (["gymnasium.wrappers:TimeAwareObservation"], {}),
+    "frame_stack": (2, {}),
+    "eval_env": ("CartPole-v1", EVALUATED | {"env_kwargs": {"max_episode_steps": 3}}),
+    "space_encoding": (1, {"env": "Signal-v0", "env_kwargs": {"space": "rank 4"}}),
     "preprocess": ("small", ATARI),
     "vector_atari": (True, ATARI),
     "num_envs": (1, {}),
@@ -132,6 +136,8 @@ CONTINUOUS_CHANGES = {
     "env": ("MountainCarContinuous-v0", {}),
     "convs": ((4, 2, 2), PIXELS | {"env_kwargs": {"continuous": True}}),
     "clip_rewards": (True, {}),
+    "eval_env": ("Pendulum-v1", EVALUATED),
+    "space_encoding": (1, PIXELS | {"env_kwargs": {"continuous": True}}),
     "evaluate_episodes": (3, EVALUATED),
 }
 

@@ -1,39 +1,47 @@
 """What every agent has: settings, a task, a backend, and the same few methods."""
 
 import dataclasses
+import functools
+import inspect
 import logging
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-import gymnasium as gym
 import numpy as np
 
 from twinrl.backends import Backend, Function, Network, Spec, Tensor, get_backend
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
+from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import resolution
+from twinrl.common.agents.acting import Acting
 from twinrl.common.agents.optimization import OptimizerConfig
-from twinrl.common.agents.presets import NAMED_NETWORKS, Presets
-from twinrl.common.agents.rows import RowLearner, choose_by_rows, is_overridden
+from twinrl.common.agents.presets import Presets
+from twinrl.common.agents.rows import RowLearner, is_overridden
 from twinrl.common.agents.source import source_of
+from twinrl.common.agents.unheeded import warn_of_unheeded
 from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.parts import Parts
+from twinrl.common.core.plain import stored_settings
 from twinrl.common.core.protocols import Callback, Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
-from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.catalog import find_task
+from twinrl.common.envs.opening import make_for_user, open_for_training
 from twinrl.common.envs.task import Task
-from twinrl.common.nets.torsos import Body, find_body, name_of
-from twinrl.common.runs.export import export
-from twinrl.common.runs.folder import RunFolder
+from twinrl.common.nets.bodies import find_body
+from twinrl.common.nets.torsos import Body
+from twinrl.common.runs.export import Inputs, export
+from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.recorder import Contents, recorders
-from twinrl.common.runs.weights import load_weights, save_weights
+from twinrl.common.runs.weights import load_weights, read_notes, save_weights
 from twinrl.common.training.collector import Collector
-from twinrl.common.training.evaluation import Evaluation, Evaluator, evaluate, play
+from twinrl.common.training.episodes import Evaluation, Player
+from twinrl.common.training.evaluation import Evaluator, evaluate, play
 from twinrl.common.training.loop import Loop
 from twinrl.common.training.progress import Progress, showing_logs
 from twinrl.common.training.signals import stopping_on_signals
@@ -48,17 +56,16 @@ S = TypeVar("S", bound=Stateful)
 T = TypeVar("T")
 
 
-class Agent(ABC, Generic[C]):
+class Agent(Acting, Generic[C]):
     """Keywords are the algorithm's flags, with underscores. They override its preset.
 
     It assembles the parts of training, and is itself the loop's `Learner`. It alone holds the
     config; parts are given the values that they need.
     """
 
-    name: ClassVar[str]
     config_type: type[C]
     presets: ClassVar[Presets]
-    #: The action spaces that it takes: "discrete", and "bounded" or "unbounded" Boxes.
+    #: The action spaces that it takes: "discrete", "bounded" or "unbounded" Boxes, and "composite".
     action_kinds: ClassVar[Sequence[str]] = ("discrete",)
     #: Inherited settings that mean nothing to it, and so are left out of its --help.
     unused_settings: ClassVar[Sequence[str]] = ()
@@ -69,52 +76,59 @@ class Agent(ABC, Generic[C]):
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
     def __init__(
-        self, env: str | None = None, *, backend: str | Backend = "torch", **settings: Any
+        self, env: Any = None, *, backend: str | Backend = "torch", **settings: Any
     ) -> None:
-        # A network function given from Python. The config can hold only its name.
-        self._own_network = settings.get("network") if callable(settings.get("network")) else None
-        if self._own_network:
-            settings["network"] = name_of(self._own_network)
-        settings["backend"] = backend if isinstance(backend, str) else backend.name
-        self.config, self.task = self.resolve(settings if env is None else settings | {"env": env})
+        """`env` is an id, an instance, a vector environment, or a function that makes one."""
+        self._given = settings if env is None else settings | {"env": env}
+        self._given["backend"] = backend if isinstance(backend, str) else backend.name
+        self.config, self.task = self.resolve(self._given)
         if isinstance(backend, str):
             gpu = self.config.device if self.config.gpu else None
             backend = get_backend(backend, gpu, self.config.threads, self.config.precision)
         self.backend = backend
-        self._parts = Parts()
-        self._networks: list[Network] = []
-        self._targets: list[tuple[Network, Network]] = []
-        self._loaded_from: str | None = None
-        self._preset_lr_duration = None if "lr_duration" in settings else self.config.lr_duration
-        self._assemble_loop()
-        self._fit_schedule()
-        self.build()
+        #: The file that its weights came from, and that file's notes.
+        self.loaded_from: str | None = None
+        self.loaded_notes: dict[str, Any] = {}
+        self._acting_rng = seeding.generator(self.config.seed, "acting")
+        self._assemble()
+        if "stored_environment" not in settings:
+            preset = self.presets[self.config.preset or ""]
+            warn_of_unheeded(self.config, preset, self._given, self.task, hasattr(self, "critics"))
 
     @classmethod
     def resolve(
-        cls, settings: Mapping[str, Any], make_task: Callable[[TaskConfig], Task] = find_task
+        cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
     ) -> tuple[C, Task]:
         """Apply the algorithm's defaults, then a preset, then `settings`."""
-        task = make_task(resolution.task_config(cls.name, cls.config_type, cls.presets, settings))
-        task.require_actions(cls.action_kinds, cls.name)
-        return resolution.whole_config(cls.name, cls.config_type, cls.presets, settings, task), task
+        algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
+        return resolution.resolve(algorithm, cls.config_type, settings, make_task)
+
+    def _assemble(self) -> None:
+        self._parts = Parts()
+        self._networks: list[Network] = []
+        self._targets: list[tuple[Network, Network]] = []
+        self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
+        self._assemble_loop()
+        self._fit_schedule(self.config.final_step)
+        self.build()
 
     def _assemble_loop(self) -> None:
         moves = self.task.num_actions if self.task.is_discrete else 0
-        starts = self.generator("episode starts")
+        draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
         self.clock, self.means = Clock(), Means()
         self.statistics = self.keep("statistics", Statistics(moves, self.config.num_envs))
         self.collector = Collector(
-            make_envs=lambda: self.task.open(self.config, lambda: seeding.draw_seed(starts)),
+            task=self.task,
+            make_envs=lambda: open_for_training(self.task, self.config, draw_seed),
             explore=lambda obs, mask: self.explore(obs, mask),
             clock=self.clock,
         )
         self.loop = self.keep("loop", Loop(self.collector, self.clock, self.statistics, self.means))
 
-    def _fit_schedule(self) -> None:
+    def _fit_schedule(self, final_step: int) -> None:
         """Stretch the preset's fall in learning rate over a longer run that has yet to start."""
         if self._preset_lr_duration and self.config.final_lr_scale < 1 and self.step == 0:
-            duration = max(self._preset_lr_duration, self.config.final_step)
+            duration = max(self._preset_lr_duration, self.config.final_step, final_step)
             self.config = dataclasses.replace(self.config, lr_duration=duration)
 
     # What an algorithm defines.
@@ -136,10 +150,6 @@ class Agent(ABC, Generic[C]):
         """Choose an action for each training environment, given a batch with a row for each."""
 
     @abstractmethod
-    def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        """Choose the best actions or, given a generator for each row, those of evaluation."""
-
-    @abstractmethod
     def steps_until_due(self) -> int:
         """How many steps `absorb` may be given before `learn` must be called."""
 
@@ -155,6 +165,11 @@ class Agent(ABC, Generic[C]):
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         """What an exported policy computes from a batch of encoded observations."""
 
+    def weight_notes(self) -> dict[str, Any]:
+        """JSON values that are needed to use the weights, and so are saved with them."""
+        self.collector.note_moments()
+        return {"space_encoding": self.config.space_encoding, "normalizers": self.task.moments}
+
     def log_setup(self) -> None:
         """Say what a user should know as training starts."""
         config = self.config
@@ -167,25 +182,14 @@ class Agent(ABC, Generic[C]):
             )
         config.log_lr_schedule()
 
-    # The same, a row at a time. An algorithm that overrides one of these is fed through it.
-
     def observe(self, transition: Transition, **extras: Any) -> None:
-        """Take in one step, and learn if that is due."""
+        """Take in one step, and learn if that is due. If it is overridden, it gets every step."""
         self.absorb(Steps.of(transition, **extras))
         for metrics in self.learn():
             self.means.add(metrics)
 
-    def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> Any:
-        """Choose one action: as in evaluation, or with no `rng` the best one."""
-        return self.exploit(obs[None], mask[None], [] if rng is None else [rng])[0]
-
     def as_learner(self) -> Learner:
         return RowLearner(self.observe) if is_overridden(self.observe, Agent.observe) else self
-
-    def _exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        if is_overridden(self.policy, Agent.policy):
-            return choose_by_rows(self.policy, obs, mask, rngs)
-        return self.exploit(obs, mask, rngs)
 
     # What it builds with. Parts made or kept this way belong to the agent's state.
 
@@ -223,9 +227,8 @@ class Agent(ABC, Generic[C]):
 
     def body(self, name: str | None) -> Body | None:
         """The user's own network, given the `network` setting."""
-        if self._own_network or not name:
-            return self._own_network
-        return find_body(NAMED_NETWORKS.get(name, name))
+        given = self._given.get("network")
+        return find_body(given if callable(given) else name) if name else None
 
     # What users call.
 
@@ -234,24 +237,16 @@ class Agent(ABC, Generic[C]):
         """Environment steps taken in training so far."""
         return self.clock.step
 
-    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
-        """Return a new environment whose observations `act` takes."""
-        return self.task.make(render_mode)
-
-    def act(self, obs: Any, mask: Any = None) -> Any:
-        """Return the best legal action for one observation, or an array of them for a batch."""
-        batch, single = self.task.observations.encode_batch(obs)
-        masks = [mask] * len(batch) if single or mask is None else list(mask)
-        if len(masks) != len(batch):
-            raise UsageError(f"{len(batch)} observations need as many masks, not {len(masks)}")
-        legal = np.array([self.task.actions.legal(one) for one in masks])
-        actions = self.task.actions.decode(self._exploit(batch, legal, []))
-        return actions[0] if single else np.array(actions)
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """Return an environment whose observations `act` takes: a new one, if there can be one."""
+        self.collector.note_moments()
+        return make_for_user(self.task, render_mode)
 
     def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
-        return evaluate(self.task, self._exploit, dataclasses.replace(self.config, **changes))
+        with self.collector.in_use():
+            return self._evaluate(dataclasses.replace(self.config, **changes), None)
 
     def train(
         self,
@@ -260,15 +255,30 @@ class Agent(ABC, Generic[C]):
         logdir: str | os.PathLike[str] | None = None,
         quiet: bool = False,
     ) -> None:
-        """Train on from the current step. Files are written only if `logdir` is given."""
-        if final_step is not None:
-            self.config = dataclasses.replace(self.config, final_step=final_step)
-            self._fit_schedule()
+        """Train on until `final_step`, or else the config's. Files are written only to `logdir`."""
+        configured = self.config.final_step
         with showing_logs(quiet), ExitStack() as stack:
+            if final_step is not None:
+                self._set_final_step(final_step)
+                stack.callback(self._set_final_step, configured)
+            self._fit_schedule(configured)
+            if self.step and self.loop.is_finished(self.config):
+                self._warn_of_nothing_to_train()
             # An environment that cannot be made must fail before anything is written.
             self.collector.open()
+            stack.enter_context(self.collector.closing_on_errors())
             run = None if logdir is None else stack.enter_context(RunFolder.create(Path(logdir)))
             self.train_in(run, quiet)
+
+    def _warn_of_nothing_to_train(self) -> None:
+        end, reason = self.config.final_step, f"{self.config.episodes} episodes have ended already"
+        if self.step >= end:
+            reason = f"the run is at step {self.step:,}, and is to stop at {end:,}"
+            reason += f". For {end:,} more steps, call train(agent.step + {end})"
+        log.warning(f"warning: there is nothing to train, since {reason}")
+
+    def _set_final_step(self, final_step: int) -> None:
+        self.config = dataclasses.replace(self.config, final_step=final_step)
 
     def close(self) -> None:
         """Close the training environments. It can still act, evaluate, save and export."""
@@ -282,21 +292,58 @@ class Agent(ABC, Generic[C]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a safetensors file that either backend can load."""
-        save_weights(Path(path), self._networks, {"algorithm": self.name, "step": str(self.step)})
+        metadata = {"algorithm": self.name, "step": str(self.step)}
+        save_weights(Path(path), self._networks, metadata, self.weight_notes())
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Take the weights of a run folder, a safetensors or an nnabla .h5 file.
 
         Target networks become copies.
         """
-        load_weights(Path(path), self._networks)
+        path = Path(path)
+        notes = read_notes(path)
+        self._take_encoding(notes.get("space_encoding", 1), path)
+        load_weights(path, self._networks)
         self.move_targets(1)
-        self._loaded_from = os.path.abspath(path)
+        self.loaded_from, self.loaded_notes = os.path.abspath(path), notes
+        if notes.get("normalizers"):
+            self.collector.load_moments(notes["normalizers"])
+        if (path / CONFIG).is_file():
+            recorded = read_config(path).get("environment", {})
+            if difference := self.task.spaces.difference_from(recorded, self.task.id):
+                log.warning(f"warning: the weights of {path} may not fit, since {difference}")
 
-    def export(self, path: str | os.PathLike[str], format: str) -> None:
+    def _take_encoding(self, encoding: int, path: Path) -> None:
+        """Weights mean something only under their own `space_encoding`, so build anew for it."""
+        if encoding == self.config.space_encoding or not resolution.encoding_matters(
+            self.config, self._given, self.task
+        ):
+            return
+        if self.step or "space_encoding" in self._given:
+            raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
+        self.close()
+        self._given["space_encoding"] = encoding
+        self.config, self.task = self.resolve(self._given)
+        for name, attribute in inspect.getmembers(type(self)):
+            if isinstance(attribute, functools.cached_property):
+                vars(self).pop(name, None)
+        self._assemble()
+        log.warning(
+            f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
+            f"the preset {self.config.preset}"
+        )
+
+    def export(
+        self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
+    ) -> None:
         """Write the policy as "onnx", "torch", "nnp" or "nnb", or the weights as "h5"."""
-        inputs = {"obs": self.task.observations.spec}
-        export(Path(path), format, self.exported, inputs, self.parts(Network))
+        inputs, notes = Inputs(self.task.observations, named_inputs), self.weight_notes()
+        export(Path(path), format, self.exported, inputs, self.parts(Network), notes)
+        if self.task.moments.get("obs_rms"):
+            log.warning(
+                f"warning: NormalizeObservation is part of {self.task.id}, and not of {path}. "
+                "That therefore takes observations that have been normalised already"
+            )
 
     # What commands call.
 
@@ -306,6 +353,7 @@ class Agent(ABC, Generic[C]):
         callbacks: list[Callback] = []
         self.log_setup()
         with ExitStack() as stack:
+            stack.enter_context(self.collector.in_use())
             if not quiet:
                 progress = Progress(config, self.step, self.statistics.episodes)
                 callbacks.append(stack.enter_context(closing(progress)))
@@ -320,11 +368,14 @@ class Agent(ABC, Generic[C]):
             loop.run(config, self.as_learner(), callbacks)
 
     def _evaluate_unless_stopped(self) -> Evaluation:
-        return evaluate(self.task, self._exploit, self.config, self.loop.give_way_to_a_stop)
+        return self._evaluate(self.config, self.loop.give_way_to_a_stop)
 
-    def evaluate_in(self, env: gym.Env[Any, Any], watch: Callable[[], None] | None) -> Evaluation:
+    def _evaluate(self, config: C, watch: Callable[[], None] | None) -> Evaluation:
+        return evaluate(self.task, self.collector, Player(self._exploit, config, watch), config)
+
+    def evaluate_in(self, env: Any, watch: Callable[[], None] | None) -> Evaluation:
         """Evaluate in one given environment, calling `watch` after each step."""
-        return play([self.task.lane(env)], self._exploit, self.config, watch)
+        return play(self.task, [env], Player(self._exploit, self.config, watch))
 
     def state(self) -> State:
         return self._parts.state()
@@ -341,10 +392,11 @@ class Agent(ABC, Generic[C]):
 
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
+        body = self.body(getattr(self.config, "network", None))
         return {
             "algorithm": self.name,
             "source": source_of(type(self)),
-            "settings": dataclasses.asdict(self.config),
+            "settings": stored_settings(self.config),
             "environment": self.task.facts,
-            "loaded_from": self._loaded_from,
-        }
+            "loaded_from": self.loaded_from,
+        } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})

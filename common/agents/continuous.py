@@ -21,7 +21,7 @@ from twinrl.common.agents.off_policy import (
     update_outputs,
 )
 from twinrl.common.agents.optimization import OptimizerConfig
-from twinrl.common.agents.presets import CONTINUOUS, MUJOCO, Presets
+from twinrl.common.agents.presets import CONTINUOUS, CONTINUOUS_IMAGE, MUJOCO, Presets
 from twinrl.common.core.actions import ContinuousActions
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.config import ENV_HELP
@@ -48,7 +48,11 @@ class ContinuousAgent(Agent[C]):
     """Actions are in [-1, 1]. Until `update_start` they are uniformly random."""
 
     config_type = cast("type[C]", ContinuousConfig)
-    presets: ClassVar[Presets] = {"continuous": CONTINUOUS, "mujoco": MUJOCO}
+    presets: ClassVar[Presets] = {
+        "continuous": CONTINUOUS,
+        "mujoco": MUJOCO,
+        "image": CONTINUOUS_IMAGE,
+    }
     action_kinds = ("bounded",)
     unused_settings = GAME_SETTINGS
     num_critics: ClassVar[int] = 1
@@ -95,13 +99,17 @@ class ContinuousAgent(Agent[C]):
         """Make any further networks, and return those that the actor's loss trains."""
         return []
 
+    def _hidden(self, layers: Layers) -> HiddenLayers:
+        body = self.body(self.config.network)
+        return HiddenLayers(layers, self.config, self.task.observations, body)
+
     def _actor(self, layers: Layers, obs: Tensor) -> Tensor:
-        hidden = HiddenLayers(layers, self.config, self.body(self.config.network))
+        hidden = self._hidden(layers)
         features = hidden.features(self.task.observations.to_float(obs), self.config.hidden)
         return layers.dense("output", features, self.actor_outputs * self.task.num_actions)
 
     def _critic(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
-        hidden = HiddenLayers(layers, self.config, self.body(self.config.network))
+        hidden = self._hidden(layers)
         features = hidden.features(self.task.observations.to_float(obs), ())
         x = hidden.dense(ops.concatenate([features, action], axis=1), self.config.hidden, "joint_")
         return layers.dense("output", x, 1).reshape(-1)
@@ -148,6 +156,17 @@ class ContinuousAgent(Agent[C]):
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         return on_any_batch(self.best_actions, obs)
+
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        return on_any_batch(self._best_values, obs)
+
+    @functools.cached_property
+    def _best_values(self) -> Function:
+        def value(obs: Tensor) -> Tensor:
+            action = self.best_action(obs)
+            return functools.reduce(ops.minimum, [critic(obs, action) for critic in self.critics])
+
+        return self.compile(value)
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         actions = cast(ContinuousActions, self.task.actions)

@@ -1,6 +1,7 @@
 """Exploration: epsilon-greedy over legal actions, and noise on continuous ones."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +26,14 @@ class EpsilonConfig(TaskConfig):
     )
     evaluate_epsilon: float = setting(0.05, "epsilon during evaluation", at_least=0, at_most=1)
 
+    @property
+    def last_epsilon(self) -> float:
+        """Where the schedule ends."""
+        falls = self.epsilon_schedule != "constant"
+        return min(self.epsilon, self.final_epsilon) if falls else self.epsilon
+
     def epsilon_at(self, step: int, updates: int) -> float:
-        floor = min(self.epsilon, self.final_epsilon)
+        floor = self.last_epsilon
         if self.epsilon_schedule == "linear":
             return schedules.linear(self.epsilon, floor, self.schedule_duration)(step)
         if self.epsilon_schedule == "multiplicative":
@@ -37,6 +44,16 @@ class EpsilonConfig(TaskConfig):
 def greedy(values: Array, mask: Array) -> Array:
     best: Array = np.where(mask, values, -np.inf).argmax(axis=-1)
     return best
+
+
+def greedy_choices(values: Array, mask: Array, choices: Sequence[int]) -> Array:
+    """The best legal option of each of several choices, whose options lie side by side."""
+    legal, best = np.where(mask, values, -np.inf), []
+    for size, equal in itertools.groupby(choices):
+        width = size * len(list(equal))
+        own, legal = legal[:, :width], legal[:, width:]
+        best.append(own.reshape(len(own), -1, size).argmax(axis=2))
+    return np.concatenate(best, axis=1)
 
 
 def epsilon_greedy(

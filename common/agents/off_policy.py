@@ -15,7 +15,8 @@ from twinrl.common.core.clock import steps_until
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.catalog import TaskConfig
 from twinrl.common.envs.task import Task
-from twinrl.common.memory.columns import Columns, bytes_per_record, check_size
+from twinrl.common.memory.columns import Columns, check_size
+from twinrl.common.memory.frames import pieces_of
 from twinrl.common.memory.n_step import NStep
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.memory.replay import Replay
@@ -35,9 +36,15 @@ class ReplayConfig(TaskConfig):
     )
 
     def symmetries_of(self, task: Task) -> list[Symmetry]:
-        if self.symmetries and not task.symmetries:
+        if not self.symmetries:
+            return []
+        if self.frame_stack > 1 or self.wrapper:
+            raise UsageError(
+                "--symmetries cannot follow --frame-stack or --wrapper; add --no-symmetries"
+            )
+        if not task.probe.symmetries:
             raise UsageError(f"--symmetries needs an environment that has them, unlike {task.id}")
-        return task.symmetries if self.symmetries else []
+        return task.probe.symmetries
 
     def check(self) -> None:
         super().check()
@@ -113,9 +120,10 @@ def make_replay(
     if task.is_discrete:
         fields["mask"] = fields["next_mask"] = Spec((task.num_actions,), "bool")
     fields |= extra_fields
-    check_size(config.buffer_size, fields, task.example)
+    pieces = pieces_of(task.observations)
+    check_size(config.buffer_size, fields, task.example, pieces)
     return Replay(
-        Columns(config.buffer_size, fields, config.num_envs, config.n_step),
+        Columns(config.buffer_size, fields, config.num_envs, config.n_step, pieces),
         NStep(config.n_step, config.gamma, config.clip_rewards),
         Priorities(config.buffer_size, config.priority_exponent) if config.prioritized else None,
         config.symmetries_of(task),
@@ -124,7 +132,7 @@ def make_replay(
 
 
 def log_size(columns: Columns, task: Task) -> None:
-    size = columns.capacity * bytes_per_record(columns.fields, task.example)
+    size = columns.capacity * columns.bytes_per_record(task.example)
     log.info(f"a full replay buffer takes about {size / 1e6:,.1f} MB")
 
 

@@ -17,7 +17,7 @@ from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps
 from twinrl.common.memory.returns import RewardScaler, lambda_returns
-from twinrl.common.memory.rollout import Rollout, shuffled_batches
+from twinrl.common.memory.rollout import Rollout, Timeline, shuffled_batches
 from twinrl.common.nets.normalizer import fit_normalizer, normalizer
 
 log = logging.getLogger(__name__)
@@ -71,10 +71,10 @@ class OnPolicyAgent(Agent[R]):
         rollout = Rollout(length, envs, task.observations.spec, mask, task.actions.spec)
         self.rollout = self.keep("rollout", rollout)
         self._batch_size = min(config.batch_size or rollout.size, rollout.size)
-        self.batch_rng = self.generator("batches")
-        self._scaler = None
+        self._batch_rng = self.generator("batches")
+        self._reward_scaler = None
         if config.normalize_rewards:
-            self._scaler = self.keep("reward scaler", RewardScaler(envs))
+            self._reward_scaler = self.keep("reward scaler", RewardScaler(envs))
 
     def batch_specs(self, *stored: str, **computed: Spec) -> dict[str, Spec]:
         specs = {name: self.rollout.specs[name] for name in stored} | computed
@@ -95,27 +95,29 @@ class OnPolicyAgent(Agent[R]):
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
         columns, lr = self.training_columns(), self.config.lr_at(self.step)
         for _ in range(self.config.epochs):
-            for batch in shuffled_batches(columns, self._batch_size, self.batch_rng):
+            for batch in shuffled_batches(columns, self._batch_size, self._batch_rng):
                 yield self.update(batch, lr)
         yield {"lr": lr}
         self.rollout.clear()
 
     def returns(self, value: Callable[..., Array], lam: float) -> tuple[Array, Array]:
         """Return each row's λ-return, and the `value(obs=, mask=)` of its observation."""
-        rollout = self.rollout
+        rollout, timeline = self.rollout, self.rollout.timeline()
         values, next_values, continued = rollout.values(value)
-        discounts = rollout.by_time(self.config.gamma * ~rollout.columns["terminal"])
+        discounts = self.config.gamma * ~rollout.columns["terminal"]
         # Where no row continues, the return rests on the next value alone.
-        lambdas = rollout.by_time(np.where(continued, lam, 0.0))
-        rewards = self._rewards_to_learn_from(discounts)
-        returns = lambda_returns(rewards, discounts, rollout.by_time(next_values), lambdas)
-        return returns.reshape(-1).astype(np.float32), values
+        lambdas = np.where(continued, lam, 0.0)
+        rewards = self._rewards_to_learn_from(discounts, timeline)
+        returns = lambda_returns(rewards, *map(timeline.by_time, (discounts, next_values, lambdas)))
+        return timeline.by_row(returns).astype(np.float32), values
 
-    def _rewards_to_learn_from(self, discounts: Array) -> Array:
-        rewards, last = (self.rollout.by_time(self.rollout.columns[x]) for x in ("reward", "last"))
-        if self.config.clip_rewards:
-            rewards = rewards.clip(-1, 1)
-        return self._scaler(rewards, discounts * ~last) if self._scaler else rewards
+    def _rewards_to_learn_from(self, discounts: Array, timeline: Timeline) -> Array:
+        rewards, last = (self.rollout.columns[name] for name in ("reward", "last"))
+        rewards = timeline.by_time(rewards.clip(-1, 1) if self.config.clip_rewards else rewards)
+        if not self._reward_scaler:
+            return rewards
+        decays = timeline.by_time(discounts * ~last, padding=1)
+        return self._reward_scaler(rewards, decays, timeline.by_time(np.ones_like(last)))
 
     def log_setup(self) -> None:
         super().log_setup()

@@ -1,25 +1,28 @@
 """What A2C and PPO share: an actor, a critic, and advantages from GAE."""
 
+import logging
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from twinrl.backends import Function, Layers, Network, Spec, Tensor, ops
 from twinrl.backends.layers import filled, orthogonal
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.exploration import greedy
+from twinrl.common.agents.exploration import greedy, greedy_choices
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import A2C_PRESETS
-from twinrl.common.core.actions import ContinuousActions
+from twinrl.common.core.actions import CompositeActions, ContinuousActions
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.settings import setting
-from twinrl.common.nets.distributions import Categorical, Gaussian
+from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
 from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
 from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
 
     config_type = cast("type[P]", PolicyGradientConfig)
     presets = A2C_PRESETS
-    action_kinds = ("discrete", "bounded", "unbounded")
+    action_kinds = ("discrete", "bounded", "unbounded", "composite")
 
     @abstractmethod
     def policy_loss(self, log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor) -> Tensor:
@@ -61,17 +64,21 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         task, obs = self.task, self.task.observations.spec
         self._body = self.body(self.config.network)
         self.torso = None
-        if task.observations.is_image:
+        if task.observations.has_images:
             self.torso = self.make_network("torso", self._hidden, obs)
         # So small a gain makes the first policy all but uniform.
         self.actor = self._make_head("actor", task.num_actions, gain=0.01)
         self.critic = self._make_head("critic", 1, gain=1)
-        self.spread = None if task.is_discrete else self.make_network("spread", self._log_std)
+        self.spread = None
+        if task.actions.num_continuous:
+            self.spread = self.make_network("spread", self._log_std)
+        self._num_logits = task.num_actions - task.actions.num_continuous
         self.exploration = self.generator("exploration")
         self._acting = self.compile(self._acting_outputs)
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
-        hidden = HiddenLayers(layers, self.config, self._body, orthogonal(math.sqrt(2)))
+        init = orthogonal(math.sqrt(2))
+        hidden = HiddenLayers(layers, self.config, self.task.observations, self._body, init)
         return hidden.features(self.inputs(obs), self.config.hidden)
 
     def _make_head(self, name: str, units: int, gain: float) -> Network:
@@ -82,14 +89,15 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         return self.make_network(name, forward, self.task.observations.spec)
 
     def _log_std(self, layers: Layers) -> Tensor:
-        return layers.parameter("log_std", (1, self.task.num_actions), filled(self.config.log_std))
+        shape = (1, self.task.actions.num_continuous)
+        return layers.parameter("log_std", shape, filled(self.config.log_std))
 
     def build_learner(self) -> None:
         super().build_learner()
         number = Spec(())
         inputs = self.batch_specs(*_STORED, old_log_prob=number, advantage=number, target=number)
         trained = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
-        update = self.config.make_update(self.loss, inputs, trained, self.batch_rng)
+        update = self.config.make_update(self.loss, inputs, trained, self._batch_rng)
         self.update = self.keep("update", update)
         self._values = self.compile(self.value)
         self._log_probs = Function(
@@ -98,7 +106,10 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
             {name: self.rollout.specs[name].batched() for name in _STORED},
         )
 
-    def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian:
+    def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:
+        if self.task.actions.kind == "composite":
+            log_std = self.spread() if self.spread else None
+            return Joint(self.actor(obs), mask, self.task.actions.choices, log_std)
         if self.spread:
             return Gaussian(self.actor(obs), self.spread())
         return Categorical(self.actor(obs), mask)
@@ -133,37 +144,77 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
         old_log_prob = self.rollout.apply(self._log_probs, *_STORED)
-        stored = {name: self.rollout.columns[name] for name in _STORED}
+        columns = self.rollout.columns
+        stored = {name: columns[name] for name in _STORED}
         return stored | {"old_log_prob": old_log_prob, "advantage": advantage, "target": target}
 
     def explore(self, obs: Array, mask: Array) -> Array:
-        return self._sample(self._acting(obs=obs), mask, self.exploration)
+        return self._choose(self._acting(obs=obs), mask, self.exploration)
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         outputs = on_any_batch(self._acting, obs)
         if self.config.evaluate_greedy or not rngs:
-            return outputs[:, : self.task.num_actions] if self.spread else greedy(outputs, mask)
-        samples = [self._sample(outputs[[i]], mask[[i]], rng) for i, rng in enumerate(rngs)]
+            return self._choose(outputs, mask, None)
+        samples = [self._choose(outputs[[i]], mask[[i]], rng) for i, rng in enumerate(rngs)]
         return np.concatenate(samples)
 
+    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        return self._choose(on_any_batch(self._acting, obs), mask, rng)
+
+    def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
+        logits = on_any_batch(self._acting, obs)[:, : self._num_logits]
+        legal = np.where(mask[:, : self._num_logits], logits, -np.inf)
+        ends = np.cumsum(self.task.actions.choices)
+        weights = [np.exp(x - x.max(axis=1)[:, None]) for x in np.split(legal, ends[:-1], axis=1)]
+        return [x / x.sum(axis=1)[:, None] for x in weights]
+
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        """The critic learns from scaled rewards, which mean nothing to a user."""
+        scale = self._reward_scale() if self._reward_scaler else 1.0
+        if scale is None and self.loaded_from:
+            log.warning("warning: the weights lack their rewards' scale, so values are relative")
+        return on_any_batch(self._values, obs) * np.float32(scale or 1)
+
+    def _reward_scale(self) -> float | None:
+        if self._reward_scaler and self._reward_scaler.is_fitted:
+            return float(self._reward_scaler.scale)
+        return self.loaded_notes.get("reward_scale")
+
+    def weight_notes(self) -> dict[str, Any]:
+        return super().weight_notes() | {"reward_scale": self._reward_scale()}
+
     def _acting_outputs(self, obs: Tensor) -> Tensor:
-        """The logits, or the means followed by the standard deviations."""
+        """Any logits, and then any means followed by their standard deviations."""
         outputs = self.actor(obs)
         if not self.spread:
             return outputs
-        return ops.concatenate(
-            [outputs, ops.broadcast_to(ops.exp(self.spread()), outputs.shape)], 1
-        )
+        std = ops.exp(self.spread())
+        return ops.concatenate([outputs, ops.broadcast_to(std, (obs.shape[0], std.size))], 1)
 
-    def _sample(self, outputs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        if not self.spread:
+    def _choose(self, outputs: Array, mask: Array, rng: np.random.Generator | None) -> Array:
+        """Sample actions or, without a generator, take the likeliest."""
+        actions, split = self.task.actions, self._num_logits
+        logits, means = outputs[:, :split], outputs[:, split : actions.size]
+        if rng and actions.choices:
             # The largest of logits plus Gumbel noise is a sample of their softmax.
-            return greedy(outputs + rng.gumbel(size=outputs.shape), mask)
-        mean, std = outputs[:, : self.task.num_actions], outputs[:, self.task.num_actions :]
-        actions: Array = mean + std * rng.standard_normal(mean.shape, np.float32)
-        return actions
+            logits = logits + rng.gumbel(size=logits.shape)
+        if actions.kind == "discrete":
+            return greedy(logits, mask)
+        if rng and self.spread:
+            means = means + outputs[:, actions.size :] * rng.standard_normal(
+                means.shape, np.float32
+            )
+        if not actions.choices:
+            return means
+        chosen = greedy_choices(logits, mask[:, :split], actions.choices)
+        return np.concatenate([chosen, means], axis=1, dtype=np.float32)
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        if isinstance(self.task.actions, ContinuousActions):
-            return {"action": self.task.actions.decode_in_graph(self.actor(obs))}
-        return {"logits": self.actor(obs)}
+        actions, outputs, split = self.task.actions, self.actor(obs), self._num_logits
+        if not self.spread:
+            return {"logits": outputs}
+        assert isinstance(actions, ContinuousActions | CompositeActions)
+        numbers = actions.decode_in_graph(outputs[:, split:])
+        if not actions.choices:
+            return {"action": numbers}
+        return {"logits_and_action": ops.concatenate([outputs[:, :split], numbers], axis=1)}

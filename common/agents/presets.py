@@ -5,13 +5,6 @@ from typing import Any, TypeAlias
 Settings: TypeAlias = dict[str, Any]
 Presets: TypeAlias = dict[str, Settings]
 
-#: What --network takes besides module:function.
-NAMED_NETWORKS = {
-    "board-lines": "twinrl.common.nets.board_lines:board_lines",
-    # As a run recorded it if it was given the function itself.
-    "twinrl.common.networks:board_lines": "twinrl.common.nets.board_lines:board_lines",
-}
-
 #: What the Atari papers after DQN have in common.
 ATARI_PAPERS: Settings = {
     "buffer_size": 1_000_000,
@@ -52,8 +45,31 @@ VECTOR: Settings = {
     "final_step": 50_000,
 }
 
+#: What a Q-learner changes in its `vector` preset for images outside Atari.
+IMAGE: Settings = {
+    "hidden": (256,),
+    "lr": 5e-4,
+    "optimizer_eps": 1e-5,
+    "final_lr_scale": 0.1,
+    "lr_duration": 200_000,
+    "clip_norm": 10,
+    "clip_mode": "global",
+    "n_step": 3,
+    "batch_size": 32,
+    "target_update_interval": 500,
+    "schedule_duration": 20_000,
+    "importance_duration": 200_000,
+    "evaluate_interval": 20_000,
+    "final_step": 200_000,
+}
+
+
+def with_image(presets: Presets, changes: Settings = IMAGE) -> Presets:
+    return {**presets, "image": presets["vector"] | changes}
+
+
 #: What a new Q-learner starts from. The plain defaults are those for Atari.
-Q_PRESETS: Presets = {"atari": {}, "vector": VECTOR}
+Q_PRESETS = with_image({"atari": {}, "vector": VECTOR})
 
 #: For A2C and PPO on small environments.
 ON_POLICY_VECTOR: Settings = {
@@ -65,6 +81,9 @@ ON_POLICY_VECTOR: Settings = {
     "final_step": 500_000,
 }
 
+#: What they change for images outside Atari.
+ON_POLICY_IMAGE: Settings = {"hidden": (256,), "activation": "relu", "entropy_weight": 0.01}
+
 _A2C_OPTIMISER = {
     "optimizer": "rmsprop",
     "rmsprop_decay": 0.99,
@@ -74,8 +93,7 @@ _A2C_OPTIMISER = {
     "clip_norm": 0.5,
     "clip_mode": "global",
 }
-#: Also what a new policy loss starts from.
-A2C_PRESETS: Presets = {
+_A2C: Presets = {
     "atari": {
         **_A2C_OPTIMISER,
         "num_envs": 16,
@@ -97,6 +115,8 @@ A2C_PRESETS: Presets = {
         "lr_duration": 500_000,
     },
 }
+#: Also what a new policy loss starts from.
+A2C_PRESETS = with_image(_A2C, ON_POLICY_IMAGE | {"lr": 7e-4})
 
 #: The published settings of SAC and TD3.
 MUJOCO: Settings = {
@@ -124,4 +144,16 @@ CONTINUOUS: Settings = {
     "update_start": 1_000,
     "evaluate_interval": 5_000,
     "final_step": 20_000,
+}
+
+#: For continuous actions from images. The actor and each critic have their own convolutions.
+CONTINUOUS_IMAGE: Settings = {
+    **MUJOCO,
+    "hidden": (256,),
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "update_start": 1_000,
+    "update_interval": 2,
+    "evaluate_interval": 10_000,
+    "final_step": 100_000,
 }

@@ -131,7 +131,8 @@ class QAgent(ValueAgent[Q]):
         changes: dict[str, Any] = {option: False}
         self.config = dataclasses.replace(config, **changes)
         try:
-            without = trace(self._training_step, self.replay.batch_specs(config.batch_size))
+            specs = self.replay.batch_specs(config.batch_size)
+            without = trace(self._training_step, specs, trained=[self.q])
         finally:
             self.config = config
         if without.outline() == self.update.graph.outline():

@@ -1,38 +1,119 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
+import logging
 import os
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import psutil
 
+from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents.presets import Presets
+from twinrl.common.core import naming
+from twinrl.common.core.config import NEWEST_ENCODING
+from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting_types, suggestion
-from twinrl.common.envs.catalog import TASK_SETTINGS, TaskConfig
+from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, name_of_env
+from twinrl.common.envs.opening import require_fit
+from twinrl.common.envs.origins import require_env
 from twinrl.common.envs.task import Task
+from twinrl.common.nets import bodies
+from twinrl.common.nets.torsos import needs_padding
 from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 C = TypeVar("C", bound=TaskConfig)
 
+#: What a run takes unless it is told otherwise. A plain default is what older runs did.
+NEW_RUN = {"space_encoding": NEWEST_ENCODING}
 
-def task_config(name: str, config_type: type[C], presets: Presets, given: Mapping[str, Any]) -> C:
+
+TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
+
+
+class Algorithm(NamedTuple):
+    name: str
+    presets: Presets
+    action_kinds: Sequence[str]
+
+
+def resolve(
+    algorithm: Algorithm, config_type: type[C], settings: Mapping[str, Any], make_task: TaskMaker
+) -> tuple[C, Task]:
+    given, objects = _separate(settings)
+    _refuse_unknown(algorithm.name, config_type, given)
+    task = make_task(_config_of_task(algorithm, config_type, given), objects)
+    body = bodies.find_body(settings["network"]) if settings.get("network") else None
+    traced = isinstance(body, TracedNetwork)
+    is_function = body and not traced and body not in bodies.NAMED.values()
+    if is_function and task.observations.is_colour_stack and "space_encoding" not in given:
+        # Such functions have always been given these frames as one vector.
+        log.warning(
+            f"{given['network']} gets its frames flat; --space-encoding 2 makes them images"
+        )
+        return resolve(algorithm, config_type, {**settings, "space_encoding": 1}, make_task)
+    task = task.for_algorithm(algorithm.name, algorithm.action_kinds)
+    config = _whole_config(algorithm, config_type, given, task, traced)
+    if objects.stored is None:
+        require_fit(task.probe, config)
+    return config, task
+
+
+def encoding_matters(config: TaskConfig, given: Mapping[str, Any], task: Task) -> bool:
+    """Whether another `space_encoding` would give other networks, or other actions."""
+    newest = Observations(task.spaces.observation)
+    if newest.has_image_parts or newest.is_colour_stack:
+        return True
+    own_layers = getattr(config, "convs", None) or getattr(config, "network", None)
+    if newest.is_image and not own_layers and needs_padding(newest.spec.resolve()[1:]):
+        return True
+    chose_the_image_preset = config.preset == "image" and not given.get("preset")
+    return chose_the_image_preset or getattr(task.actions, "can_be_shifted", False)
+
+
+def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
+    """Put names in the place of Python objects, and return those of the environment apart."""
+    named, objects = dict(settings), {"stored": settings.get("stored_environment")}
+    named.pop("stored_environment", None)
+    for name in ("env", "eval_env"):
+        given = named.get(name)
+        if given is not None and not isinstance(given, str):
+            objects[name] = given if callable(given) else require_env(given, name)
+            named[name] = name_of_env(given)
+    if named.get("wrapper") is not None:
+        given = named["wrapper"]
+        objects["wrappers"] = wrappers = (
+            tuple(given) if isinstance(given, list | tuple) else (given,)
+        )
+        named["wrapper"] = [naming.name_of(x) if callable(x) else x for x in wrappers] or None
+    if callable(named.get("network")):
+        named["network"] = bodies.name_of(named["network"])
+    return named, Objects(**objects)
+
+
+def _config_of_task(algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any]) -> C:
     """Just what is needed to find the task, on which the choice of a preset depends."""
-    _refuse_unknown(name, config_type, given)
-    named = {**presets.get(given.get("preset") or "", {}), **given}
+    named = {**NEW_RUN, **algorithm.presets.get(given.get("preset") or "", {}), **given}
     return config_type(**{key: named[key] for key in TASK_SETTINGS if key in named})
 
 
-def whole_config(
-    name: str, config_type: type[C], presets: Presets, given: Mapping[str, Any], task: Task
+def _whole_config(
+    algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any], task: Task, traced: bool
 ) -> C:
-    suited = [preset for preset in task.suited_presets if preset in presets]
-    preset = given.get("preset") or (suited[0] if suited else "vector")
+    name, presets = algorithm.name, algorithm.presets
+    preset = given.get("preset") or next((x for x in task.suited_presets if x in presets), "vector")
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])
-    chosen = {**presets[preset], **given, "preset": preset}
+    chosen = {**NEW_RUN, **presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
-        chosen["threads"] = _cores() if task.observations.is_image else 1
+        chosen["threads"] = _cores() if task.observations.has_images else 1
+    if "num_envs" not in given:
+        chosen["num_envs"] = task.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
+    if traced and "normalize_obs" in chosen and "normalize_obs" not in given:
+        # The module's weights expect the inputs that it had in torch.
+        chosen["normalize_obs"] = False
     return config_type(**chosen)
 
 

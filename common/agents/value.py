@@ -1,5 +1,6 @@
 """An agent that acts on one value for each action, and explores epsilon-greedily."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -43,7 +44,8 @@ class ValueAgent(Agent[V]):
         body = self.body(self.config.network)
 
         def forward(layers: Layers, obs: Tensor, noise: bool = True, **options: Any) -> Tensor:
-            net = ValueLayers(layers, self.config, self.task.num_actions, body, noise)
+            task = self.task
+            net = ValueLayers(layers, self.config, task.observations, task.num_actions, body, noise)
             return self.network(net, self.inputs(obs), **options)
 
         self.q = self.make_network("q_func", forward, self.task.observations.spec)
@@ -73,6 +75,22 @@ class ValueAgent(Agent[V]):
             if rng.random() < self.config.evaluate_epsilon:
                 actions[[row]] = random_legal(mask[[row]], rng)
         return actions
+
+    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        values = functools.partial(on_any_batch, self._exploiting_values, obs)
+        return epsilon_greedy(values, mask, self.config.last_epsilon, rng)
+
+    def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
+        epsilon = self.config.last_epsilon
+        probabilities = epsilon * mask / mask.sum(axis=1)[:, None]
+        best = greedy(on_any_batch(self._exploiting_values, obs), mask)
+        probabilities[np.arange(len(obs)), best] += 1 - epsilon
+        return [probabilities.astype(np.float32)]
+
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        values = on_any_batch(self._exploiting_values, obs)
+        best: Array = np.where(mask, values, -np.inf).max(axis=1)
+        return best
 
     def q_values(self, obs: Any) -> Array:
         """Return each action's value: (actions,) for one observation, or (batch, actions)."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.commands.arguments import Parser, command, count
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
@@ -57,6 +58,8 @@ def add_setting(
     options = dict(_ARGUMENTS[declared.kind])
     if declared.several:
         options["nargs"] = "+"
+    if name == "wrapper":
+        options["action"] = "extend"
     if declared.choices:
         options["metavar"] = "|".join(map(str, declared.choices))
     text = config_type.__dataclass_fields__[name].metadata.get("help", "") + note
@@ -65,7 +68,8 @@ def add_setting(
 
 
 def _defaults(algorithm: type[Agent[Any]], field: "dataclasses.Field[Any]") -> str:
-    values = {name: p.get(field.name, field.default) for name, p in algorithm.presets.items()}
+    default = NEW_RUN.get(field.name, field.default)
+    values = {name: p.get(field.name, default) for name, p in algorithm.presets.items()}
     shown = {name: _show(value) for name, value in values.items() if value is not None}
     if len(shown) == len(values) and len(set(shown.values())) == 1:
         return f" [{shown.popitem()[1]}]"

@@ -1,5 +1,12 @@
-"""Translates between an action space and the numbers that networks work with."""
+"""Translates between an action space and the numbers that networks work with.
 
+Every kind of action is some `choices` among discrete options, followed by `num_continuous` numbers.
+A network has an output for each option and each number, `size` in all, and so has a mask.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,8 +14,17 @@ from gymnasium import spaces
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.core.batches import require_finite
+from twinrl.common.core.leaves import Space, leaves, put_together
+from twinrl.common.core.masks import join_part_masks, read_flags
+from twinrl.common.core.values import as_numbers, require_finite, shown
 from twinrl.errors import UsageError
+
+#: The most combinations of choices that a Q-learner takes as one action.
+MAX_JOINT_ACTIONS = 4096
+#: The most values that an entry of a Box of integers may have.
+MAX_INTEGER_OPTIONS = 1024
+#: A new policy's spread is 1, so this far from a bound only 2% of its actions are clipped.
+_MARGIN = 2
 
 
 class DiscreteActions:
@@ -16,53 +32,64 @@ class DiscreteActions:
 
     kind = "discrete"
     spec = Spec((), "int64")
+    num_continuous = 0
 
     def __init__(self, space: spaces.Discrete) -> None:
+        self.space: Space = space
         self.size = int(space.n)
+        self.choices = [self.size]
+        self.all_legal = np.ones(self.size, bool)
         self._start = int(space.start)
-        self._all_legal = np.ones(self.size, bool)
 
     def decode(self, actions: Array) -> list[Any]:
         """Turn a batch into what an environment takes, one for each row."""
         return [self._start + int(action) for action in actions.tolist()]
 
+    def decode_batch(self, actions: Array) -> Any:
+        """Turn a batch into what a vector environment takes."""
+        return actions.astype(np.int64) + self._start
+
     def legal(self, mask: Any) -> Array:
-        """Read `info["action_mask"]`. No mask allows every action, and so does an empty one."""
-        if mask is None:
-            return self._all_legal
-        legal = np.array(mask, bool)
-        if legal.shape != (self.size,):
-            raise UsageError(
-                f"the action mask has shape {legal.shape}, but there are {self.size} actions"
-            )
-        # A finished game may have no legal move; its value is discarded but must stay finite.
-        return legal if legal.any() else self._all_legal
+        """Read an action mask. No mask allows every action, and so does an empty one."""
+        return self.all_legal if mask is None else read_flags(mask, self.size)
+
+    def allows(self, mask: Array, action: Any) -> bool:
+        return bool(mask[action])
 
 
 class ContinuousActions:
     """An action is a flat vector, in which -1 and 1 stand for each dimension's bounds.
 
-    A dimension that lacks a bound keeps the environment's own units.
+    A dimension that lacks a bound keeps the environment's own units. If `shifted`, its 0 moves to
+    well inside its one bound, or a new policy's every action would be clipped.
     """
 
-    def __init__(self, space: spaces.Box) -> None:
+    choices: Sequence[int] = ()
+
+    def __init__(self, space: spaces.Box, shifted: bool = True) -> None:
         self.space = space
-        self.size = space.low.size
+        self.size = self.num_continuous = space.low.size
         self.spec = Spec((self.size,))
+        self.all_legal = np.ones(self.size, bool)
         self._low, self._high = (x.reshape(-1).astype(np.float64) for x in (space.low, space.high))
         # Some environments write float32's largest number for "no bound".
         bounded = np.maximum(abs(self._low), abs(self._high)) < 1e30
         self.kind = "bounded" if bounded.all() else "unbounded"
         low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
-        self._all_legal = np.ones(self.size, bool)
+        shift = np.where(bounded, 0, np.clip(0, self._low + _MARGIN, self._high - _MARGIN))
+        self.can_be_shifted = bool(shift.any())
+        if shifted:
+            self._centre += shift
 
     def decode(self, actions: Array) -> list[Any]:
-        """Turn a batch into what an environment takes, one for each row."""
+        return _rows_of(self.space, self.decode_batch(actions))
+
+    def decode_batch(self, actions: Array) -> Any:
         rows = require_finite(actions.reshape(len(actions), self.size), "an action holds")
         scaled = self._centre + self._radius * rows
         inside = np.minimum(np.maximum(scaled, self._low), self._high).astype(self.space.dtype)
-        return [row.reshape(self.space.shape) for row in inside]
+        return inside.reshape(len(rows), *self.space.shape)
 
     def decode_in_graph(self, actions: Tensor) -> Tensor:
         """`decode` for an exported policy, but for the shape: it stays (batch, size)."""
@@ -71,18 +98,161 @@ class ContinuousActions:
         return ops.clip(scaled, self._low[None].clip(-top), self._high[None].clip(None, top))
 
     def legal(self, mask: Any) -> Array:
-        return self._all_legal
+        return self.all_legal
+
+    def allows(self, mask: Array, action: Any) -> bool:
+        return True
 
 
-Actions: TypeAlias = DiscreteActions | ContinuousActions
+class CompositeActions:
+    """MultiDiscrete, MultiBinary, Dict and Tuple. An action is a vector of floats.
+
+    It holds the number of each choice's option, and then the continuous parts.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self._leaves = [leaf for _, leaf in leaves(space)]
+        #: For each leaf, its choices' first options and their counts. None for a continuous one.
+        self._ranges = [_options(leaf) for leaf in self._leaves]
+        self.choices = [int(n) for found in self._ranges if found for n in found[1]]
+        self._options_by_leaf = [int(found[1].sum()) if found else 0 for found in self._ranges]
+        boxes = [x for x in self._leaves if isinstance(x, spaces.Box) and _is_continuous(x)]
+        self._continuous = None
+        if boxes:
+            low = np.concatenate([box.low.ravel() for box in boxes], dtype=np.float64)
+            high = np.concatenate([box.high.ravel() for box in boxes], dtype=np.float64)
+            self._continuous = ContinuousActions(spaces.Box(low, high, dtype=np.float64))
+        self.num_continuous = sum(box.low.size for box in boxes)
+        self.kind = self._continuous.kind if self._continuous and not self.choices else "composite"
+        self.size = sum(self.choices) + self.num_continuous
+        self.spec = Spec((len(self.choices) + self.num_continuous,))
+        self.all_legal = np.ones(self.size, bool)
+        #: Where each choice's options begin, among a network's outputs or in a mask.
+        self.first_outputs = np.cumsum([0, *self.choices])[:-1]
+
+    def decode(self, actions: Array) -> list[Any]:
+        columns = map(_rows_of, self._leaves, self._decode_leaves(actions))
+        return [put_together(self.space, iter(row)) for row in zip(*columns, strict=True)]
+
+    def decode_batch(self, actions: Array) -> Any:
+        return put_together(self.space, iter(self._decode_leaves(actions)))
+
+    def _decode_leaves(self, actions: Array) -> list[Array]:
+        chosen, numbers = _cut(actions, len(self.choices))
+        if self._continuous:
+            numbers = self._continuous.decode_batch(numbers)
+        columns = []
+        for leaf, options in zip(self._leaves, self._ranges, strict=True):
+            shape = leaf.shape or ()
+            if options:
+                own, chosen = _cut(chosen, math.prod(shape))
+                own = own.astype(np.int64) + options[0]
+            else:
+                own, numbers = _cut(numbers, math.prod(shape))
+            columns.append(own.astype(leaf.dtype).reshape(len(actions), *shape))
+        return columns
+
+    def decode_in_graph(self, numbers: Tensor) -> Tensor:
+        """The continuous parts alone, joined, in the environment's units."""
+        assert self._continuous
+        return self._continuous.decode_in_graph(numbers)
+
+    def legal(self, mask: Any) -> Array:
+        if mask is None or not self.choices:
+            return self.all_legal
+        flags = join_part_masks(mask, self.space, self._options_by_leaf)
+        has_an_option = np.logical_or.reduceat(flags, self.first_outputs)
+        if not has_an_option.all():
+            flags |= np.repeat(~has_an_option, self.choices)
+        return np.concatenate([flags, self.all_legal[len(flags) :]])
+
+    def allows(self, mask: Array, action: Any) -> bool:
+        return bool(mask[self.first_outputs + np.int64(action[: len(self.choices)])].all())
 
 
-def read_actions(space: spaces.Space[Any]) -> Actions:
+class JointActions:
+    """Every combination of some choices as one discrete action. The last choice counts fastest."""
+
+    kind = "discrete"
+    spec = Spec((), "int64")
+    num_continuous = 0
+
+    def __init__(self, parts: CompositeActions) -> None:
+        self.space, self._parts = parts.space, parts
+        self.size = math.prod(parts.choices)
+        if self.size > MAX_JOINT_ACTIONS:
+            raise UsageError(
+                f"the action space {shown(self.space)} has {self.size:,} combinations, and a "
+                f"Q-learner takes at most {MAX_JOINT_ACTIONS:,}. Use ppo or a2c."
+            )
+        self.choices = [self.size]
+        self.all_legal = np.ones(self.size, bool)
+        #: Each action's option of each choice.
+        self._options = np.array(list(itertools.product(*map(range, parts.choices))))
+        self._outputs = self._options + parts.first_outputs
+
+    def decode(self, actions: Array) -> list[Any]:
+        return self._parts.decode(self._options[actions])
+
+    def decode_batch(self, actions: Array) -> Any:
+        return self._parts.decode_batch(self._options[actions])
+
+    def legal(self, mask: Any) -> Array:
+        """A mask has flags for each choice's options, or one for each combination."""
+        if mask is None:
+            return self.all_legal
+        flags = as_numbers(mask)
+        if flags is not None and flags.size == self.size != self._parts.size:
+            return read_flags(flags.ravel(), self.size)
+        legal: Array = self._parts.legal(mask)[self._outputs].all(axis=1)
+        return legal
+
+    def allows(self, mask: Array, action: Any) -> bool:
+        return bool(mask[action])
+
+
+Actions: TypeAlias = DiscreteActions | ContinuousActions | CompositeActions | JointActions
+
+
+def read_actions(space: Space, shifted: bool = True) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)
-    if isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.low.size:
-        return ContinuousActions(space)
+    if isinstance(space, spaces.Box) and _is_continuous(space):
+        return ContinuousActions(space, shifted)
+    return CompositeActions(space)
+
+
+def _is_continuous(box: spaces.Box) -> bool:
+    return box.low.dtype.kind == "f" and box.low.size > 0
+
+
+def _options(leaf: Space) -> tuple[Array, Array] | None:
+    if isinstance(leaf, spaces.Discrete):
+        return np.ravel(leaf.start), np.ravel(leaf.n)
+    if isinstance(leaf, spaces.MultiDiscrete) and leaf.nvec.size:
+        return leaf.start.ravel(), leaf.nvec.ravel()
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.zeros(math.prod(leaf.shape), np.int64), np.full(math.prod(leaf.shape), 2)
+    if isinstance(leaf, spaces.Box) and _is_continuous(leaf):
+        return None
+    if isinstance(leaf, spaces.Box) and leaf.low.size:
+        counts = leaf.high.astype(np.float64).ravel() - leaf.low.ravel() + 1
+        if counts.max() <= MAX_INTEGER_OPTIONS:
+            return leaf.low.astype(np.int64).ravel(), counts.astype(np.int64)
     raise UsageError(
-        f"the action space {space} is not supported. Wrap the environment so that it takes "
-        "Discrete actions, or a Box of floats."
+        f"the action space {shown(leaf)} is not supported. Wrap the environment so that it takes "
+        f"Discrete, MultiDiscrete or MultiBinary actions, a Box of floats or of at most "
+        f"{MAX_INTEGER_OPTIONS:,} integers, or Tuples or Dicts of them."
     )
+
+
+def _cut(batch: Array, count: int) -> tuple[Array, Array]:
+    return batch[:, :count], batch[:, count:]
+
+
+def _rows_of(leaf: Space, column: Array) -> list[Any]:
+    if isinstance(leaf, spaces.Discrete):
+        return list(column.tolist())
+    # The ellipsis keeps a row of shape () an array, as its space wants it.
+    return [column[row, ...] for row in range(len(column))]

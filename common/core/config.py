@@ -7,7 +7,9 @@ from twinrl.backends.registry import BACKENDS, PRECISIONS
 from twinrl.common.core.settings import checked, setting, setting_types
 from twinrl.errors import UsageError
 
-ENV_HELP = "Gymnasium id, also as module:Id-v0"
+ENV_HELP = "Gymnasium id, also as module:Id-v0, or a module:function that makes the environment"
+#: The `space_encoding` of a run that does not name one and is not a stored one.
+NEWEST_ENCODING = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +18,21 @@ class Config:
 
     env: str = setting("CartPole-v1", ENV_HELP)
     env_kwargs: dict[str, Any] | None = setting(None, "JSON object passed to the environment")
-    num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=1024)
+    wrapper: tuple[str, ...] | None = setting(
+        None, "module:Class to wrap each environment in; repeat it, innermost first"
+    )
+    frame_stack: int = setting(
+        1, "latest observations that the networks see", at_least=1, at_most=256
+    )
+    eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
+    num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=16_384)
+    workers: int = setting(0, "other processes that step the environments", at_least=0, at_most=256)
+    space_encoding: int = setting(
+        1,
+        "1 reads spaces as the oldest runs did: see the manual",
+        at_least=1,
+        at_most=NEWEST_ENCODING,
+    )
     backend: str = setting("torch", "framework that runs the networks", choices=BACKENDS)
     preset: str | None = setting(None, "named settings; by default chosen from the environment")
     seed: int = setting(0, "seed of everything random", at_least=0)

@@ -1,5 +1,6 @@
 """Turns the observations of any supported space into one array."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,65 +9,87 @@ from gymnasium import spaces
 
 from twinrl.backends import Spec, Tensor
 from twinrl.backends.tensor import Array
-from twinrl.common.core.batches import require_finite
+from twinrl.common.core.leaves import Space, leaves, take_apart
+from twinrl.common.core.observation_parts import Part
+from twinrl.common.core.values import as_numbers, require_finite
 from twinrl.errors import UsageError
-
-#: A Box with a shorter side than this gains nothing from convolutions.
-MIN_IMAGE_SIDE = 5
 
 
 class Observations:
-    """Images become (channels, height, width). Everything else becomes a vector.
+    """An image becomes (channels, height, width), and everything else a vector.
 
-    A Box of bytes stays uint8 until `to_float` scales it inside a graph.
+    A Box of bytes stays uint8 until `to_float` scales it inside a graph. The parts of a Dict or a
+    Tuple are joined, images too, and networks cut them out again. So memories, normalisers and
+    algorithms only ever see one array. With several `frames`, each part's lie side by side.
     """
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        self.space = space
-        self._factors = _factors(space)
-        self._box_shape = space.shape if isinstance(space, spaces.Box) else None
-        self._channels_last = False
-        self._shape, self._dtype = self._factors.shape, "float32"
-        self.scale = 1.0
-        if isinstance(space, spaces.Box):
-            self._lay_out(space)
-        self.spec = Spec(self._shape, self._dtype)
-        #: The commonest case, a vector of floats, needs only a copy.
-        self._as_given = self._box_shape == self._factors.shape and self._dtype == "float32"
-
-    def _lay_out(self, box: spaces.Box) -> None:
-        as_bytes = box.dtype in (np.uint8, np.bool_)
-        self._dtype = "uint8" if as_bytes else "float32"
-        self.scale = float(self._factors[0])
-        shape = box.shape
-        if len(shape) == 2 and as_bytes:
-            shape = (1, *shape)
-        elif len(shape) == 3 and _has_channels_last(shape) and min(shape[:2]) >= MIN_IMAGE_SIDE:
-            shape, self._channels_last = (shape[2], *shape[:2]), True
-        if len(shape) == 3 and min(shape[1:]) >= MIN_IMAGE_SIDE:
-            self._shape = shape
-
-    @property
-    def is_image(self) -> bool:
-        return len(self.spec.shape) == 3
+    def __init__(self, space: Space, frames: int = 1, nested_images: bool = True) -> None:
+        """Without `nested_images`, those in a Dict, a Tuple or a colour stack are plain vectors."""
+        self.space, self.frames = space, frames
+        self.parts: list[Part] = []
+        size = 0
+        for path, leaf in leaves(space):
+            self.parts.append(Part(path, leaf, size, colour_stacks=nested_images))
+            size += self.parts[-1].size
+        self._box = self.parts[0] if isinstance(space, spaces.Box) else None
+        image = self._box.image if self._box else None
+        self.is_image = image is not None
+        self.has_image_parts = nested_images and not self._box and any(p.image for p in self.parts)
+        self.is_colour_stack = self.is_image and len(self.parts[0].shape) == 4
+        self.has_images = self.is_image or self.has_image_parts
+        #: What `to_float` multiplies by. The bytes in a Dict or a Tuple are scaled by `encode`.
+        self.scale = 1 / self._box.top if self._box else 1.0
+        self._dtype = "uint8" if self._box and self._box.is_bytes else "float32"
+        shape = (image.frames * image.channels, image.height, image.width) if image else (size,)
+        self._frame_shape = shape
+        self.spec = Spec((frames * shape[0], *shape[1:]), self._dtype)
+        #: The commonest case, an array that is laid out already, needs only a copy.
+        self._as_given = (
+            bool(self._box) and space.shape == shape and not (image and image.channels_last)
+        )
+        self._safe_dtypes = "B" if self._dtype == "uint8" else "fd"
 
     def encode(self, obs: Any) -> Array:
-        """Return a new array, so an environment may reuse its own. `stack` checks its values."""
-        if self._as_given and type(obs) is np.ndarray and obs.shape == self._shape:
-            return obs.astype(np.float32)
-        if self._box_shape is None:
-            array = np.asarray(spaces.flatten(self.space, obs)) * self._factors
-        else:
-            array = np.asarray(obs)
-            if array.shape != self._box_shape:
-                raise UsageError(f"an observation has shape {array.shape}, outside {self.space}")
-            if self._channels_last:
-                array = array.transpose(2, 0, 1)
-            if self._dtype == "uint8":
-                # Afterwards, a NaN would be an ordinary byte.
-                self.check(array[None])
-        encoded: Array = array.astype(self._dtype, order="C")
-        return encoded if encoded.shape == self._shape else encoded.reshape(self._shape)
+        """One frame, in a new array, so an environment may reuse its own. `check` comes later."""
+        plain = self._as_given and type(obs) is np.ndarray and obs.shape == self._frame_shape
+        if plain and obs.dtype.char in self._safe_dtypes:
+            return np.array(obs, self._dtype)
+        frame: Array = self._encode(take_apart(self.space, obs, "an observation"), ())[0]
+        return frame
+
+    def encode_rows(self, batch: Any, count: int) -> Array:
+        """The same for a batch, as a vector environment returns it."""
+        return self.check(self._encode(take_apart(self.space, batch, "an observation"), (count,)))
+
+    def _encode(self, values: Sequence[Any], rows: tuple[int, ...]) -> Array:
+        if self._box:
+            batch = self._box.read(values[0], rows).reshape(-1, self._box.size)
+            laid_out: Array = self._box.image.channels_first(batch) if self._box.image else batch
+            return laid_out.astype(self._dtype, order="C")
+        flat = np.zeros((math.prod(rows), *self._frame_shape), np.float32)
+        for part, value in zip(self.parts, values, strict=True):
+            part.write(flat, part.read(value, rows))
+        return flat
+
+    def with_frames(self, frames: Array, earlier: Array | None = None) -> Array:
+        """Add a new frame to each of a batch of stacks. A new stack repeats its first frame."""
+        if self.frames == 1:
+            return frames
+        new = frames.reshape(len(frames), -1)
+        pieces = []
+        for part in self.parts:
+            frame = new[:, part.start : part.start + part.size]
+            if earlier is None:
+                pieces += [frame] * self.frames
+            else:
+                kept = earlier.reshape(len(new), -1)[:, self.columns_of(part)][:, part.size :]
+                pieces += [kept, frame]
+        stacks: Array = np.concatenate(pieces, axis=1)
+        return stacks.reshape(len(new), *self.spec.resolve())
+
+    def columns_of(self, part: Part) -> slice:
+        """Where all the frames of a part lie in the flat observation."""
+        return slice(self.frames * part.start, self.frames * (part.start + part.size))
 
     def stack(self, encoded: Sequence[Array]) -> Array:
         return self.check(np.array(encoded))
@@ -75,32 +98,34 @@ class Observations:
         return require_finite(batch, "an observation holds")
 
     def encode_batch(self, obs: Any) -> tuple[Array, bool]:
-        """Encode one observation or several. Return them as a batch, and whether it was one."""
-        shape = self.space.shape
-        several = isinstance(obs, list) if shape is None else np.ndim(obs) == len(shape) + 1
-        if several and not len(obs):
+        """Encode what a user gives: one observation, a list, or a vector environment's batch.
+
+        Return a batch, and whether it was one observation.
+        """
+        if isinstance(obs, list) and self.space.shape is None:
+            if not obs:
+                raise UsageError("a batch needs at least one observation")
+            return np.concatenate([self.encode_batch(one)[0] for one in obs]), False
+        values = take_apart(self.space, obs, "an observation", spare_keys=True)
+        rows = self._batch_shape(values)
+        if rows == (0,):
             raise UsageError("a batch needs at least one observation")
-        return self.stack([self.encode(one) for one in (obs if several else [obs])]), not several
+        if self.frames == 1:
+            return self.check(self._encode(values, rows)), not rows
+        frames = self._encode(values, (*rows, self.frames))
+        stacks = None
+        for frame in frames.reshape(-1, self.frames, *self._frame_shape).swapaxes(0, 1):
+            stacks = self.with_frames(frame, stacks)
+        assert stacks is not None
+        return self.check(stacks), not rows
+
+    def _batch_shape(self, values: Sequence[Any]) -> tuple[int, ...]:
+        """The length of the axis that every part has in front of its own, if there is one."""
+        arrays = [as_numbers(value) for value in values]
+        for part, array in zip(self.parts, arrays, strict=True):
+            if array is None or array.ndim != len(part.shape) + 1 + (self.frames > 1):
+                return ()
+        return (len(values[0]),)
 
     def to_float(self, obs: Tensor) -> Tensor:
         return obs.to_float() if self.scale == 1 else obs.to_float() * self.scale
-
-
-def _has_channels_last(shape: tuple[int, ...]) -> bool:
-    first, middle, last = shape
-    return first == middle != last or (middle != last and last < first)
-
-
-def _factors(space: spaces.Space[Any]) -> Array:
-    """What each flattened value is multiplied by: bytes go to [0, 1], and the rest stay."""
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return np.concatenate([_factors(part) for part in parts])
-    plain = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    if not isinstance(space, plain) or not spaces.flatdim(space):
-        raise UsageError(
-            f"the observation space {space} is not supported. Wrap the environment so that it "
-            "gives Box, Discrete, MultiDiscrete or MultiBinary values, or Tuples or Dicts of them."
-        )
-    top = space.high.max() if isinstance(space, spaces.Box) and space.dtype == np.uint8 else 1
-    return np.full(spaces.flatdim(space), 1 / max(int(top), 1))

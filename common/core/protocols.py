@@ -1,24 +1,27 @@
 """All that the parts of training know of each other."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from twinrl.backends.state import Stateful
+from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Steps
 
 Metrics: TypeAlias = Mapping[str, Any]
 
 
-class Envs(Stateful, Protocol):
-    """Environments that take turns, and reset themselves. In a round, each takes one step."""
+class Envs(Protocol):
+    """Environments that reset themselves. In a round, each takes at most one step."""
 
     #: The actions of this round that have yet to come back as steps.
     pending: Array
+    #: Each takes a step in every round, so the count of steps says whose turn it is.
+    take_turns: bool
+    close: Callable[[], None]
 
     def start(self) -> None:
-        """Begin the first episodes. A resumed run calls `load_state` instead."""
+        """Begin new episodes. A resumed run calls `restore` instead."""
 
     def look(self) -> tuple[Array, Array]:
         """Every environment's observation, and its mask."""
@@ -27,14 +30,31 @@ class Envs(Stateful, Protocol):
         """Give the actions for the rest of a round: those of the last environments."""
 
     def receive(self, limit: int) -> Steps:
-        """Return the next steps of this round, at most `limit`."""
+        """Return the next steps of this round, at most `limit`.
 
-    def close(self) -> None: ...
+        If this or `send` fails, `state` is still that after the last step that was returned.
+        """
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> str | None:
+        """Return to a state. If that may not have been exact, return a sentence that says why."""
+
+    def moments(self) -> State:
+        """The statistics of Gymnasium's normalising wrappers."""
+
+    def load_moments(self, moments: State) -> None: ...
 
 
 class Source(Stateful, Protocol):
+    #: For messages.
+    name: str
+
     def take(self, limit: int) -> Steps:
-        """Return the next steps: at least one, and at most `limit`."""
+        """Return the next steps: at least one, and at most `limit`.
+
+        If this fails, its state is still whole.
+        """
 
 
 class Learner(Protocol):
@@ -73,6 +93,9 @@ class Callback(ABC):
 
     def end(self, finished: bool) -> None:  # noqa: B027
         """Called once the run has finished or has been stopped, but not after an error."""
+
+    def fail(self) -> None:  # noqa: B027
+        """Called in place of `end` after an error that has left the run's state whole."""
 
 
 class Interrupted(Exception):

@@ -1,5 +1,6 @@
 """Declares a setting, and checks a value that is given for it."""
 
+import copy
 import dataclasses
 import difflib
 import functools
@@ -132,7 +133,7 @@ def _convert(name: str, value: Any, kind: type) -> Any:
             json.dumps(value)
         except TypeError as error:
             raise UsageError(f"{flag(name)} is stored as JSON, but: {error}") from None
-        return value
+        return copy.deepcopy(value)
     if kind in (str, bool) and isinstance(value, kind):
         return value
     raise UsageError(f"{flag(name)} must be {_WANTED[kind]}, not {value!r}")

@@ -31,6 +31,7 @@ class Transition(NamedTuple):
     last: bool
     env: int
     episode: Episode | None = None
+    ends_round: bool = False
 
 
 @dataclass(slots=True)
@@ -42,7 +43,7 @@ class Steps:
     obs: Array
     #: Which actions were legal. It is all true for continuous actions.
     mask: Array
-    #: A number from 0, or a vector in which -1 and 1 stand for the bounds.
+    #: A number from 0, or a vector: see actions.py.
     action: Array
     reward: Array
     #: At the end of an episode, its own last observation.
@@ -60,6 +61,8 @@ class Steps:
     episodes: Sequence[Episode | None]
     #: An algorithm's own columns.
     extras: Mapping[str, Any] = field(default_factory=dict)
+    #: The last row ends a round. Only environments that can sit a round out need to say so.
+    ends_round: bool = False
 
     def __len__(self) -> int:
         return len(self.env)
@@ -79,6 +82,7 @@ class Steps:
             infos=self.infos[rows],
             episodes=self.episodes[rows],
             extras={name: column[rows] for name, column in self.extras.items()},
+            ends_round=self.ends_round and rows.indices(len(self))[1] == len(self),
         )
 
     def with_extras(self, **columns: Any) -> "Steps":
@@ -99,6 +103,7 @@ class Steps:
                 last=self.last.item(row),
                 env=self.env.item(row),
                 episode=self.episodes[row],
+                ends_round=self.ends_round and row == len(self) - 1,
             )
 
     @classmethod
@@ -117,4 +122,5 @@ class Steps:
             infos=[step.info],
             episodes=[step.episode],
             extras={name: [value] for name, value in extras.items()},
+            ends_round=step.ends_round,
         )

@@ -1,6 +1,6 @@
 """Atari as DQN sees it, driving the emulator frame by frame."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -18,6 +18,7 @@ STACK = 4
 SIZES = {"standard": (84, 84), "cropped": (84, 84), "small": (42, 40)}
 MAX_NOOPS = 30
 MAX_FRAMES = 108_000
+DEFAULT_STICKINESS = 0.25
 
 
 class Atari(gym.Env[Array, int]):
@@ -93,7 +94,7 @@ class Atari(gym.Env[Array, int]):
     def render(self) -> Any:
         return self.ale.getScreenRGB() if self.render_mode == "rgb_array" else None
 
-    def state(self) -> State:
+    def state_dict(self) -> State:
         # The emulator does not restore its screen, so the pictures are kept beside it.
         return {
             "emulator": np.frombuffer(self.ale.cloneState(include_rng=True).serialize(), np.uint8),
@@ -105,7 +106,7 @@ class Atari(gym.Env[Array, int]):
             "generator": dict(self.np_random.bit_generator.state),
         }
 
-    def load_state(self, state: State) -> None:
+    def load_state_dict(self, state: State) -> None:
         self.ale.restoreState(ALEState(state["emulator"].tobytes()))
         self._screens = list(state["screens"].copy())
         self._stack = state["stack"]
@@ -142,15 +143,15 @@ def _cropped_frame(screen: Array) -> Array:
     return cv2.resize(cv2.resize(grey, (210, 160)), (84, 110))[18:102]
 
 
-def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: dict[str, Any]) -> bool:
+def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: Mapping[str, Any]) -> bool:
     """Whether this is an ALE game seen as pixels. Its RAM is an ordinary vector observation."""
-    seen_as = (spec.kwargs | kwargs).get("obs_type")
+    seen_as = {**spec.kwargs, **kwargs}.get("obs_type")
     return spec.entry_point == "ale_py.env:AtariEnv" and seen_as != "ram"
 
 
 def make_atari(
     spec: gym.envs.registration.EnvSpec,
-    kwargs: dict[str, Any],
+    kwargs: Mapping[str, Any],
     preprocess: str,
     render_mode: str | None,
 ) -> Atari:
@@ -160,7 +161,7 @@ def make_atari(
                 f"twinrl prepares Atari frames itself, so --env-kwargs cannot set {name}"
             )
     options = {"max_num_frames_per_episode": MAX_FRAMES, **spec.kwargs, **kwargs}
-    sticky_probability = options.get("repeat_action_probability", 0.25)
+    sticky_probability = options.get("repeat_action_probability", DEFAULT_STICKINESS)
     if not 0 <= sticky_probability < 1:
         raise UsageError(f"repeat_action_probability must be in [0, 1), not {sticky_probability}")
     # Stickiness is applied here, because the emulator's saved state leaves out the held action.

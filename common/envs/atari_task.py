@@ -1,7 +1,7 @@
 """Atari as a task: its settings, its lost lives, and the ways to step many games."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +13,11 @@ from twinrl.backends.state import State
 from twinrl.common.core.config import ENV_HELP, Config
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.settings import setting
-from twinrl.common.envs.atari import FRAME_SKIP, make_atari
+from twinrl.common.envs.atari import DEFAULT_STICKINESS, FRAME_SKIP, STACK, make_atari
 from twinrl.common.envs.atari_vector import AtariVectorEnvs
 from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.task import Task
-from twinrl.common.envs.workers import WorkerEnvs
+from twinrl.common.envs.origins import Registered, Wrappers
+from twinrl.common.envs.simulator import Outcome, Simulator
 from twinrl.errors import UsageError
 
 gym.register_envs(ale_py)
@@ -48,58 +48,70 @@ def refuse_settings(config: AtariConfig) -> None:
         raise UsageError(f"--vector-atari {reason}")
 
 
+class AtariSimulator(Simulator):
+    """A lost life is a terminal."""
+
+    def step(self, action: Any) -> Outcome:
+        frame, mask, info, reward, terminal, last = super().step(action)
+        return frame, mask, info, reward, terminal or info.get("life_lost", False), last
+
+
 class AtariLane(Lane):
-    """A lost life is a terminal, and the emulator is saved rather than replayed."""
+    """For a game without wrappers. The emulator's state is all there is, so nothing is replayed."""
 
-    def step(self, action: Any, decoded: Any) -> tuple[float, bool, bool]:
-        reward, terminal, last = super().step(action, decoded)
-        return reward, terminal or self.info["life_lost"], last
+    def state(self, ask_simulator: bool = True) -> State:
+        if not ask_simulator:
+            return super().state(ask_simulator)
+        return self._position() | {"atari": self.simulator.state()["Atari"]}
 
-    def state(self) -> State:
-        return super().state() | {"atari": self.env.state()}
-
-    def restore(self, state: State) -> bool:
+    def restore(self, state: State) -> tuple[bool, str | None]:
+        if "atari" not in state:
+            return super().restore(state)
         self.reset(state["seed"])
-        self.env.load_state(state["atari"])
+        self.simulator.load_state({"Atari": state["atari"]})
         self.obs, self.score, self.taken = state["obs"], state["score"], list(state["actions"])
-        return True
+        return True, None
 
 
-class AtariTask(Task):
-    lane_type = AtariLane
+class AtariOrigin(Registered):
+    simulator_type = AtariSimulator
+    presets = ("atari",)
+    uses_threads = True
 
-    def __init__(self, config: AtariConfig, spec: EnvSpec) -> None:
+    def __init__(
+        self,
+        name: str,
+        kwargs: Mapping[str, Any],
+        wrappers: Wrappers,
+        spec: EnvSpec,
+        config: AtariConfig,
+    ) -> None:
+        if config.frame_stack > 1:
+            raise UsageError(f"twinrl stacks {STACK} frames of {name} already; drop --frame-stack")
+        super().__init__(name, kwargs, wrappers, spec)
+        self.is_well_known = not wrappers
+        self.lane_type = Lane if wrappers else AtariLane
         self._preprocess = config.preprocess
-        super().__init__(config, spec)
 
-    def _examine(self, env: Any) -> None:
-        super()._examine(env)
-        self.facts |= {"frame_skip": FRAME_SKIP, "sticky_actions": env.sticky_probability}
+    def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
+        return make_atari(self.spec, self._kwargs, self._preprocess, keywords.get("render_mode"))
 
-    @property
-    def suited_presets(self) -> list[str]:
-        return ["atari", *super().suited_presets]
+    def facts(self, env: Any) -> dict[str, Any]:
+        return {"frame_skip": FRAME_SKIP, "sticky_actions": env.unwrapped.sticky_probability}
 
-    @property
-    def is_well_known(self) -> bool:
-        return True
-
-    def _make(self, spec: EnvSpec, render_mode: str | None) -> gym.Env[Any, Any]:
-        return make_atari(spec, self._kwargs, self._preprocess, render_mode)
-
-    def open(self, config: AtariConfig, draw_seed: Callable[[], int]) -> Envs:
-        count = config.num_envs
-        cores = min(config.threads or 1, count)
+    def own_envs(self, config: Any, draw_seed: Callable[[], int]) -> Envs | None:
         if not config.vector_atari:
-            return WorkerEnvs(self, count, cores, config.render, draw_seed)
-        options = self._spec.kwargs | self._kwargs
-        if config.render or self._preprocess == "cropped" or {"mode", "difficulty"} & set(options):
+            return None
+        options = {**self.spec.kwargs, **self._kwargs}
+        unfit = config.render or config.workers or self.wrappers or self._preprocess == "cropped"
+        if unfit or {"mode", "difficulty"} & set(options):
             raise UsageError(
-                "ale-py's vector environment has no --render, cropped frames, game mode or "
-                "difficulty; drop --vector-atari"
+                "ale-py's vector environment has no --render, --workers, --wrapper, cropped "
+                "frames, game mode or difficulty; drop --vector-atari"
             )
         logging.getLogger(__name__).info(
             "--vector-atari cannot save its games, so a resume starts new ones"
         )
-        options["repeat_action_probability"] = self.facts["sticky_actions"]
-        return AtariVectorEnvs(options, self._preprocess, count, cores, draw_seed)
+        options.setdefault("repeat_action_probability", DEFAULT_STICKINESS)
+        cores = min(config.threads or 1, config.num_envs)
+        return AtariVectorEnvs(options, self._preprocess, config.num_envs, cores, draw_seed)

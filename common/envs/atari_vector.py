@@ -1,6 +1,5 @@
 """`Envs` over ale-py's vector environment, with the rules of `Atari`."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,11 +12,11 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.envs.atari import MAX_FRAMES, SIZES, with_fire
 
-log = logging.getLogger(__name__)
-
 
 class AtariVectorEnvs:
     """Steps all the games at once and hands the rows out. It cannot save them."""
+
+    take_turns = True
 
     def __init__(
         self,
@@ -44,6 +43,7 @@ class AtariVectorEnvs:
         actions = list(self._games.ale.get_action_set())
         self._firing = np.array([actions.index(_firing(move, actions)) for move in actions])
         self._mask = np.ones((count, len(actions)), bool)
+        self.close: Callable[[], None] = self._games.close
         self._count = count
         self._draw_seed = draw_seed
         self.pending: Array = np.zeros(0)
@@ -113,15 +113,15 @@ class AtariVectorEnvs:
     def state(self) -> State:
         return {"players": [{"seed": seed} for seed in self._seeds], "chosen": self.pending}
 
-    def load_state(self, state: State) -> None:
+    def restore(self, state: State) -> str | None:
         self._reset([game["seed"] for game in state["players"]])
-        log.warning(
-            "the episode in progress starts again, so this is not an exact resume: "
-            "--vector-atari cannot save its games"
-        )
+        return "the games in progress start again, since --vector-atari cannot save them"
 
-    def close(self) -> None:
-        self._games.close()
+    def moments(self) -> State:
+        return {}
+
+    def load_moments(self, moments: State) -> None:
+        """It has no wrappers."""
 
 
 def _firing(move: Action, listed: list[Action]) -> Action:

@@ -1,19 +1,32 @@
-"""The one place that knows which environments twinrl treats specially."""
+"""From what a user gave as an environment to a task. Only it knows the special environments."""
 
+import functools
 import importlib
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from twinrl.common.core import naming
 from twinrl.common.envs import atari, atari_task, game2048
+from twinrl.common.envs.origins import Function, Instance, Origin, Registered, Wrappers, is_env
 from twinrl.common.envs.task import Task
 from twinrl.errors import UsageError
 
 #: The settings that only games with discrete actions can use.
 GAME_SETTINGS = (*atari_task.SETTINGS, "symmetries")
 #: The settings that decide what the task is, and so which preset suits it.
-TASK_SETTINGS = ("env", "env_kwargs", *atari_task.SETTINGS)
+TASK_SETTINGS = (
+    "env",
+    "env_kwargs",
+    "eval_env",
+    "wrapper",
+    "frame_stack",
+    "space_encoding",
+    *atari_task.SETTINGS,
+)
 #: Episode statistics that name a level which was reached, with their titles.
 MILESTONES = game2048.MILESTONES
 
@@ -23,22 +36,74 @@ class TaskConfig(atari_task.AtariConfig):
     """`Config`, with the settings of every special environment."""
 
 
-def find_task(config: TaskConfig) -> Task:
-    spec = _find_spec(config.env)
-    if atari.is_atari(spec, config.env_kwargs or {}):
-        return atari_task.AtariTask(config, spec)
+class Objects(NamedTuple):
+    """What Python gave for settings of which a config holds only the names."""
+
+    env: Any = None
+    eval_env: Any = None
+    #: Each is a name or the thing itself.
+    wrappers: tuple[Any, ...] | None = None
+    #: What the run that is being opened recorded about its environment.
+    stored: Mapping[str, Any] | None = None
+
+
+def find_task(config: TaskConfig, objects: Objects = Objects()) -> Task:  # noqa: B008
+    """A stored run's environment is not looked for until it is needed."""
+    # It outlives this call, so it holds only what cannot change.
+    config = TaskConfig(**{name: getattr(config, name) for name in TASK_SETTINGS})
+
+    def origin(name: str, given: Any, kwargs: Mapping[str, Any], setting: str) -> Origin:
+        listed = objects.wrappers or config.wrapper or ()
+        wrappers = [naming.find(x, "wrapper") if isinstance(x, str) else x for x in listed]
+        found = given if given is not None else _look_up(name, setting)
+        return _origin(name, found, kwargs, wrappers, config)
+
+    training = functools.partial(origin, config.env, objects.env, config.env_kwargs or {}, "env")
+    evaluation = None
+    if config.eval_env and (objects.eval_env is None or objects.eval_env is not objects.env):
+        evaluation = functools.partial(origin, config.eval_env, objects.eval_env, {}, "eval_env")
+    return Task(config, training, evaluation, objects.stored)
+
+
+def name_of_env(given: Any) -> str:
+    if not is_env(given):
+        return naming.name_of(given)
+    return f"<{given.spec.id if given.spec else type(given.unwrapped).__name__}>"
+
+
+def _origin(
+    name: str, found: Any, kwargs: Mapping[str, Any], wrappers: Wrappers, config: TaskConfig
+) -> Origin:
+    if isinstance(found, EnvSpec) and atari.is_atari(found, kwargs):
+        return atari_task.AtariOrigin(name, kwargs, wrappers, found, config)
     atari_task.refuse_settings(config)
-    return Task(config, spec)
+    if isinstance(found, EnvSpec):
+        return Registered(name, kwargs, wrappers, found)
+    if callable(found) and not is_env(found):
+        return Function(name, kwargs, wrappers, found)
+    return Instance(name, kwargs, wrappers, found)
 
 
-def _find_spec(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
+def _look_up(name: str, setting: str) -> Any:
+    """Return a registered environment's spec or, failing that, what a module has of that name."""
+    if name.startswith("<") or ".py:" in name:
+        return naming.find(name, setting)
+    module, _, inner = name.rpartition(":")
     try:
-        if module:
-            importlib.import_module(module)
-        namespace, base, version = gym.envs.registration.parse_env_id(name)
+        imported = importlib.import_module(module) if module else None
+    except ImportError as error:
+        raise UsageError(f"unknown environment {name!r}: {error}") from error
+    is_attribute = imported is not None and hasattr(imported, inner.partition(".")[0])
+    try:
+        namespace, base, version = gym.envs.registration.parse_env_id(inner)
         if version is None:
             version = gym.envs.registration.find_highest_version(namespace, base)
-        return gym.spec(gym.envs.registration.get_env_id(namespace, base, version))
-    except (gym.error.Error, ImportError) as error:
-        raise UsageError(f"unknown environment {env_id!r}: {error}") from error
+        spec = gym.spec(gym.envs.registration.get_env_id(namespace, base, version))
+    except gym.error.Error as error:
+        if is_attribute:
+            return naming.find(name, setting)
+        also = f" Nor does {module} define {inner}." if module else ""
+        raise UsageError(f"unknown environment {name!r}: {error}{also}") from error
+    # `my_module:Pendulum` must not give Gymnasium's Pendulum in the place of the module's own.
+    is_namesake = is_attribute and str(spec.entry_point).startswith("gymnasium.")
+    return naming.find(name, setting) if is_namesake else spec

@@ -1,7 +1,7 @@
 """One environment, and the episode that it is in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -12,86 +12,119 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode
+from twinrl.common.envs.simulator import Outcome, Simulator, Start
+
+_RESTARTED = (
+    "the episode in progress starts again, since the same seed and actions did not lead to the "
+    "same observation"
+)
 
 
 class Lane:
-    """`obs`, `mask` and `info` are what its next action is chosen from."""
+    """`obs`, `mask` and `info` are what its next action is chosen from.
+
+    What the environment carried into an episode, the seed and the actions lead back to any moment
+    of it. The lane keeps them, so a run can be saved even after its simulator has failed.
+    """
 
     obs: Array
     mask: Array
     info: dict[str, Any]
+    start: Start
 
     def __init__(
-        self, env: Any, observations: Observations, actions: Actions, snapshot: Sequence[str] = ()
+        self,
+        simulator: Simulator,
+        observations: Observations,
+        actions: Actions,
+        snapshot: Sequence[str] = (),
     ) -> None:
-        self.env = env
+        self.simulator = simulator
         self.observations, self.actions = observations, actions
         self.score = 0.0
-        #: The episode's actions so far. With its seed, they lead back to this moment.
         self.taken: list[Any] = []
-        self._seed = 0
         self._snapshot = snapshot
 
     def reset(self, seed: int) -> None:
-        self._see(*self.env.reset(seed=seed))
-        self.score, self.taken, self._seed = 0.0, [], seed
+        self.begin(self.simulator.reset(seed))
 
-    def step(self, action: Any, decoded: Any) -> tuple[float, bool, bool]:
-        """Return `reward`, `terminal` and `last`, as `Steps` defines them."""
-        obs, paid, terminated, truncated, info = self.env.step(decoded)
-        # Some environments pay an array of one number.
-        reward = paid if type(paid) is float else float(np.asarray(paid).item())
-        self._see(obs, info)
+    def begin(self, start: Start) -> None:
+        self.start, self.score, self.taken = start, 0.0, []
+        self.obs = self.observations.with_frames(start.frame[None])[0]
+        self.mask, self.info = start.mask, start.info
+
+    def step(self, action: Any, decoded: Any) -> tuple[float, bool]:
+        """Return the reward, and whether the episode has ended."""
+        *_, reward, _, last = outcome = self.simulator.step(decoded)
+        self.record(action, outcome)
+        return reward, last
+
+    def record(self, action: Any, outcome: Outcome) -> None:
+        frame, self.mask, self.info, reward, _, _ = outcome
+        if self.observations.frames > 1:
+            frame = self.observations.with_frames(frame[None], self.obs[None])[0]
+        self.obs = frame
         self.score += reward
         self.taken.append(action)
-        return reward, bool(terminated), bool(terminated or truncated)
 
     def episode(self) -> Episode:
-        """The episode so far, with any numbers that `info["statistics"]` offers."""
-        offered = self.info.get("statistics")
-        if not isinstance(offered, dict):
-            offered = {}
-        own = {k: float(x) for k, x in offered.items() if isinstance(x, Real) and math.isfinite(x)}
         shown = {key: self.info[key].tolist() for key in self._snapshot if key in self.info}
-        return Episode(own | {"return": self.score, "length": len(self.taken)}, shown)
+        return Episode(episode_numbers(self.info, self.score, len(self.taken)), shown)
 
-    def state(self) -> State:
+    def state(self, ask_simulator: bool = True) -> State:
+        optional = {"carried": self.start.carried}
+        if ask_simulator:
+            optional |= {"now": self.simulator.state(), "checksums": self.simulator.checksums()}
+        return self._position() | {name: value for name, value in optional.items() if value}
+
+    def _position(self) -> State:
         return {
-            "seed": self._seed,
+            "seed": self.start.seed,
             "actions": np.array(self.taken, self.actions.spec.dtype),
             "obs": self.obs,
             "mask": self.mask,
             "score": self.score,
         }
 
-    def restore(self, state: State) -> bool:
-        """Return to the saved moment. If that fails, start its episode again and return False."""
+    def restore(self, state: State) -> tuple[bool, str | None]:
+        """Return to the saved moment, or else start its episode again.
+
+        Return whether it arrived, and any reason why it may not be as it was.
+        """
+        carried = state.get("carried", {})
+        self.simulator.load_state(carried)
         self.reset(state["seed"])
-        if self._replay(state["actions"]) and self._is_at(state):
-            return True
-        self.reset(state["seed"])
-        return False
+        arrived = self._replay(state["actions"]) and self._is_at(state)
+        # Something other than its steps may have changed it since the episode began.
+        self.simulator.load_state(state.get("now", {}))
+        if not arrived:
+            self.reset(state["seed"])
+            return False, _RESTARTED
+        return True, self.simulator.doubt(carried, state.get("checksums", {}))
 
     def _replay(self, actions: Array) -> bool:
         """Take the actions again. Return False if one is illegal now, or ends the episode."""
+        if not len(actions):
+            return True
         for action, decoded in zip(actions, self.actions.decode(actions), strict=True):
-            if self.actions.kind == "discrete" and not self.mask[action]:
-                return False
-            _, _, last = self.step(action, decoded)
-            if last:
+            if not self.actions.allows(self.mask, action) or self.step(action, decoded)[1]:
                 return False
         return True
 
     def _is_at(self, state: State) -> bool:
-        return all(np.array_equal(now, state[name]) for name, now in self.state().items())
-
-    def _see(self, obs: Any, info: dict[str, Any]) -> None:
-        self.obs = self.observations.encode(obs)
-        self.mask = self.actions.legal(info.get("action_mask"))
-        self.info = info
+        return all(np.array_equal(now, state[name]) for name, now in self._position().items())
 
 
 def look(lanes: Sequence[Lane]) -> tuple[Array, Array]:
     """Their observations and their masks, as batches."""
     obs = lanes[0].observations.stack([lane.obs for lane in lanes])
     return obs, np.array([lane.mask for lane in lanes])
+
+
+def episode_numbers(info: Mapping[str, Any], score: float, length: int) -> dict[str, float]:
+    """An episode's return and length, with any numbers that `info["statistics"]` offers."""
+    offered = info.get("statistics")
+    if not isinstance(offered, dict):
+        offered = {}
+    own = {k: float(x) for k, x in offered.items() if isinstance(x, Real) and math.isfinite(x)}
+    return own | {"return": score, "length": length}

@@ -1,35 +1,43 @@
 """`Envs` over a list of Gymnasium environments."""
 
-import logging
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.batches import require_finite
-from twinrl.common.core.steps import Steps
+from twinrl.common.core.steps import Episode, Steps
+from twinrl.common.core.values import AtRow, require_finite
 from twinrl.common.envs.lane import Lane, look
-
-log = logging.getLogger(__name__)
+from twinrl.common.envs.normalizers import moments_in
+from twinrl.common.envs.simulator import Outcome, Start
 
 
 class LocalEnvs:
     """Steps only those that are asked for, so it can be saved in the middle of a round."""
 
-    def __init__(self, name: str, lanes: Sequence[Lane], draw_seed: Callable[[], int]) -> None:
+    take_turns = True
+
+    def __init__(
+        self, lanes: Sequence[Lane], draw_seed: Callable[[], int], close: Callable[[], None]
+    ) -> None:
         self.lanes = lanes
+        self.close = close
         self.pending: Array = np.zeros(0)
-        self._name = name
         self._draw_seed = draw_seed
+        #: Seeds that were drawn for episodes which have not begun, because of a failure.
+        self._seeds: list[int] = []
+        #: The simulators are where the lanes say.
+        self._in_step = True
         self._numbers = np.arange(len(lanes))
         self._observations, self._actions = lanes[0].observations, lanes[0].actions
 
     def start(self) -> None:
-        for lane in self.lanes:
-            lane.reset(self._draw_seed())
+        for lane, start in zip(self.lanes, self._reset(range(len(self.lanes))), strict=True):
+            lane.begin(start)
+        self.pending, self._in_step = np.zeros(0), True
         self._obs, self._mask = look(self.lanes)
 
     def look(self) -> tuple[Array, Array]:
@@ -39,76 +47,113 @@ class LocalEnvs:
         self.pending = actions
 
     def receive(self, limit: int) -> Steps:
+        """All that can fail comes first, so that the lanes record whole batches or nothing."""
         turn = len(self.lanes) - len(self.pending)
-        actions, self.pending = self.pending[:limit], self.pending[limit:]
+        actions = self.pending[:limit]
         rows = slice(turn, turn + len(actions))
         decoded = self._actions.decode(actions)
-        self._announce(turn, decoded)
-        outcomes = self._step_each(self.lanes[rows], actions.tolist(), decoded)
-        infos, first, rewards, terminal, last, next_obs, next_mask, episodes = outcomes
+        self._in_step = False
+        outcomes = self._each("step", range(rows.start, rows.stop), decoded)
+        frames, next_mask, _, rewards, terminal, last = zip(*outcomes, strict=True)
+        reward = np.array(rewards)
+        if not math.isfinite(sum(rewards)):
+            require_finite(reward, "a reward is")
+        next_obs = self._observations.with_frames(self._observations.stack(frames), self._obs[rows])
+        ended = [turn + row for row, over in enumerate(last) if over] if any(last) else []
+        starts = self._reset_after(turn, ended) if ended else []
+        infos, first = self._record(self.lanes[rows], actions.tolist(), outcomes)
         steps = Steps(
             env=self._numbers[rows],
             obs=self._obs[rows],
             mask=self._mask[rows],
             action=actions,
-            reward=require_finite(np.array(rewards), "a reward is"),
-            next_obs=self._observations.stack(next_obs),
+            reward=reward,
+            next_obs=next_obs,
             next_mask=np.array(next_mask),
             first=np.array(first, bool),
             terminal=np.array(terminal, bool),
             last=np.array(last, bool),
             infos=infos,
-            episodes=episodes,
+            episodes=self._change_episodes(rows, ended, starts),
         )
-        if len(actions) == len(self.lanes) and not any(last):
-            self._obs, self._mask = steps.next_obs, steps.next_mask
-        else:
-            self._move_on(steps, rows)
+        self._move_on(steps, rows, ended)
+        self.pending, self._in_step = self.pending[limit:], True
         return steps
 
-    def _move_on(self, steps: Steps, rows: slice) -> None:
+    def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
+        """Call a method of the numbered simulators, each with its own argument."""
+        results: list[Any] = []
+        try:
+            for number, argument in zip(numbers, arguments, strict=True):
+                results.append(getattr(self.lanes[number].simulator, method)(argument))
+        except AtRow as error:
+            error.row = len(results)
+            raise
+        return results
+
+    def _reset(self, numbers: Sequence[int]) -> list[Start]:
+        while len(self._seeds) < len(numbers):
+            self._seeds.append(self._draw_seed())
+        starts: list[Start] = self._each("reset", numbers, self._seeds[: len(numbers)])
+        self._observations.stack([start.frame for start in starts])
+        del self._seeds[: len(numbers)]
+        return starts
+
+    def _reset_after(self, turn: int, ended: Sequence[int]) -> list[Start]:
+        try:
+            return self._reset(ended)
+        except AtRow as error:
+            error.row, error.args = ended[error.row] - turn, (f"in the next reset, {error}",)
+            raise
+
+    def _record(
+        self, lanes: Sequence[Lane], actions: Sequence[Any], outcomes: Sequence[Outcome]
+    ) -> tuple[list[dict[str, Any]], list[bool]]:
+        """Return the `infos` and the `first` of these steps."""
+        infos, first = [], []
+        for lane, action, outcome in zip(lanes, actions, outcomes, strict=True):
+            infos.append(lane.info)
+            first.append(not lane.taken)
+            lane.record(action, outcome)
+        return infos, first
+
+    def _change_episodes(
+        self, rows: slice, ended: Sequence[int], starts: Sequence[Start]
+    ) -> list[Episode | None]:
+        episodes: list[Episode | None] = [None] * (rows.stop - rows.start)
+        for number, start in zip(ended, starts, strict=True):
+            episodes[number - rows.start] = self.lanes[number].episode()
+            self.lanes[number].begin(start)
+        return episodes
+
+    def _move_on(self, steps: Steps, rows: slice, ended: Sequence[int]) -> None:
         """Bring what `look` shows up to date, in new arrays, since `steps` holds the old ones."""
+        if len(steps) == len(self.lanes) and not ended:
+            self._obs, self._mask = steps.next_obs, steps.next_mask
+            return
         self._obs, self._mask = self._obs.copy(), self._mask.copy()
         self._obs[rows], self._mask[rows] = steps.next_obs, steps.next_mask
-        for env in steps.env[steps.last].tolist():
+        for env in ended:
             self._obs[env], self._mask[env] = self.lanes[env].obs, self.lanes[env].mask
-        self._observations.check(self._obs[rows])
-
-    def _announce(self, turn: int, decoded: Sequence[Any]) -> None:
-        """The lanes from `turn` on are about to take these actions."""
-
-    def _step_each(
-        self, lanes: Sequence[Lane], actions: Sequence[Any], decoded: Sequence[Any]
-    ) -> Iterable[tuple[Any, ...]]:
-        """Step them in order, and return what happened as columns."""
-        outcomes = []
-        for lane, action, own in zip(lanes, actions, decoded, strict=True):
-            info, first = lane.info, not lane.taken
-            reward, terminal, last = lane.step(action, own)
-            episode = lane.episode() if last else None
-            outcomes.append((info, first, reward, terminal, last, lane.obs, lane.mask, episode))
-            if last:
-                lane.reset(self._draw_seed())
-        return zip(*outcomes, strict=True)
 
     def state(self) -> State:
-        return {"players": [lane.state() for lane in self.lanes], "chosen": self.pending}
+        players = [lane.state(ask_simulator=self._in_step) for lane in self.lanes]
+        unused = {"seeds": list(self._seeds)} if self._seeds else {}
+        return {"players": players, "chosen": self.pending} | unused
 
-    def load_state(self, state: State) -> None:
+    def restore(self, state: State) -> str | None:
         pairs = zip(self.lanes, state["players"], strict=True)
-        restored = [lane.restore(saved) for lane, saved in pairs]
+        arrived, doubts = zip(*[lane.restore(saved) for lane, saved in pairs], strict=True)
         self._obs, self._mask = look(self.lanes)
-        if all(restored):
-            # The first checkpoints had one environment, and so never held a part of a round.
-            self.pending = state.get("chosen", self.pending)
-        else:
-            log.warning(
-                "the episode in progress starts again, so this is not an exact resume: the same "
-                f"seed and actions did not lead {self._name} to the same observation"
-            )
+        self._seeds, self._in_step = list(state.get("seeds", [])), True
+        # The first checkpoints had one environment, and so never held a part of a round.
+        self.pending = state["chosen"] if all(arrived) and "chosen" in state else np.zeros(0)
+        return next(filter(None, doubts), None)
 
-    def close(self) -> None:
-        # One that fails to close must not keep the others open.
-        with ExitStack() as stack:
-            for lane in self.lanes:
-                stack.callback(lane.env.close)
+    def moments(self) -> State:
+        first = self.lanes[0]
+        return moments_in(first.simulator.state() if self._in_step else first.start.carried)
+
+    def load_moments(self, moments: State) -> None:
+        for lane in self.lanes:
+            lane.simulator.load_moments(moments)

@@ -1,141 +1,132 @@
-"""An environment id, resolved: how to make it, and what its observations and actions are."""
+"""What is to be learnt: its observations and actions, and the environments behind them."""
 
-import dataclasses
-import os
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from typing import Any, NamedTuple
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+import numpy as np
 
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.actions import read_actions
+from twinrl.common.core.actions import CompositeActions, JointActions, read_actions
 from twinrl.common.core.config import Config
 from twinrl.common.core.observations import Observations
-from twinrl.common.core.protocols import Envs
-from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.local import LocalEnvs
+from twinrl.common.envs.carried import Carried
+from twinrl.common.envs.origins import Origin
+from twinrl.common.envs.probe import Probe, Spaces
 from twinrl.errors import UsageError
 
 
-class Hints(NamedTuple):
-    """What one of twinrl's own environments says of itself, as its `twinrl_hints`."""
-
-    #: The preset that suits it best.
-    preset: str | None = None
-    #: Arrays in its `info` that show how an episode ended.
-    snapshot: Sequence[str] = ()
-
-
 class Task:
-    """Any Gymnasium environment. One that needs more than this has a subclass: see catalog.py."""
+    """A stored run's task knows its spaces, and touches the environment only when it must."""
 
-    lane_type = Lane
-
-    def __init__(self, config: Config, spec: EnvSpec) -> None:
+    def __init__(
+        self,
+        config: Config,
+        find_origin: Callable[[], Origin],
+        find_eval_origin: Callable[[], Origin] | None = None,
+        stored: Mapping[str, Any] | None = None,
+    ) -> None:
         self.id = config.env
-        self._spec = spec
-        self._kwargs = config.env_kwargs or {}
-        with closing(self.make()) as env:
-            self._examine(env)
+        #: The statistics of Gymnasium's normalising wrappers, which new copies start from.
+        self.moments: State = {}
+        self._find_origin, self._find_eval_origin = find_origin, find_eval_origin
+        self._stored = stored or {}
+        self._newest = config.space_encoding > 1
+        self.spaces = Spaces.recorded_in(self._stored) or self.probe.spaces
+        self.observations = Observations(self.spaces.observation, config.frame_stack, self._newest)
+        self.actions = read_actions(self.spaces.action, self._newest)
+        if stored is None:
+            self.check_environments()
 
-    def _examine(self, env: gym.Env[Any, Any]) -> None:
-        self.observations = Observations(env.observation_space)
-        self.actions = read_actions(env.action_space)
-        #: How many discrete actions there are, or how many numbers a continuous one has.
-        self.num_actions = self.actions.size
-        self.is_discrete = self.actions.kind == "discrete"
-        #: Permutations of the flat observation and of the actions that keep the rules.
-        self.symmetries: list[tuple[Array, Array]] = getattr(env.unwrapped, "symmetries", [])
-        #: What a run records about the environment, beyond its id.
-        self.facts: dict[str, Any] = {
-            "observation_space": str(env.observation_space),
-            "action_space": str(env.action_space),
-        }
-        self._hints: Hints = getattr(env.unwrapped, "twinrl_hints", Hints())
-        self._module = type(env.unwrapped).__module__
-        self._render_modes = env.metadata.get("render_modes", [])
-        lane = self.lane(env)
-        lane.reset(seed=0)
-        self.example, self.example_info = self.observations.stack([lane.obs])[0], lane.info
+    def check_environments(self) -> None:
+        """Find and check now what training is going to need."""
+        _ = self.probe, self.eval_probe
+
+    @functools.cached_property
+    def probe(self) -> Probe:
+        return Probe(self._find_origin(), self._stored, self._newest)
+
+    @functools.cached_property
+    def eval_probe(self) -> Probe:
+        """It is `probe` itself, unless an environment was given just for evaluation."""
+        if self._find_eval_origin is None:
+            return self.probe
+        return Probe(self._find_eval_origin(), self.spaces.record(), self._newest)
+
+    @property
+    def num_actions(self) -> int:
+        """A policy has an output for each discrete option and each continuous number."""
+        return self.actions.size
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.actions.kind == "discrete"
+
+    @property
+    def example(self) -> Array:
+        """A first observation. It is blank if nothing has needed the environment yet."""
+        if "probe" not in vars(self):
+            return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
+        example: Array = self.observations.with_frames(self.probe.frame[None])[0]
+        return example
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What a run records about the environment, beyond its name."""
+        return {**self.spaces.record(), **self.probe.facts, **self._stored}
 
     @property
     def suited_presets(self) -> list[str]:
         """The names of presets that suit this environment, best first."""
-        names = [self._hints.preset] if self._hints.preset else []
-        if self._module.startswith("gymnasium.envs.mujoco"):
+        probe = self.probe
+        names = [*probe.origin.presets, *filter(None, [probe.hints.preset])]
+        if self._newest and self.observations.has_images:
+            names.append("image")
+        if probe.module.startswith("gymnasium.envs.mujoco"):
             names.append("mujoco")
-        if not self.is_discrete:
+        if not self.actions.choices:
             names.append("continuous")
         return [*names, "vector"]
 
     @property
-    def is_well_known(self) -> bool:
-        """Whether it is Gymnasium's or twinrl's, and so is cheap to copy and forgets episodes."""
-        # Not by its class: a user's function may return one of these inside anything.
-        return str(self._spec.entry_point).startswith(("gymnasium.", "twinrl."))
+    def instance(self) -> Any:
+        """The user's own environment, if training has one and has looked at it."""
+        return self.probe.origin.instance if "probe" in vars(self) else None
 
-    def require_actions(self, kinds: Sequence[str], algorithm: str) -> None:
-        if self.actions.kind in kinds:
-            return
-        if self.is_discrete:
-            need = "continuous actions (a Box). Use ppo, a2c or a Q-learner such as dqn"
-        elif "bounded" in kinds:
-            need = "finite bounds on every dimension. Give the Box bounds, or use ppo or a2c"
-        else:
+    def num_envs(self, wanted: int) -> int:
+        """How many environments there can be, where a preset wants some."""
+        return self.probe.width or (wanted if wanted == 1 or self.probe.allows_copies else 1)
+
+    def for_algorithm(self, name: str, kinds: Sequence[str]) -> "Task":
+        """The task as an algorithm that takes these kinds of action sees it."""
+        actions = self.actions
+        if actions.kind in kinds:
+            return self
+        if (
+            isinstance(actions, CompositeActions)
+            and not actions.num_continuous
+            and "discrete" in kinds
+        ):
+            task = copy.copy(self)
+            task.actions = JointActions(actions)
+            return task
+        if actions.choices and actions.num_continuous:
+            need = "actions that are all discrete or all continuous. Use ppo or a2c"
+        elif "discrete" in kinds:
             need = (
-                "Discrete. Use sac, td3, ddpg, ppo or a2c, or number the actions, as "
-                "gymnasium.wrappers.DiscretizeAction does"
+                "Discrete, MultiDiscrete or MultiBinary actions. Use sac, td3, ddpg, ppo or a2c, "
+                "or number the actions, as gymnasium.wrappers.DiscretizeAction does"
             )
+        elif actions.choices:
+            need = "continuous actions (a Box). Use ppo, a2c or a Q-learner such as dqn"
+        else:
+            need = "finite bounds on every dimension. Give the Box bounds, or use ppo or a2c"
         raise UsageError(
-            f"{self.id} has the action space {self.facts['action_space']}, "
-            f"but {algorithm} needs {need}."
+            f"{self.id} has the action space {self.spaces.action}, but {name} needs {need}."
         )
 
-    def make(self, render_mode: str | None = None, checked: bool = True) -> gym.Env[Any, Any]:
-        """Unless `checked`, it lacks the two wrappers with which Gymnasium looks for mistakes."""
-        if render_mode == "human":
-            _require_display()
-            if "human" not in self._render_modes and "rgb_array" in self._render_modes:
-                return gym.wrappers.HumanRendering(self.make("rgb_array"))
-        if render_mode and render_mode not in self._render_modes:
-            raise UsageError(f"{self.id} cannot be shown: it has no {render_mode!r} render mode")
-        spec = self._spec
-        if not checked:
-            spec = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
-        try:
-            return self._make(spec, render_mode)
-        except Exception as error:
-            # Environments refuse a bad --env-kwargs with errors of every kind.
-            raise UsageError(f"cannot make {self.id}: {type(error).__name__}: {error}") from error
-
-    def _make(self, spec: EnvSpec, render_mode: str | None) -> gym.Env[Any, Any]:
-        rendering: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
-        return gym.make(spec, **self._kwargs | rendering)
-
-    def lane(self, env: Any) -> Lane:
-        return self.lane_type(env, self.observations, self.actions, self._hints.snapshot)
-
-    def training_lanes(self, count: int, render: bool) -> list[Lane]:
-        """If one cannot be made, the others are closed again. `render` shows the first."""
-        lanes = []
-        with ExitStack() as stack:
-            for number in range(count):
-                mode = "human" if render and number == 0 else None
-                # The checks add a sixth to a cheap step, and find the same in every copy.
-                env = self.make(mode, checked=number == 0 and not self.is_well_known)
-                lanes.append(self.lane(stack.enter_context(closing(env))))
-            stack.pop_all()
-        return lanes
-
-    def open(self, config: Any, draw_seed: Callable[[], int]) -> Envs:
-        """Make the training environments. `draw_seed` gives each episode its seed."""
-        return LocalEnvs(self.id, self.training_lanes(config.num_envs, config.render), draw_seed)
-
-
-def _require_display() -> None:
-    names = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
-    if sys.platform == "linux" and not any(os.environ.get(name) for name in names):
-        raise UsageError("--render opens a window, but there is no display (DISPLAY is not set)")
+    def checksums(self) -> object:
+        """What changes if the user steps or alters an environment that is theirs."""
+        return None if self.instance is None else Carried(self.instance).all_checksums()

@@ -1,131 +1,188 @@
 """Environments in other processes. Threads would not help: a step holds Python's lock."""
 
+import functools
+import os
 import pickle
 import signal
 import subprocess
 import sys
+import traceback
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from typing import IO, Any, cast
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import IO, Any, NamedTuple, TypeAlias, cast
 
-import numpy as np
+import cloudpickle
 
-from twinrl.backends.state import State
+from twinrl.common.core.values import AtRow
 from twinrl.common.envs.local import LocalEnvs
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.simulator import Simulator
+from twinrl.errors import UsageError
 
+#: Makes the simulators of the given numbers, and leaves closing them to the stack.
+Opener: TypeAlias = Callable[[Sequence[int], ExitStack], list[Simulator]]
+#: A simulator's place in its worker, the name of its method, and the arguments.
+Call: TypeAlias = tuple[int, str, tuple[Any, ...]]
 
-class WorkerEnvs(LocalEnvs):
-    """Shares the environments out among `processes`, this one included. The steps are the same.
-
-    They must have `state` and `load_state`, and `task` must pickle.
-    """
-
-    def __init__(
-        self, task: Task, count: int, processes: int, render: bool, draw_seed: Callable[[], int]
-    ) -> None:
-        own, *shares = (share.tolist() for share in np.array_split(range(count), processes))
-        self._workers = [(Worker(task, len(share)), share) for share in shares]
-        lanes = task.training_lanes(len(own), render)
-        for worker, share in self._workers:
-            lanes += [task.lane(RemoteEnv(worker, number)) for number in range(len(share))]
-        super().__init__(task.id, lanes, draw_seed)
-
-    def _announce(self, turn: int, decoded: Sequence[Any]) -> None:
-        """Let the workers step theirs while this process steps its own."""
-        due = dict(enumerate(decoded, turn))
-        for worker, share in self._workers:
-            worker.begin({i: due[number] for i, number in enumerate(share) if number in due})
+_SECONDS_TO_CLOSE = 20
 
 
 class Worker:
-    """A process that holds environments. It ends when its input closes, as if its parent dies."""
+    """A process that holds simulators. It closes them when its input ends, for any reason."""
 
-    def __init__(self, task: Task, count: int) -> None:
-        command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
-        pipe = subprocess.PIPE
+    def __init__(self, opener: Opener, numbers: Sequence[int]) -> None:
+        try:
+            job = cloudpickle.dumps((opener, numbers))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"--workers cannot send the environment's function or keywords: {error}"
+            ) from error
+        # It must find the modules that this process finds, whichever way they got on its path.
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+        command, pipe = [sys.executable, "-c", program, *sys.path], subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
         self.stop = weakref.finalize(self, _stop, process)
         self._requests = cast(IO[bytes], process.stdin)
         self._replies = cast(IO[bytes], process.stdout)
-        self._begun: list[int] = []
-        self._stepped: dict[int, Any] = {}
-        self._send((task, count))
+        self._owes_a_reply = False
+        self.send(job)
 
-    def begin(self, actions: Mapping[int, Any]) -> None:
-        """Start steps whose results `call` will hand out."""
-        self._collect()
-        if actions:
-            self._send([(env, "step", {"action": action}) for env, action in actions.items()])
-            self._begun = list(actions)
-
-    def call(self, env: int, method: str, **arguments: Any) -> Any:
-        self._collect()
-        if method == "step" and env in self._stepped:
-            return self._stepped.pop(env)
-        self._send([(env, method, arguments)])
-        return self._receive()[0]
-
-    def _collect(self) -> None:
-        if self._begun:
-            self._stepped |= zip(self._begun, self._receive(), strict=True)
-            self._begun = []
-
-    def _send(self, request: Any) -> None:
+    def send(self, request: bytes | list[Call]) -> None:
+        if self._owes_a_reply:
+            self.receive()
         # The worker's death is reported when its reply is due.
         with suppress(BrokenPipeError):
             _write(request, self._requests)
+        self._owes_a_reply = True
 
-    def _receive(self) -> Any:
+    def receive(self) -> list[Any]:
+        """The result of each call. If one fails, its `Failure` is the last."""
+        self._owes_a_reply = False
         try:
-            return pickle.load(self._replies)
+            return cast(list[Any], pickle.load(self._replies))
         except (EOFError, pickle.UnpicklingError):
             raise ChildProcessError("a process that runs environments has died") from None
 
 
-class RemoteEnv:
-    """Stands in for one of a worker's environments."""
+class Failure(NamedTuple):
+    error: Exception
+    trace: str
 
-    def __init__(self, worker: Worker, env: int) -> None:
-        self._worker, self._env = worker, env
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        trace = "".join(traceback.format_exception(error))
+        try:
+            return cls(pickle.loads(cloudpickle.dumps(error)), trace)
+        except Exception:
+            # Many errors cannot be pickled, or rebuilt from their arguments.
+            return cls(RuntimeError(f"{type(error).__name__}: {error}"), trace)
 
-    def reset(self, seed: int) -> Any:
-        return self._worker.call(self._env, "reset", seed=seed)
 
-    def step(self, action: Any) -> Any:
-        return self._worker.call(self._env, "step", action=action)
+def unless_failed(result: Any) -> Any:
+    if isinstance(result, Failure):
+        raise result.error from ChildProcessError(f"in a worker:\n{result.trace}")
+    return result
 
-    def state(self) -> Any:
-        return self._worker.call(self._env, "state")
 
-    def load_state(self, state: State) -> None:
-        self._worker.call(self._env, "load_state", state=state)
+class RemoteSimulator:
+    """Stands in for one of a worker's simulators."""
 
-    def close(self) -> None:
-        self._worker.stop()
+    def __init__(self, worker: Worker, place: int) -> None:
+        self.worker, self.place = worker, place
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        self.worker.send([(self.place, method, arguments)])
+        return unless_failed(self.worker.receive()[0])
+
+
+def open_in_workers(
+    opener: Opener, shares: Sequence[Sequence[int]], stack: ExitStack
+) -> list[Simulator]:
+    """Start a worker for each share of the simulators' numbers."""
+    workers = []
+    for share in shares:
+        workers.append(Worker(opener, share))
+        stack.callback(workers[-1].stop)
+    simulators = []
+    for worker, share in zip(workers, shares, strict=True):
+        unless_failed(worker.receive()[0])
+        simulators += [RemoteSimulator(worker, place) for place in range(len(share))]
+    return cast(list[Simulator], simulators)
+
+
+class WorkerEnvs(LocalEnvs):
+    """Takes the same steps as `LocalEnvs`, with every process working at once."""
+
+    def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
+        simulators = [self.lanes[number].simulator for number in numbers]
+        calls: dict[Worker, list[Call]] = {}
+        for simulator, argument in zip(simulators, arguments, strict=True):
+            if isinstance(simulator, RemoteSimulator):
+                calls.setdefault(simulator.worker, []).append(
+                    (simulator.place, method, (argument,))
+                )
+        for worker, request in calls.items():
+            worker.send(request)
+        # This process's own lanes come first, and then each worker's.
+        own = len(numbers) - sum(map(len, calls.values()))
+        results = super()._each(method, numbers[:own], arguments[:own])
+        for worker in calls:
+            results += worker.receive()
+            if isinstance(results[-1], Failure) and isinstance(results[-1].error, AtRow):
+                results[-1].error.row = len(results) - 1
+            unless_failed(results[-1])
+        return results
 
 
 def serve() -> None:
     # A job scheduler signals every process, but the parent has yet to save the environments.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
-    sys.stdout = sys.stderr
-    with suppress(EOFError, BrokenPipeError):
-        task, count = pickle.load(requests)
-        envs = [task.make() for _ in range(count)]
+    # What a simulator prints or reads, even from C, must not touch the pipes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with suppress(EOFError, BrokenPipeError), ExitStack() as stack:
+        job = pickle.load(requests)
+        try:
+            opener, numbers = pickle.loads(job)
+            simulators = opener(numbers, stack)
+        except Exception as error:
+            _write([Failure.of(error)], replies)
+            return
+        _write([None], replies)
         while True:
-            calls = pickle.load(requests)
-            _write([getattr(envs[i], name)(**given) for i, name, given in calls], replies)
+            _reply(_carry_out(pickle.load(requests), simulators), replies)
+
+
+def _carry_out(calls: Sequence[Call], simulators: Sequence[Simulator]) -> list[Any]:
+    results = []
+    try:
+        for place, method, arguments in calls:
+            results.append(getattr(simulators[place], method)(*arguments))
+    except Exception as error:
+        results.append(Failure.of(error))
+    return results
+
+
+def _reply(results: list[Any], pipe: IO[bytes]) -> None:
+    try:
+        _write(results, pipe)
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        _write([Failure.of(UsageError(f"--workers cannot send a step's info: {error}"))], pipe)
 
 
 def _write(message: Any, pipe: IO[bytes]) -> None:
-    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pipe.write(cloudpickle.dumps(message))
     pipe.flush()
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    process.kill()
-    with suppress(BrokenPipeError), process:
-        pass
+    with process:
+        try:
+            process.communicate(timeout=_SECONDS_TO_CLOSE)
+        except subprocess.TimeoutExpired:
+            process.kill()

@@ -1,7 +1,7 @@
 """A ring of named arrays, in which images are packed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import psutil
 from twinrl.backends import Spec
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.memory import frames
+from twinrl.common.memory.frames import Frames, Pieces, planes_of
 from twinrl.errors import UsageError
 
 
@@ -18,16 +18,22 @@ class Columns:
     """Holds the last `capacity` records, each with one value for every named field."""
 
     def __init__(
-        self, capacity: int, fields: Mapping[str, Spec], num_envs: int = 1, n_step: int = 1
+        self,
+        capacity: int,
+        fields: Mapping[str, Spec],
+        num_envs: int = 1,
+        n_step: int = 1,
+        pieces: Sequence[Pieces] = (),
     ) -> None:
+        """`pieces` says how observations are packed, if they are not plain images."""
         self.capacity = capacity
         self.fields = fields
         self.added = 0
-        self._frames = frames.Frames(fields["obs"].resolve()[1:], num_envs, n_step)
-        self._packed = [name for name, spec in fields.items() if frames.worth_packing(spec)]
+        self._pieces = pieces
+        self._packed = _packers(fields, pieces, num_envs, n_step)
         self.arrays = {
             name: np.zeros((capacity, *shape), dtype)
-            for name, (shape, dtype) in _layout(fields).items()
+            for name, (shape, dtype) in _layout(fields, self._packed).items()
         }
 
     def __len__(self) -> int:
@@ -37,16 +43,17 @@ class Columns:
         """Store a record in place of the oldest, and return its index."""
         index = self.added % self.capacity
         for name, column in self.arrays.items():
-            column[index] = (
-                self._frames.pack(record[name]) if name in self._packed else record[name]
-            )
+            packer = self._packed.get(name)
+            column[index] = packer.pack(record[name]) if packer else record[name]
         self.added += 1
         return index
 
     def gather(self, indices: Array) -> dict[str, Array]:
         batch = {name: column.take(indices, axis=0) for name, column in self.arrays.items()}
-        if self._packed:
-            batch |= self._frames.unpack({name: batch[name] for name in self._packed})
+        for packer in set(self._packed.values()):
+            batch |= packer.unpack(
+                {k: batch[k] for k, own in self._packed.items() if own is packer}
+            )
         return batch
 
     def state(self) -> State:
@@ -66,16 +73,24 @@ class Columns:
             saved = state["columns"][name]
             column[: len(self)] = planes[saved] if name in self._packed else saved
 
+    def bytes_per_record(self, example: Array) -> int:
+        return bytes_per_record(self.fields, example, self._pieces)
 
-def bytes_per_record(fields: Mapping[str, Spec], example: Array) -> int:
+
+def bytes_per_record(
+    fields: Mapping[str, Spec], example: Array, pieces: Sequence[Pieces] = ()
+) -> int:
     """An estimate, from one observation."""
-    layout = _layout(fields)
+    packers = _packers(fields, pieces)
+    layout = _layout(fields, packers)
     plain = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
-    return plain + (frames.packed_size(example) if frames.worth_packing(fields["obs"]) else 0)
+    return plain + (packers["obs"].size_of(example) if "obs" in packers else 0)
 
 
-def check_size(capacity: int, fields: Mapping[str, Spec], example: Array) -> None:
-    require_memory("--buffer-size", capacity, bytes_per_record(fields, example))
+def check_size(
+    capacity: int, fields: Mapping[str, Spec], example: Array, pieces: Sequence[Pieces] = ()
+) -> None:
+    require_memory("--buffer-size", capacity, bytes_per_record(fields, example, pieces))
 
 
 def require_memory(flag: str, count: int, each: int) -> None:
@@ -88,10 +103,24 @@ def require_memory(flag: str, count: int, each: int) -> None:
         )
 
 
-def _layout(fields: Mapping[str, Spec]) -> dict[str, tuple[tuple[int, ...], str]]:
+def _packers(
+    fields: Mapping[str, Spec], pieces: Sequence[Pieces], num_envs: int = 1, n_step: int = 1
+) -> dict[str, Frames]:
+    """For each field that is packed. Those of one kind share their pieces."""
+    packers, by_spec = {}, {}
+    for name, spec in fields.items():
+        layout = pieces if pieces and name in ("obs", "next_obs") else planes_of(spec)
+        if layout:
+            if spec not in by_spec:
+                by_spec[spec] = Frames(spec, layout, num_envs, n_step)
+            packers[name] = by_spec[spec]
+    return packers
+
+
+def _layout(
+    fields: Mapping[str, Spec], packers: Mapping[str, Frames]
+) -> dict[str, tuple[tuple[int, ...], str]]:
     return {
-        name: (spec.resolve()[:1], "O")
-        if frames.worth_packing(spec)
-        else (spec.resolve(), spec.dtype)
+        name: ((packers[name].width,), "O") if name in packers else (spec.resolve(), spec.dtype)
         for name, spec in fields.items()
     }

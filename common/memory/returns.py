@@ -26,15 +26,28 @@ class RewardScaler:
         self._carried = np.zeros(num_envs)
         self._moments: State = {"count": 0, "mean": 0.0, "variance": 1.0}
 
-    def __call__(self, rewards: Array, decays: Array) -> Array:
-        """Both are (time, environments). A decay is gamma, or 0 where an episode ends."""
+    def __call__(self, rewards: Array, decays: Array, real: Array | None = None) -> Array:
+        """All are (time, environments). A decay is gamma, or 0 where an episode ends.
+
+        What is not `real` is padding, with a reward of 0 and a decay of 1.
+        """
         sums = np.empty(rewards.shape)
         for t in range(len(rewards)):
             sums[t] = self._carried + rewards[t]
             self._carried = sums[t] * decays[t]
-        self._moments = merge_moments(self._moments, sums.reshape(-1))
-        scaled: Array = rewards / np.sqrt(self._moments["variance"] + EPS)
+        self._moments = merge_moments(
+            self._moments, sums.reshape(-1) if real is None else sums[real]
+        )
+        scaled: Array = rewards / self.scale
         return scaled.clip(-LIMIT, LIMIT)
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self._moments["count"])
+
+    @property
+    def scale(self) -> np.float64:
+        return np.float64(np.sqrt(self._moments["variance"] + EPS))
 
     def state(self) -> State:
         return {"carried": self._carried, **self._moments}

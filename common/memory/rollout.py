@@ -23,9 +23,10 @@ class _End(NamedTuple):
 
 
 class Rollout:
-    """Row `t * num_envs + env` of each column is that environment's step t.
+    """Rows lie in the order in which they came.
 
-    Every environment must give it `length` steps. They need not take turns.
+    It has room for `length` steps of each environment. If some sit rounds out, as vector
+    environments do to reset, it is full when another whole round would not fit.
     """
 
     def __init__(self, length: int, num_envs: int, obs: Spec, mask: Spec, action: Spec) -> None:
@@ -34,81 +35,109 @@ class Rollout:
         self.specs |= {"terminal": Spec((), "bool"), "last": Spec((), "bool")}
         each = sum(math.prod(s.resolve()) * np.dtype(s.dtype).itemsize for s in self.specs.values())
         require_memory("--rollout-steps", self.size, each)
-        self.columns = {name: _zeros(self.size, spec) for name, spec in self.specs.items()}
+        self._columns = {name: _zeros(self.size, spec) for name, spec in self.specs.items()}
         self._num_envs = num_envs
+        self._rows, self._envs = np.arange(self.size), np.zeros(self.size, np.int64)
         #: What followed each environment's latest row.
         self._next_obs, self._next_mask = _zeros(num_envs, obs), _zeros(num_envs, mask)
         self.clear()
 
     def clear(self) -> None:
-        #: How many more steps it takes to fill it.
+        #: How many more steps it takes to fill it, at most.
         self.room = self.size
+        self._used = 0
         #: Each environment's latest row, which is negative until it has one.
-        self._latest = list(range(-self._num_envs, 0))
+        self._latest = np.full(self._num_envs, -1)
         #: The episodes that were cut short, as by a time limit.
         self._truncations: list[_End] = []
 
+    @property
+    def columns(self) -> dict[str, Array]:
+        return {name: column[: self._used] for name, column in self._columns.items()}
+
     def add(self, steps: Steps) -> None:
-        envs = steps.env.tolist()
-        for env, first in zip(envs, steps.first.tolist(), strict=True):
-            if first:
-                self._note_if_truncated(env)
-            self._latest[env] += self._num_envs
-        rows, own = _as_index([self._latest[env] for env in envs]), _as_index(envs)
-        for name, column in self.columns.items():
+        for row in steps.first.nonzero()[0]:
+            self._note_if_truncated(steps.env[row])
+        rows, own = slice(self._used, self._used + len(steps)), _as_index(steps.env)
+        for name, column in self._columns.items():
             column[rows] = getattr(steps, name)
+        self._envs[rows], self._latest[own] = steps.env, self._rows[rows]
         self._next_obs[own], self._next_mask[own] = steps.next_obs, steps.next_mask
-        self.room -= len(envs)
+        self._used, self.room = rows.stop, self.size - rows.stop
+        if steps.ends_round and self.room < self._num_envs:
+            self.room = 0
 
     def _note_if_truncated(self, env: int) -> None:
         """An episode that gives way to the next without a terminal was truncated."""
         row = self._latest[env]
-        if row >= 0 and not self.columns["terminal"][row]:
+        if row >= 0 and not self._columns["terminal"][row]:
             self._truncations.append(self._end_of(env))
 
     def _end_of(self, env: int) -> _End:
-        return _End(self._latest[env], self._next_obs[env].copy(), self._next_mask[env].copy())
+        row = self._latest.item(env)
+        return _End(row, self._next_obs[env].copy(), self._next_mask[env].copy())
 
     def _latest_ends(self) -> list[_End]:
         return [self._end_of(env) for env, row in enumerate(self._latest) if row >= 0]
 
     def apply(self, function: Callable[..., Array], *names: str) -> Array:
         """Call a compiled function on every row of the named columns."""
-        columns = {name: self.columns[name] for name in names}
+        columns = {name: self._columns[name][: self._used] for name in names}
         return in_batches(function, columns, min(self.size, MAX_BATCH))
 
     def values(self, value: Callable[..., Array]) -> tuple[Array, Array, Array]:
         """Return `value(obs=, mask=)` before and after each row, and whether a row continues it."""
-        values = self.apply(value, "obs", "mask")
-        next_values = np.roll(values, -self._num_envs)
+        values, timeline = self.apply(value, "obs", "mask"), self.timeline()
+        next_values = timeline.by_row(np.roll(timeline.by_time(values), -1, axis=0))
         ends = [*self._truncations, *self._latest_ends()]
         rows, obs, masks = map(np.array, zip(*ends, strict=True))
         next_values[rows] = in_batches(value, {"obs": obs, "mask": masks}, self._num_envs)
-        continued = np.ones(self.size, bool)
+        continued = np.ones(self._used, bool)
         continued[rows] = False
         return values, next_values, continued
 
-    def by_time(self, column: Array) -> Array:
-        """The same values as (time, environments)."""
-        return column.reshape(-1, self._num_envs)
+    def timeline(self) -> "Timeline":
+        return Timeline(self._envs[: self._used], self._num_envs)
 
     def state(self) -> State:
-        used = max(*self._latest, -1) + 1
+        envs = self._envs[: self._used]
+        in_turn = np.array_equal(envs, self._rows[: self._used] % self._num_envs)
         return {
-            "columns": {name: column[:used] for name, column in self.columns.items()},
+            "columns": self.columns,
             "ends": [list(end) for end in self._truncations],
             "latest": [list(end) for end in self._latest_ends()],
-        }
+        } | ({} if in_turn else {"envs": envs})
 
     def load_state(self, state: State) -> None:
         self.clear()
-        for name, column in self.columns.items():
-            column[: len(state["columns"][name])] = state["columns"][name]
+        self._used = used = len(state["columns"]["obs"])
+        self.room = self.size - used
+        for name, column in self._columns.items():
+            column[:used] = state["columns"][name]
+        self._envs[:used] = state.get("envs", self._rows[:used] % self._num_envs)
         self._truncations = [_End(*end) for end in state["ends"]]
         for row, next_obs, next_mask in state["latest"]:
-            t, env = divmod(row, self._num_envs)
+            env = self._envs[row]
             self._latest[env], self._next_obs[env], self._next_mask[env] = row, next_obs, next_mask
-            self.room -= t + 1
+
+
+class Timeline:
+    """Arranges rows as (time, environments). One that has fewer steps is padded at its end."""
+
+    def __init__(self, envs: Array, num_envs: int) -> None:
+        counts, order = np.bincount(envs, minlength=num_envs), envs.argsort(kind="stable")
+        times = np.empty_like(envs)
+        times[order] = np.arange(len(envs)) - np.repeat(counts.cumsum() - counts, counts)
+        self._places, self._shape = times * num_envs + envs, (counts.max(), num_envs)
+
+    def by_time(self, column: Array, padding: float = 0) -> Array:
+        table = np.full(self._shape, padding, column.dtype)
+        table.reshape(-1)[self._places] = column
+        return table
+
+    def by_row(self, table: Array) -> Array:
+        column: Array = table.take(self._places)
+        return column
 
 
 def shuffled_batches(
@@ -123,10 +152,10 @@ def shuffled_batches(
         yield {name: column.take(rows, axis=0) for name, column in columns.items()}
 
 
-def _as_index(rows: list[int]) -> slice | list[int]:
-    """Consecutive rows become a slice, which NumPy writes several times as fast."""
-    span = range(rows[0], rows[0] + len(rows))
-    return slice(span.start, span.stop) if rows == list(span) else rows
+def _as_index(envs: Array) -> slice | Array:
+    """Rising numbers without gaps become a slice, which NumPy writes several times as fast."""
+    first, last = envs.item(0), envs.item(-1)
+    return slice(first, last + 1) if last - first + 1 == len(envs) else envs
 
 
 def _zeros(rows: int, spec: Spec) -> Array:

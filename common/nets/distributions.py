@@ -1,6 +1,8 @@
 """Policies as distributions over actions, inside a graph."""
 
+import itertools
 import math
+from collections.abc import Sequence
 
 from twinrl.backends import Tensor, ops
 
@@ -43,3 +45,38 @@ class Gaussian:
 
     def _log_density(self, standard: Tensor) -> Tensor:
         return (-0.5 * ops.square(standard) - (self.log_std + _LOG_ROOT_2PI)).sum(axis=1)
+
+
+class Joint:
+    """Independent choices with the given numbers of options, and then a Gaussian if there is one.
+
+    An action holds the number of each choice's option, followed by the Gaussian's values.
+    """
+
+    def __init__(
+        self, outputs: Tensor, mask: Tensor, choices: Sequence[int], log_std: Tensor | None
+    ) -> None:
+        self._batch, self._num_choices = outputs.shape[0], len(choices)
+        #: Neighbouring choices of one size are one batch, so that a hundred switches stay cheap.
+        self._groups: list[tuple[slice, Categorical]] = []
+        output = choice = 0
+        for size, equal in itertools.groupby(choices):
+            count = len(list(equal))
+            own = slice(output, output + count * size)
+            group = Categorical(outputs[:, own].reshape(-1, size), mask[:, own].reshape(-1, size))
+            self._groups.append((slice(choice, choice + count), group))
+            output, choice = own.stop, choice + count
+        self._gaussian = None if log_std is None else Gaussian(outputs[:, output:], log_std)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        terms = [x.log_prob(ops.floor(action[:, own]).reshape(-1)) for own, x in self._groups]
+        if self._gaussian:
+            terms.append(self._gaussian.log_prob(action[:, self._num_choices :]))
+        return self._total(terms)
+
+    def entropy(self) -> Tensor:
+        terms = [group.entropy() for _, group in self._groups]
+        return self._total([*terms, self._gaussian.entropy()] if self._gaussian else terms)
+
+    def _total(self, terms: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate([term.reshape(self._batch, -1) for term in terms], 1).sum(axis=1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from twinrl.backends import Layers, Tensor, ops
 from twinrl.backends.layers import Initializer, filled
+from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting
 from twinrl.common.nets.torsos import Body, HiddenLayers, NetworkConfig
 
@@ -35,6 +36,7 @@ class ValueLayers:
 
     layers: Layers
     config: HeadConfig
+    observations: Observations
     num_actions: int
     body: Body | None
     noise: bool
@@ -53,7 +55,7 @@ class ValueLayers:
 
     @property
     def _hidden(self) -> HiddenLayers:
-        return HiddenLayers(self.layers, self.config, self.body)
+        return HiddenLayers(self.layers, self.config, self.observations, self.body)
 
     def _stream(self, prefix: str, x: Tensor, actions: int, each: Sequence[int]) -> Tensor:
         hidden = self.config.hidden

@@ -1,14 +1,18 @@
 """A network's hidden layers: the standard ones, or a user's own."""
 
-import pkgutil
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
 from twinrl.backends.layers import Initializer, glorot_uniform
+from twinrl.backends.traced import TracedNetwork
 from twinrl.common.core.config import Config
+from twinrl.common.core.leaves import put_together
+from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting
+from twinrl.common.nets.impala import impala, impala_convolutions
 from twinrl.errors import UsageError
 
 #: A user's own network: float observations in, (batch, features) out.
@@ -19,6 +23,8 @@ _NATURE = (32, 8, 4, 64, 4, 2, 64, 3, 1)
 _SMALL = (16, 3, 1)
 #: The shortest image side that the Nature network's kernels fit in.
 _NATURE_MIN_SIDE = 36
+#: The widths of the encoders of the parts of a Dict or a Tuple.
+_IMAGE_FEATURES, _VECTOR_FEATURES = 256, 64
 _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh}
 
 
@@ -31,7 +37,7 @@ class NetworkConfig(Config):
     )
     layer_norm: bool = setting(False, "normalise each hidden layer before its activation")
     network: str | None = setting(
-        None, "in place of the hidden layers: module:function, or a built-in network's name"
+        None, "in place of the hidden layers: module:function, or a name such as impala"
     )
 
     def check(self) -> None:
@@ -46,19 +52,52 @@ class HiddenLayers:
 
     layers: Layers
     config: NetworkConfig
+    observations: Observations
     body: Body | None = None
     init: Initializer = glorot_uniform
 
     def features(self, obs: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
-        """Convolutions if `obs` is an image, then dense layers of the `hidden` widths."""
+        """Convolutions for any images in `obs`, then dense layers of the `hidden` widths."""
         if self.body is None:
-            return self.dense(self._convolve(obs, prefix) if obs.ndim == 4 else obs, hidden, prefix)
-        features = self.body(self.layers, obs)
+            return self.dense(self._encode(obs, prefix, self._convolve), hidden, prefix)
+        if self.body is impala and self.observations.has_image_parts:
+            convolve = functools.partial(impala_convolutions, self.layers)
+            return self._encode(obs, prefix, convolve)
+        is_traced = isinstance(self.body, TracedNetwork)
+        features = self.body(self.layers, self._as_in_torch(obs) if is_traced else obs)
         if not isinstance(features, Tensor) or features.shape[:-1] != obs.shape[:1]:
             raise UsageError(
                 f"{self.config.network} must return (batch, features), not {features!r}"
             )
         return features
+
+    def _encode(
+        self, obs: Tensor, prefix: str, convolve: Callable[[Tensor, str], Tensor]
+    ) -> Tensor:
+        """Beside an image, each part gets an encoder, or its few numbers would be drowned out."""
+        if not self.observations.has_image_parts:
+            return convolve(obs, prefix) if obs.ndim == 4 else obs
+        encoded = []
+        for number, part in enumerate(self.observations.parts, 1):
+            x, own = obs[:, self.observations.columns_of(part)], f"{prefix}part{number}_"
+            if part.image:
+                x = convolve(part.image.channels_first(x), own)
+            encoded.append(
+                self.dense(x, [_IMAGE_FEATURES if part.image else _VECTOR_FEATURES], own)
+            )
+        return ops.concatenate(encoded, axis=1)
+
+    def _as_in_torch(self, obs: Tensor) -> Any:
+        """Nested and shaped as the space is, but with channels first and choices one-hot."""
+        observations, parts = self.observations, []
+        for part in observations.parts:
+            x = obs if obs.ndim == 4 else obs[:, observations.columns_of(part)]
+            if part.image and obs.ndim != 4:
+                x = part.image.channels_first(x)
+            elif not part.image and part.counts is None and observations.frames == 1:
+                x = x.reshape(x.shape[0], *(part.shape or (1,)))
+            parts.append(x)
+        return put_together(observations.space, iter(parts))
 
     def dense(self, x: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
         for number, width in enumerate(hidden, 1):
@@ -73,31 +112,38 @@ class HiddenLayers:
 
     def _convolve(self, x: Tensor, prefix: str) -> Tensor:
         convs = self.config.convs
+        pads = convs is None and self.config.space_encoding > 1
         if convs is None:
-            convs = _NATURE if min(x.shape[2:]) >= _NATURE_MIN_SIDE else _SMALL
+            convs = _standard_convs(x.shape[2:])
         for start in range(0, len(convs), 3):
             channels, kernel, stride = convs[start : start + 3]
             if kernel > min(x.shape[2:]):
                 raise UsageError(f"--convs: a kernel of {kernel} does not fit in {x.shape[2:]}")
             name = f"{prefix}conv{start // 3 + 1}"
-            x = self.activate(
-                name, self.layers.conv(name, x, channels, kernel, stride, 0, self.init)
-            )
+            padding = _padding(x.shape[2:], kernel, stride) if pads else 0
+            x = self.layers.conv(name, x, channels, kernel, stride, padding, self.init)
+            x = self.activate(name, x)
         return x.reshape(x.shape[0], -1)
 
 
-def name_of(body: Body) -> str:
-    return f"{body.__module__}:{getattr(body, '__qualname__', type(body).__qualname__)}"
+def _standard_convs(sides: Sequence[int]) -> tuple[int, ...]:
+    return _NATURE if min(sides) >= _NATURE_MIN_SIDE else _SMALL
 
 
-def find_body(name: str) -> Body:
-    try:
-        body: Body = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(
-            f"cannot import the network {name}: {error}. Name it as module:function, or from "
-            "Python pass the function as network=."
-        ) from error
-    if not callable(body):
-        raise UsageError(f"the network {name} is not a function; name it as module:function")
-    return body
+def _padding(sides: Sequence[int], kernel: int, stride: int) -> int:
+    """The least with which no pixel is left out. Where the strides fit, as at 84x84, it is 0."""
+    return next(
+        padding
+        for padding in range(stride)
+        if all((side + 2 * padding - kernel) % stride <= padding for side in sides)
+    )
+
+
+def needs_padding(sides: Sequence[int]) -> bool:
+    """Whether the standard convolutions would leave out an edge of such an image."""
+    convs = _standard_convs(sides)
+    for kernel, stride in zip(convs[1::3], convs[2::3], strict=True):
+        if _padding(sides, kernel, stride):
+            return True
+        sides = [(side - kernel) // stride + 1 for side in sides]
+    return False

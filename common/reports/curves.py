@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinrl.backends.tensor import Array
+from twinrl.common.core.config import NEWEST_ENCODING, Config
 from twinrl.common.runs.folder import read_config
 from twinrl.common.runs.metrics import read_metrics
 
 #: Settings that do not change what a run learns by a given step.
-INCIDENTAL = {"seed", "final_step", "episodes", "threads", "gpu", "device", "render"}
+INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
 _POINTS = 100
 
@@ -53,11 +54,18 @@ def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
     return _binned(steps, values, steps[-1] / _POINTS)
 
 
+def comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run that is older than a setting belongs with those that leave it at its default."""
+    defaults = {name: getattr(Config, name) for name in ("wrapper", "frame_stack", "eval_env")}
+    # Where the encoding matters, it nearly always shows in the preset as well.
+    return defaults | {"space_encoding": NEWEST_ENCODING} | settings
+
+
 def group_runs(folders: Sequence[Path]) -> list[Group]:
     runs = defaultdict(list)
     for folder in folders:
         config = read_config(folder)
-        settings = {k: v for k, v in config["settings"].items() if k not in INCIDENTAL}
+        settings = {k: v for k, v in comparable(config["settings"]).items() if k not in INCIDENTAL}
         key = json.dumps({"algorithm": config["algorithm"], **settings}, sort_keys=True)
         runs[key].append(read_metrics(folder))
     described = [json.loads(key) for key in runs]

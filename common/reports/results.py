@@ -105,7 +105,8 @@ def _read(path: Path, root: Path) -> Run:
 
 def _fill(run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
     settings = config["settings"]
-    run.settings = settings | {name: str(settings[name]) for name in ("env", "backend")}
+    run.settings = curves.comparable(settings)
+    run.settings |= {name: str(settings[name]) for name in ("env", "backend")}
     run.settings |= {"algorithm": config["algorithm"], "seed": int(settings["seed"])}
     run.settings |= {name: config.get(name) for name in ("source", "loaded_from")}
     changed_rules = {"mode", "difficulty", "max_num_frames_per_episode"}

@@ -10,6 +10,8 @@ from typing import Any
 from twinrl.errors import UsageError
 
 FORMAT_VERSION = 1
+#: In a weights file, the JSON object of what it takes to use them besides the networks.
+NOTES = "twinrl_notes"
 
 
 def check_version(version: object, path: Path) -> None:

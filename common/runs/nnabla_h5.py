@@ -1,7 +1,9 @@
 """Weights as `nnabla.save_parameters` writes them, read and written with h5py alone."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -10,6 +12,7 @@ from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array, Shape
+from twinrl.common.runs.files import NOTES
 from twinrl.errors import UsageError
 
 
@@ -21,7 +24,7 @@ def h5_names(networks: Sequence[Network]) -> dict[str, str]:
             layer, _, leaf = key.rpartition("/")
             weight = network.parameters.get(f"{layer}/weight")
             names[parameter.name] = parameter.name
-            if weight is not None and leaf in ("weight", "bias"):
+            if weight is not None and weight.ndim in (2, 4) and leaf in ("weight", "bias"):
                 kind = "conv" if weight.ndim == 4 else "affine"
                 names[parameter.name] = (
                     f"{network.name}/{layer}/{kind}/{'W' if leaf == 'weight' else 'b'}"
@@ -47,10 +50,21 @@ def read_h5(path: Path, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         raise UsageError(f"it is not a readable nnabla .h5 file ({error})") from error
 
 
-def write_h5(path: Path, networks: Sequence[Network]) -> None:
-    names = h5_names(networks)
-    arrays = named_weights(networks)
+def read_h5_notes(path: Path) -> str | None:
+    try:
+        with h5py.File(path, "r") as file:
+            notes: str | None = file.attrs.get(NOTES)
+            return notes
+    except OSError as error:
+        raise UsageError(f"it is not a readable nnabla .h5 file ({error})") from error
+
+
+def write_h5(path: Path, networks: Sequence[Network], notes: Mapping[str, Any]) -> None:
+    names, arrays = h5_names(networks), named_weights(networks)
+    parameters = [parameter for network in networks for parameter in network.parameters.values()]
     with h5py.File(path, "w") as file:
-        for index, (name, array) in enumerate(arrays.items()):
-            dataset = file.create_dataset(names[name], data=array)
-            dataset.attrs.update({"need_grad": True, "index": index})
+        # nnabla passes over the root's attributes.
+        file.attrs[NOTES] = json.dumps(notes)
+        for index, parameter in enumerate(parameters):
+            dataset = file.create_dataset(names[parameter.name], data=arrays[parameter.name])
+            dataset.attrs.update({"need_grad": parameter.trainable, "index": index})

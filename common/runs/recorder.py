@@ -68,6 +68,16 @@ class _Checkpoints(Callback):
             step, path = self._clock.step, self._run.path
             log.info(f"stopped at step {step:,}; go on with: twinrl resume {path}")
 
+    def fail(self) -> None:
+        """Whatever goes wrong here must not hide the error that brought it about."""
+        try:
+            self._save()
+        except Exception as error:
+            log.warning(f"warning: step {self._clock.step:,} could not be saved: {error}")
+        else:
+            step, path = self._clock.step, self._run.path
+            log.warning(f"saved at step {step:,}; go on with: twinrl resume {path}")
+
     def _save(self) -> None:
         _save_latest(self._run, self._contents)
         self._run.save_checkpoint(self._contents.checkpoint(), self._clock)

@@ -1,8 +1,11 @@
 """Weights as safetensors files, in the backend-neutral layout."""
 
+import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -11,18 +14,37 @@ from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array
-from twinrl.common.runs.files import FORMAT_VERSION, check_version, write_atomically
+from twinrl.common.runs.files import FORMAT_VERSION, NOTES, check_version, write_atomically
 from twinrl.errors import NonFiniteError, UsageError
 
 LATEST = "model.safetensors"
 
 
-def save_weights(path: Path, networks: Sequence[Network], metadata: dict[str, str]) -> None:
+def save_weights(
+    path: Path, networks: Sequence[Network], metadata: dict[str, str], notes: Mapping[str, Any]
+) -> None:
     arrays = named_weights(networks)
     if name := _first_non_finite(arrays):
         raise NonFiniteError(f"{name} is not finite, so {path} was not written")
     metadata = {"format_version": str(FORMAT_VERSION), "crc32": _checksum(arrays), **metadata}
+    metadata[NOTES] = json.dumps(notes)
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def read_notes(path: Path) -> dict[str, Any]:
+    """The oldest files have none, and neither have those from elsewhere."""
+    path = path / LATEST if path.is_dir() else path
+    try:
+        if _is_h5(path):
+            from twinrl.common.runs.nnabla_h5 import read_h5_notes
+
+            text = read_h5_notes(path)
+        else:
+            with _opened(path) as file:
+                text = (file.metadata() or {}).get(NOTES)
+        return dict(json.loads(text or "{}"))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"cannot load {path}: {error}") from error
 
 
 def load_weights(path: Path, networks: Sequence[Network]) -> None:
@@ -31,7 +53,7 @@ def load_weights(path: Path, networks: Sequence[Network]) -> None:
         path /= LATEST
     shapes = {p.name: p.shape for net in networks for p in net.parameters.values()}
     try:
-        if path.suffix.lower() in (".h5", ".hdf5"):
+        if _is_h5(path):
             from twinrl.common.runs.nnabla_h5 import h5_names, read_h5
 
             names = h5_names(networks)
@@ -48,14 +70,24 @@ def load_weights(path: Path, networks: Sequence[Network]) -> None:
         network.load_state({key: arrays[p.name] for key, p in network.parameters.items()})
 
 
-def _read_safetensors(path: Path) -> dict[str, Array]:
+def _is_h5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            check_version(metadata.get("format_version", FORMAT_VERSION), path)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            yield file
     except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise UsageError(f"it cannot be read as safetensors weights ({error})") from error
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    with _opened(path) as file:
+        metadata = file.metadata() or {}
+        check_version(metadata.get("format_version", FORMAT_VERSION), path)
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if metadata.get("crc32") not in (None, _checksum(arrays)):
         raise UsageError("it is damaged: its weights do not match their checksum")
     return arrays

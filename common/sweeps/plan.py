@@ -14,7 +14,7 @@ from twinrl.common.agents.off_policy import least_memory
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import checked, setting_types, suggestion
-from twinrl.common.envs.catalog import TASK_SETTINGS, TaskConfig, find_task
+from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, find_task
 from twinrl.common.envs.task import Task
 from twinrl.common.sweeps.file import Block
 from twinrl.errors import UsageError
@@ -109,10 +109,10 @@ class Planner:
             self._tried |= pairs
             algorithm(**dataclasses.asdict(config) | least_memory(vars(config)))
 
-    def _task(self, config: TaskConfig) -> Task:
+    def _task(self, config: TaskConfig, objects: Objects) -> Task:
         key = json.dumps([getattr(config, name) for name in TASK_SETTINGS])
         if key not in self._tasks:
-            self._tasks[key] = find_task(config)
+            self._tasks[key] = find_task(config, objects)
         return self._tasks[key]
 
 

@@ -1,6 +1,9 @@
 """The source of steps in online training: a policy that plays in some environments."""
 
-from collections.abc import Callable
+import logging
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -9,7 +12,12 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.steps import Steps
+from twinrl.common.envs.normalizers import Normalizers
+from twinrl.common.envs.outputs import blaming
+from twinrl.common.envs.task import Task
 from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 
 class Collector:
@@ -17,37 +25,140 @@ class Collector:
 
     def __init__(
         self,
+        task: Task,
         make_envs: Callable[[], Envs],
         explore: Callable[[Array, Array], Array],
         clock: Clock,
     ) -> None:
+        self.name = task.id
+        self._task = task
         self._make_envs = make_envs
         self._explore = explore
         self._clock = clock
         self._envs: Envs | None = None
+        self._close_envs: Callable[[], object] = lambda: None
         self._closed = False
+        #: Where the environments must return to, after a failure or an evaluation has moved them.
+        self._parked: State | None = None
+        #: How the user's own environment was when control last went back to the user.
+        self._left_as: object = None
+        self._has_warned_of_lending = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._envs is not None
 
     def open(self) -> Envs:
         """Return the environments. They are made only now, since only training needs them."""
         if self._envs is None:
             self._require_open()
-            self._envs = self._make_envs()
-            self._envs.start()
+            self._envs = self._begun(self._make_envs())
+            # So that they are closed even if nobody closes the collector.
+            self._close_envs = weakref.finalize(self, self._envs.close)
+        elif self._parked:
+            self._warn_if_inexact(self._return_to_parked(self._envs))
         return self._envs
+
+    def _begun(self, envs: Envs) -> Envs:
+        try:
+            if self._parked:
+                self._warn_if_inexact(self._return_to_parked(envs))
+            else:
+                with blaming(self.name, "at the first reset"):
+                    envs.start()
+        except BaseException:
+            envs.close()
+            raise
+        return envs
 
     def take(self, limit: int) -> Steps:
         envs = self.open()
-        if not len(envs.pending):
-            obs, mask = envs.look()
-            # It is 0, unless a resume has lost the actions of a round that had begun.
-            turn = self._clock.step % len(obs)
-            envs.send(np.asarray(self._explore(obs, mask))[turn:])
-        return envs.receive(limit)
+        try:
+            while not len(envs.pending):
+                obs, mask = envs.look()
+                # It is 0, unless a resume has lost the actions of a round that had begun.
+                turn = self._clock.step % len(obs) if envs.take_turns else 0
+                envs.send(np.asarray(self._explore(obs, mask))[turn:])
+            return envs.receive(limit)
+        except BaseException:
+            self._parked = envs.state()
+            raise
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Between two such blocks, the user may play in an environment that is theirs."""
+        left_as, self._left_as = self._left_as, None
+        if self._envs and left_as is not None and left_as != self._task.checksums():
+            log.info(f"{self.name} was used or changed meanwhile, so a new episode begins")
+            self._parked = None
+            self._envs.start()
+        try:
+            yield
+        finally:
+            self._left_as = self._task.checksums() if self._envs else None
+
+    @contextmanager
+    def lending(self) -> Iterator[Envs]:
+        """For an evaluation that has no environment of its own."""
+        envs = self.open()
+        self._parked = envs.state()
+        yield envs
+        doubt = self._return_to_parked(envs)
+        if doubt and not self._has_warned_of_lending:
+            self._has_warned_of_lending = True
+            log.warning(
+                f"warning: evaluation had to borrow {self.name}, and afterwards {doubt}. "
+                "An eval_env of its own would leave training alone."
+            )
+
+    def _return_to_parked(self, envs: Envs) -> str | None:
+        assert self._parked
+        with blaming(self.name, f"in returning to step {self._clock.step:,}"):
+            doubt = envs.restore(self._parked)
+        self._parked = None
+        return doubt
+
+    def _warn_if_inexact(self, doubt: str | None) -> None:
+        if doubt:
+            log.warning(f"warning: this is not an exact resume of {self.name}: {doubt}")
+
+    def note_moments(self) -> None:
+        """Bring the task's copy of the normalisers' statistics up to date."""
+        if self._envs:
+            self._task.moments = self._envs.moments()
+
+    def load_moments(self, moments: State) -> None:
+        """Give the normalisers the statistics that belong to loaded weights."""
+        self._task.moments = moments
+        if self._envs:
+            self._envs.load_moments(moments)
+        elif self._task.instance is not None:
+            Normalizers(self._task.instance).load_moments(moments)
+
+    @contextmanager
+    def closing_on_errors(self) -> Iterator[None]:
+        """If training goes on after one, new environments return to where these were."""
+        try:
+            yield
+        except Exception:
+            # The error that the user must see is the first one.
+            with suppress(Exception):
+                self._parked = self.state()
+            self._release()
+            raise
 
     def close(self) -> None:
-        envs, self._envs, self._closed = self._envs, None, True
-        if envs:
-            envs.close()
+        self._parked, self._closed = None, True
+        self._release()
+
+    def _release(self) -> None:
+        try:
+            # A worker that has died can tell nothing more, but the others must still be closed.
+            with suppress(ChildProcessError):
+                self.note_moments()
+        finally:
+            self._envs = None
+            self._close_envs()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -55,11 +166,13 @@ class Collector:
 
     def state(self) -> State:
         self._require_open()
+        if self._parked:
+            return self._parked
         return self._envs.state() if self._envs else {"players": [], "chosen": np.zeros(0)}
 
     def load_state(self, state: State) -> None:
         self.close()
         self._closed = False
         if state["players"]:
-            self._envs = self._make_envs()
-            self._envs.load_state(state)
+            self._parked = state
+            self.open()

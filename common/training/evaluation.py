@@ -1,49 +1,25 @@
-"""Plays whole episodes without learning."""
+"""Evaluation: where it is played, and when."""
 
-import statistics
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-import numpy as np
+from gymnasium.vector import VectorEnv
 
-from twinrl.backends.tensor import Array
-from twinrl.common.core import seeding
-from twinrl.common.core.batches import require_finite
 from twinrl.common.core.config import Config
 from twinrl.common.core.protocols import Callback, Event, Metrics
-from twinrl.common.envs.lane import Lane, look
+from twinrl.common.core.values import AtRow
+from twinrl.common.envs.local import LocalEnvs
+from twinrl.common.envs.opening import lane_of, open_for_evaluation
+from twinrl.common.envs.simulator import Simulator
 from twinrl.common.envs.task import Task
-from twinrl.errors import NonFiniteError
-
-#: From observations, masks and a generator for each row, to actions.
-Choose: TypeAlias = Callable[[Array, Array, Sequence[np.random.Generator]], Array]
+from twinrl.common.envs.vector import VectorEnvs
+from twinrl.common.training.collector import Collector
+from twinrl.common.training.episodes import Evaluation, Player
+from twinrl.errors import NonFiniteError, UsageError
 
 #: At most this many episodes are played side by side.
 MAX_LANES = 16
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    #: Each episode's "return" (its raw score), its "length", and the environment's statistics.
-    episodes: list[dict[str, float]]
-    #: How many of them were stopped at the step cap; they count with their score so far.
-    capped: int
-
-    @property
-    def returns(self) -> list[float]:
-        return [episode["return"] for episode in self.episodes]
-
-    @property
-    def mean_return(self) -> float:
-        return statistics.fmean(self.returns)
-
-    @property
-    def means(self) -> dict[str, float]:
-        names = dict.fromkeys(name for episode in self.episodes for name in episode)
-        return {n: statistics.fmean(e[n] for e in self.episodes if n in e) for n in names}
 
 
 class Evaluator(Callback):
@@ -59,65 +35,58 @@ class Evaluator(Callback):
     def __call__(self, event: Event) -> Metrics:
         try:
             result = self._evaluate()
-        except NonFiniteError as error:
-            raise NonFiniteError(f"training stopped at step {event.step:,}: {error}") from error
+        except (NonFiniteError, UsageError) as error:
+            kind = NonFiniteError if isinstance(error, NonFiniteError) else UsageError
+            raise kind(f"training stopped at step {event.step:,}: {error}") from error
         means = {f"eval_{name}": mean for name, mean in result.means.items()}
         return means | {"eval_capped": result.capped}
 
 
-def evaluate(
-    task: Task, choose: Choose, config: Config, watch: Callable[[], None] | None = None
-) -> Evaluation:
-    """Play in new environments, several at once. No generator of training is touched."""
-    # A user's simulator may be costly or scarce, so it gets no more copies than in training.
-    copies = MAX_LANES if task.is_well_known else min(config.num_envs, MAX_LANES)
-    with ExitStack() as stack:
-        count = min(copies, config.evaluate_episodes)
-        lanes = [task.lane(stack.enter_context(closing(task.make()))) for _ in range(count)]
-        return play(lanes, choose, config, watch)
+def evaluate(task: Task, collector: Collector, player: Player, config: Config) -> Evaluation:
+    """Play in new environments, several at once. No generator of training is touched.
 
-
-def play(
-    lanes: Sequence[Lane], choose: Choose, config: Config, watch: Callable[[], None] | None = None
-) -> Evaluation:
-    """Each episode has its own seed and generator, so the number of lanes does not decide it.
-
-    `watch` is called after every round of steps.
+    Where there can be no new ones it borrows those of training, which then return to their places.
     """
-    starts = seeding.generator(config.seed, "evaluation starts")
-    waiting = deque(range(config.evaluate_episodes))
-    idle = list(lanes)
-    playing: list[_Game] = []
-    results, capped = {}, 0
-    while waiting or playing:
-        while waiting and idle:
-            number, lane = waiting.popleft(), idle.pop()
-            lane.reset(seeding.draw_seed(starts))
-            rng = seeding.generator(config.seed, f"evaluation actions {number}")
-            playing.append(_Game(number, lane, rng))
-        ended = _step(playing, choose)
-        if watch:
-            watch()
-        for game, last in zip(playing, ended, strict=True):
-            if last or len(game.lane.taken) >= config.evaluate_max_steps:
-                results[game.number] = game.lane.episode().numbers
-                capped += 0 if last else 1
-                idle.append(game.lane)
-        playing = [game for game in playing if game.number not in results]
-    return Evaluation([results[number] for number in sorted(results)], capped)
+    # A user's simulator may be costly or scarce, so it gets no more copies than in training.
+    copies = MAX_LANES if task.eval_probe.origin.is_well_known else min(config.num_envs, MAX_LANES)
+    count = min(copies, config.evaluate_episodes)
+    collector.note_moments()
+    with ExitStack() as stack:
+        if envs := open_for_evaluation(task, count, collector.is_open, stack):
+            return play(task, envs, player)
+    with collector.lending() as lent:
+        if isinstance(lent, VectorEnvs):
+            return play(task, [lent.env], player)
+        assert isinstance(lent, LocalEnvs)
+        return _play_in_simulators(task, [lane.simulator for lane in lent.lanes[:count]], player)
 
 
-class _Game(NamedTuple):
-    number: int
-    lane: Lane
-    rng: np.random.Generator
+def play(task: Task, envs: Sequence[Any], player: Player) -> Evaluation:
+    """Play in some Gymnasium environments, or in one vector environment."""
+    spaces = task.observations, task.actions
+    if not isinstance(envs[0], VectorEnv):
+        make = task.eval_probe.origin.simulator_type
+        return _play_in_simulators(task, [make(env, *spaces, None) for env in envs], player)
+    vector = VectorEnvs(envs[0], *spaces, player.draw_seed)
+    with _playing(task, player, [vector.carried.normalizers.switch]):
+        return player.in_vector(vector)
 
 
-def _step(games: Sequence[_Game], choose: Choose) -> Sequence[bool]:
-    """Take a step in each, and return which have ended."""
-    lanes = [game.lane for game in games]
-    actions = choose(*look(lanes), [game.rng for game in games])
-    rows = zip(lanes, actions, lanes[0].actions.decode(actions), strict=True)
-    rewards, _, ended = zip(*[lane.step(a, decoded) for lane, a, decoded in rows], strict=True)
-    require_finite(np.array(rewards), "a reward is")
-    return ended
+def _play_in_simulators(task: Task, simulators: Sequence[Simulator], player: Player) -> Evaluation:
+    with _playing(task, player, [simulator.switch_normalizers for simulator in simulators]):
+        return player.in_lanes([lane_of(task, task.eval_probe, x) for x in simulators])
+
+
+@contextmanager
+def _playing(
+    task: Task, player: Player, switches: Sequence[Callable[[bool], bool]]
+) -> Iterator[None]:
+    """Keep the normalisers' statistics still, and say where a bad value came from."""
+    with ExitStack() as stack:
+        for switch in switches:
+            stack.callback(switch, switch(False))
+        try:
+            yield
+        except AtRow as error:
+            place = f"environment: {task.eval_probe.origin.name}, evaluation step {player.round:,}"
+            raise error.about(f"{error} ({place})") from error

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from twinrl.backends.state import State
-from twinrl.common.core.batches import NonFiniteRow
 from twinrl.common.core.clock import Clock, steps_until
 from twinrl.common.core.config import Config
 from twinrl.common.core.protocols import Callback, Event, Interrupted, Learner, Source
 from twinrl.common.core.steps import Steps
+from twinrl.common.core.values import AtRow
 from twinrl.common.training.statistics import Means, Statistics
 from twinrl.errors import NonFiniteError
 
@@ -29,13 +29,21 @@ class Loop:
         self._means = means
         #: An interruptible callback is due at this step, and has yet to finish.
         self._call_owed = False
+        #: A failure now is an environment's, which leaves the state whole.
+        self._at_an_environment = False
 
     def run(self, config: Config, learner: Learner, callbacks: Sequence[Callback] = ()) -> None:
         """Train until the config's end, or until a stop is requested."""
         for callback in callbacks:
             callback.start()
-        with suppress(Interrupted):
-            self._run(config, learner, callbacks)
+        try:
+            with suppress(Interrupted):
+                self._run(config, learner, callbacks)
+        except Exception:
+            if self._at_an_environment:
+                for callback in callbacks:
+                    callback.fail()
+            raise
         for callback in callbacks:
             callback.end(finished=not self.stop_requested)
 
@@ -66,12 +74,19 @@ class Loop:
         Return an event for each episode that ended, and always one for the last step.
         """
         before = self._clock.step
+        self._at_an_environment = True
         try:
             steps = self._source.take(limit)
+        except AtRow as error:
+            stopped = f"training stopped at step {before + error.row + 1:,}"
+            raise error.about(f"{stopped}: {error} (environment: {self._source.name})") from error
+        self._at_an_environment = False
+        try:
             self._feed(learner, steps)
         except NonFiniteError as error:
-            step = before + error.row + 1 if isinstance(error, NonFiniteRow) else self._clock.step
-            raise NonFiniteError(f"training stopped at step {step:,}: {error}") from error
+            raise NonFiniteError(
+                f"training stopped at step {self._clock.step:,}: {error}"
+            ) from error
         return _events(steps, before)
 
     def _feed(self, learner: Learner, steps: Steps) -> None:
@@ -90,7 +105,10 @@ class Loop:
         step = self._clock.step
         self._call_owed = any(callback.interruptible for callback in due)
         for callback in due:
-            if metrics := callback(Event(step, {})):
+            self._at_an_environment = callback.interruptible
+            metrics = callback(Event(step, {}))
+            self._at_an_environment = False
+            if metrics:
                 self._clock.seconds = time.perf_counter() - started
                 _tell(listeners, [Event(step, dict(metrics))])
         self._call_owed = False

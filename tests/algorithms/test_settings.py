@@ -15,6 +15,7 @@ from twinrl.common.runs.metrics import read_metrics
 EXCEPTIONS = {
     "backend": "must not change a run: see the parity tests",
     "threads": "must not change a run: see test_parallel.py",
+    "workers": "must not change a run: see test_workers.py",
     "checkpoint_interval": "shows only in a run that is killed: see test_resume.py",
     "gpu": "needs a GPU: see test_cuda.py",
     "device": "needs a second GPU",
@@ -54,7 +55,7 @@ def outcome(name, settings):
 
 def what_must_change(setting):
     """Mostly the weights, since a setting can be logged and still be ignored."""
-    if setting.startswith("evaluate_"):
+    if setting.startswith("eval"):
         return "evaluations"
     return {"log_interval": "logged steps", "save_interval": "files"}.get(setting, "weights")
 

@@ -14,6 +14,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 import twinrl as package
+from twinrl.algorithms import find
+from twinrl.common.reports.curves import group_runs
 from twinrl.common.runs.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).with_name("format_1")
@@ -67,3 +69,11 @@ def test_a_later_release_accepts_this_format(twinrl, monkeypatch):
     shutil.copytree(FIXTURES / "sac-pendulum", "run")
     assert twinrl("eval run --episodes 1").status == 0
     assert twinrl("resume run").status == 0
+
+
+def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve():
+    shutil.copytree(FIXTURES / "ppo-pendulum", "old")
+    settings = json.loads(Path("old/config.json").read_text())["settings"]
+    find("ppo")(**settings | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
+    (group,) = group_runs([Path("old"), Path("new")])
+    assert group.label.endswith("(2 runs)")

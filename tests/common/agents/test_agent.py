@@ -13,7 +13,7 @@ from toy_envs import Counter
 import twinrl as package
 from twinrl.algorithms import find
 from twinrl.algorithms.dqn import DQN
-from twinrl.common.core.config import Config
+from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.errors import NonFiniteError, UsageError
 
 FAMILIES = ["dqn", "bootstrapped_dqn", "lookahead", "pqn", "ppo", "ddpg", "sac"]
@@ -28,7 +28,7 @@ def configs_held_by(agent):
             seen[id(item)] = item
             is_function = isinstance(item, types.FunctionType)
             waiting += (item.__closure__ or ()) if is_function else gc.get_referents(item)
-    return [item for item in seen.values() if isinstance(item, Config)]
+    return [item for item in seen.values() if isinstance(item, OptimizerConfig)]
 
 
 @every_family

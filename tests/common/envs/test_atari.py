@@ -6,8 +6,9 @@ from watching import stored
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.envs.atari import Atari
+from twinrl.common.envs.atari_task import AtariOrigin
 from twinrl.common.envs.catalog import TaskConfig, find_task
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.opening import make_for_user, open_for_training
 
 
 class FakeALE:
@@ -45,6 +46,12 @@ class FakeALE:
 
 
 ACTIONS = [Action.NOOP, Action.FIRE, Action.RIGHT]
+
+
+def simulator_of(task):
+    envs = open_for_training(task, TaskConfig(), lambda: 0)
+    envs.start()
+    return envs.lanes[0].simulator
 
 
 def started(ale, actions=ACTIONS, **options):
@@ -90,7 +97,8 @@ def test_fire_is_held_for_the_first_step_of_each_life():
 
 def test_lives_end_learning_episodes_but_the_log_shows_the_whole_game(monkeypatch):
     ale = FakeALE(length=24, frames_per_life=8)
-    monkeypatch.setattr(Task, "make", lambda *_, **__: Atari(ale, ACTIONS, max_noops=0))
+    monkeypatch.setattr(Atari, "state_dict", lambda _: {})
+    monkeypatch.setattr(AtariOrigin, "_create", lambda *_, **__: Atari(ale, ACTIONS, max_noops=0))
     agent = DQN(final_step=6, evaluate_interval=0)
     resets_before = ale.resets
     agent.train(quiet=True)
@@ -117,13 +125,12 @@ def test_sticky_actions_repeat_the_previous_frame_a_quarter_of_the_time():
 def test_the_real_game_advances_four_frames_a_step_and_needs_no_fire(env_id, sticky):
     task = find_task(TaskConfig(env=env_id))
     assert task.facts["sticky_actions"] == sticky
-    lane = task.lane(task.make())
-    lane.reset(seed=0)
-    ale = lane.env.ale
+    game = simulator_of(task)
+    ale = game.env.ale
     assert ale.getInt("max_num_frames_per_episode") == 108_000
     frames, terminals, last = [ale.getEpisodeFrameNumber()], 0, False
     while not last:
-        _, terminal, last = lane.step(0, 0)
+        *_, terminal, last = game.step(0)
         terminals += terminal
         frames.append(ale.getEpisodeFrameNumber())
         assert len(frames) < 1000
@@ -135,7 +142,7 @@ def test_real_frames_match_gymnasiums_preprocessing():
     import gymnasium as gym
 
     theirs = gym.wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"), noop_max=0)
-    ours = find_task(TaskConfig(env="PongNoFrameskip-v4")).make()
+    ours = make_for_user(find_task(TaskConfig(env="PongNoFrameskip-v4")), None)
     ours.max_noops = 0
     theirs.reset(seed=0)
     ours.reset(seed=0)
@@ -147,7 +154,6 @@ def test_real_frames_match_gymnasiums_preprocessing():
 
 def test_the_frame_cap_truncates():
     task = find_task(TaskConfig(env_kwargs={"max_num_frames_per_episode": 50}))
-    lane = task.lane(task.make())
-    lane.reset(seed=0)
-    outcomes = [lane.step(0, 0) for _ in range(13)]
+    game = simulator_of(task)
+    outcomes = [game.step(0)[3:] for _ in range(13)]
     assert next(terminal for _, terminal, last in outcomes if last) is False

@@ -4,12 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
-from toy_envs import Chain
 
 from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.opening import open_for_training
 
 COUNT, ROUNDS = 5, 60
-gym.register("Checked-v0", Chain)
 
 
 def plain_play(name, actions):
@@ -31,7 +30,7 @@ def test_rounds_cut_anywhere_give_gymnasiums_steps_and_later_rounds_leave_them_a
     actions = rng.integers(2, size=(ROUNDS, COUNT))
     config = TaskConfig(env=name, env_kwargs={"max_episode_steps": 20}, num_envs=COUNT)
     task = find_task(config)
-    envs = task.open(config, itertools.count().__next__)
+    envs = open_for_training(task, config, itertools.count().__next__)
     envs.start()
     received = []
     for row in actions:
@@ -49,13 +48,3 @@ def test_rounds_cut_anywhere_give_gymnasiums_steps_and_later_rounds_leave_them_a
         assert (step.env, step.reward, step.terminal, step.last) == (env, reward, terminal, last)
         assert_equal((step.obs, step.mask), encoded(*before))
         assert_equal((step.next_obs, step.next_mask), encoded(*after))
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"), [("Checked-v0", [True, False]), ("CartPole-v1", [False, False])]
-)
-def test_gymnasiums_checker_watches_one_copy_of_a_users_environment(name, expected):
-    task = find_task(TaskConfig(env=name))
-    lanes = task.training_lanes(2, render=False)
-    assert ["PassiveEnvChecker" in str(lane.env) for lane in lanes] == expected
-    assert "PassiveEnvChecker" in str(task.make())

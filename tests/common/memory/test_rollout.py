@@ -48,7 +48,7 @@ def test_each_environment_bootstraps_from_its_own_next_observation():
     assert found == [1.5] * 3 + [2] * 3 + [51.5] * 3
 
 
-def test_a_row_is_placed_by_its_environment_and_not_by_its_turn():
+def test_a_row_is_continued_by_its_own_environment_in_whatever_order_they_come():
     def empty():
         return Rollout(2, 2, Spec(()), Spec((), "bool"), Spec((), "int64"))
 
@@ -64,7 +64,7 @@ def test_a_row_is_placed_by_its_environment_and_not_by_its_turn():
     second.add(step(0, 0))
     second.add(step(0, 1))
     found = second.values(lambda obs, mask: obs)
-    assert_equal(found, ([0, 10, 1, 11], [1, 11, 2, 12], [True, True, False, False]))
+    assert_equal(found, ([10, 11, 0, 1], [11, 12, 1, 2], [True, False, True, False]))
 
 
 def test_clipped_rewards_are_what_the_returns_sum():

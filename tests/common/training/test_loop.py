@@ -1,5 +1,6 @@
 """The loop and the run folder."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_the_run_folder(tmp_path, backend_name):
     config = json.loads((tmp_path / "config.json").read_text())
     assert (config["format_version"], config["algorithm"]) == (1, "dqn")
     assert config["versions"]["gymnasium"]
-    assert DQN(**config["settings"]).config == agent.config
+    assert DQN(**config["settings"]).config == dataclasses.replace(agent.config, final_step=500)
 
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     assert [line["step"] for line in lines if "eval_return" in line] == [200, 400, 500]
@@ -145,7 +146,7 @@ def test_bad_keywords(settings, message):
 )
 def test_a_non_finite_number_in_a_batch_is_reported_at_its_own_step(kwargs, message):
     agent = DQN("Counter-v0", num_envs=4, **QUICK)
-    vars(agent.collector.open().lanes[2].env.unwrapped).update(kwargs)
+    vars(agent.collector.open().lanes[2].simulator.env.unwrapped).update(kwargs)
     with pytest.raises(NonFiniteError, match=message):
         agent.train(100, quiet=True)
 

@@ -1,0 +1,90 @@
+"""Spaces as JSON values, from which a run opens without its environment."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from twinrl.backends.tensor import Array
+from twinrl.common.core.leaves import Path, Space, children, subscripts
+from twinrl.common.core.plain import from_plain, to_plain
+from twinrl.common.core.values import shown
+
+_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+
+
+def describe(space: Space) -> dict[str, Any]:
+    kind = next((name for name in _KINDS if isinstance(space, getattr(spaces, name))), None)
+    return {"type": kind or type(space).__name__, **_details(space)}
+
+
+def _details(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        keys = to_plain(list(space.keys()), str)
+        return {"keys": keys, "parts": [describe(part) for part in space.values()]}
+    if isinstance(space, spaces.Tuple):
+        return {"length": len(space), "parts": [describe(part) for part in space]}
+    if isinstance(space, spaces.Discrete):
+        return {"n": int(space.n), "start": int(space.start)}
+    shape = {"shape": list(space.shape or ())}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {
+            "nvec": space.nvec.tolist(),
+            "start": space.start.tolist(),
+            "dtype": str(space.dtype),
+        }
+    if isinstance(space, spaces.Box):
+        return shape | {
+            "dtype": str(space.dtype),
+            "low": _bound(space.low),
+            "high": _bound(space.high),
+        }
+    return shape
+
+
+def _bound(bound: Array) -> Any:
+    """One value if all are equal. JSON has no infinity, so that is text."""
+    uniform = bound.size > 0 and bool((bound == bound.flat[0]).all())
+    values = bound.ravel()[: 1 if uniform else None].tolist()
+    listed = [str(x) if np.isinf(x) else x for x in values]
+    return listed[0] if uniform else listed
+
+
+def rebuild(described: Mapping[str, Any]) -> Space:
+    kind = described["type"]
+    if kind == "Tuple":
+        return spaces.Tuple(map(rebuild, described["parts"]))
+    if kind == "Dict":
+        # A list of pairs keeps its order, where the keys of a dict would be sorted.
+        parts = zip(from_plain(described["keys"]), described["parts"], strict=True)
+        return spaces.Dict([(key, rebuild(part)) for key, part in parts])
+    if kind == "Discrete":
+        return spaces.Discrete(described["n"], start=described["start"])
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(described["nvec"], described["dtype"], start=described["start"])
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(described["shape"])
+    shape, dtype = described["shape"], described["dtype"]
+    low, high = (np.resize(np.array(described[x], dtype), shape) for x in ("low", "high"))
+    return spaces.Box(low, high, tuple(shape), dtype)
+
+
+def difference(expected: Space, found: Space, path: Path = ()) -> str | None:
+    """The first way in which `found` differs, as the end of a sentence about it."""
+    old, new = describe(expected), describe(found)
+    for detail in old:
+        if detail != "parts" and old[detail] != new[detail]:
+            place = f" at {subscripts(path)}" if path else ""
+            return f"has the {detail} {shown(new[detail])}{place}, not {shown(old[detail])}"
+    inner = children(found)
+    for key, part in children(expected).items():
+        if problem := difference(part, inner[key], (*path, key)):
+            return problem
+    return None
+
+
+def outline(text: str) -> list[str]:
+    """The kinds, keys and counts in a printed space. Bounds print differently between versions."""
+    return re.findall(r"'[^']*'|Discrete\(\d+|\b(?:Box|Multi\w+|Dict|Tuple)\b", text)

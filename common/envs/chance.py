@@ -1,0 +1,87 @@
+"""Warns of an environment whose randomness the run's seed does not reach."""
+
+import logging
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from twinrl.common.core.leaves import Space, leaves
+from twinrl.common.envs.layers import layers_of
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A look costs as much as a cheap step, so after the first calls only some are watched.
+_ALWAYS_WATCHED, _THEN_EVERY = 1000, 101
+
+
+class ChanceWatch:
+    """It warns once."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._calls = 0
+        self._warned = False
+
+    def watching(self, function: Callable[..., T], env: Any = None) -> Callable[..., T]:
+        """`function` is a method of `env`, or makes an environment."""
+        spaces = [] if env is None else _spaces_of(env.unwrapped)
+
+        def watched(*arguments: Any, **keywords: Any) -> T:
+            self._calls += 1
+            if self._warned or (self._calls > _ALWAYS_WATCHED and self._calls % _THEN_EVERY):
+                return function(*arguments, **keywords)
+            before = _states(spaces)
+            result = function(*arguments, **keywords)
+            for generator, state in _states(spaces).items():
+                if state != before[generator]:
+                    self._warn(f"draws from {generator}")
+            return result
+
+        return watched
+
+    def inspect(self, env: Any, seed: int) -> None:
+        """Look for unseeded generators in an environment that was last reset with `seed`."""
+        bare = vars(env.unwrapped)
+        if bare.get("_np_random") is not None and bare.get("_np_random_seed") not in (seed, -1):
+            self._warn("does not pass its seed on")
+        for layer in layers_of(env):
+            for name, value in vars(layer).items():
+                if name != "_np_random" and _seeded_by_the_system(value):
+                    self._warn(f"has a generator without a seed, {type(layer).__name__}.{name}")
+
+    def _warn(self, fault: str) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                f"warning: {self._name} {fault}, so --seed does not decide the run, and it cannot "
+                "resume exactly. Call super().reset(seed=seed), and draw from self.np_random."
+            )
+
+
+def _spaces_of(env: Any) -> list[Space]:
+    return [
+        leaf for space in (env.observation_space, env.action_space) for _, leaf in leaves(space)
+    ]
+
+
+def _states(spaces: Sequence[Space]) -> dict[str, Any]:
+    unseeded = [x._np_random for x in spaces if _seeded_by_the_system(x._np_random)]
+    numpy_state: Any = np.random.get_state()
+    _, key, *position = numpy_state
+    return {
+        "NumPy's global generator (np.random)": (key.tobytes(), position),
+        "Python's global generator (random)": random.getstate(),
+        "a space without a seed (sample)": [rng.bit_generator.state for rng in unseeded if rng],
+    }
+
+
+def _seeded_by_the_system(value: Any) -> bool:
+    """Such a generator has 128 bits of entropy, which nobody types."""
+    if not isinstance(value, np.random.Generator):
+        return False
+    entropy = getattr(value.bit_generator.seed_seq, "entropy", None)
+    return isinstance(entropy, int) and entropy >= 2**96

@@ -1,0 +1,34 @@
+"""An environment as its wrappers, and what is inside them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium as gym
+
+
+def layers_of(env: Any) -> list[Any]:
+    """From the outermost wrapper to the bare environment."""
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
+        layers.append(layers[-1].env)
+    return layers
+
+
+def is_well_known(layer: Any) -> bool:
+    return type(layer).__module__.startswith(("gymnasium.", "ale_py.", "twinrl."))
+
+
+def has_state_dict(layer: Any) -> bool:
+    # Of its class, since a wrapper may forward attributes.
+    return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
+
+
+def by_name(layers: Iterable[Any], name: str | None = None) -> dict[str, Any]:
+    """Each under `name`, or else its class's name, numbered from the second on."""
+    named, counts = {}, Counter[str]()
+    for layer in layers:
+        own = name or type(layer).__name__
+        counts[own] += 1
+        named[own if counts[own] == 1 else f"{own} {counts[own]}"] = layer
+    return named

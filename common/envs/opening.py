@@ -1,0 +1,185 @@
+"""Opens a task's environments: for training, for evaluation, or for the user."""
+
+import copy
+import functools
+import os
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from twinrl.backends.state import State
+from twinrl.common.core.actions import Actions
+from twinrl.common.core.config import Config
+from twinrl.common.core.observations import Observations
+from twinrl.common.core.protocols import Envs
+from twinrl.common.envs.carried import Carried
+from twinrl.common.envs.lane import Lane
+from twinrl.common.envs.layers import is_well_known, layers_of
+from twinrl.common.envs.local import LocalEnvs
+from twinrl.common.envs.normalizers import Normalizers
+from twinrl.common.envs.origins import CannotMake, Origin
+from twinrl.common.envs.probe import Probe
+from twinrl.common.envs.simulator import Simulator
+from twinrl.common.envs.task import Task
+from twinrl.common.envs.vector import VectorEnvs
+from twinrl.common.envs.workers import WorkerEnvs, open_in_workers
+from twinrl.errors import UsageError
+
+
+def make(
+    probe: Probe,
+    moments: State,
+    stack: ExitStack,
+    render_mode: str | None = None,
+    checked: bool = False,
+) -> Any:
+    """Make a copy that `stack` will close, with the normalisers' statistics."""
+    asked = render_mode
+    if render_mode == "human":
+        _require_display()
+        if "human" not in probe.render_modes and not probe.width:
+            asked = "rgb_array"
+    env = probe.origin.make(stack, asked if asked in probe.render_modes else None, checked)
+    if render_mode and env.render_mode not in (render_mode, asked):
+        reason = f"it has no {render_mode!r} render mode"
+        if asked in probe.render_modes:
+            reason = f"it must be made with render_mode={asked!r}, or by a function that takes that"
+        raise UsageError(f"{probe.origin.name} cannot be shown: {reason}")
+    Normalizers(env).load_moments(moments)
+    needs_a_window = render_mode == "human" and env.render_mode != "human"
+    return gym.wrappers.HumanRendering(env) if needs_a_window else env
+
+
+def make_for_user(task: Task, render_mode: str | None) -> Any:
+    """An environment whose observations `act` takes. The user closes it."""
+    frames = task.observations.frames
+    if frames > 1 and task.probe.width:
+        raise UsageError("Gymnasium cannot stack the frames of a vector environment for you")
+    with ExitStack() as stack:
+        env = make(task.probe, task.moments, stack, render_mode, checked=True)
+        stack.pop_all()
+    if task.probe.origin.instance is None:
+        Normalizers(env).switch(False)
+    return gym.wrappers.FrameStackObservation(env, frames) if frames > 1 else env
+
+
+def open_for_training(task: Task, config: Config, draw_seed: Callable[[], int]) -> Envs:
+    """`draw_seed` gives each episode its seed. If one cannot be made, the others are closed."""
+    probe, origin = task.probe, task.probe.origin
+    require_fit(probe, config)
+    if own := origin.own_envs(config, draw_seed):
+        return own
+    with ExitStack() as stack:
+        if probe.width:
+            env = make(probe, task.moments, stack, "human" if config.render else None)
+            watch = None if is_well_known_throughout(env) else origin.watch
+            envs = VectorEnvs(env, task.observations, task.actions, draw_seed, watch)
+            envs.close = stack.pop_all().close
+            return envs
+        here, *elsewhere = _shares(origin, config)
+        simulators = []
+        if config.render:
+            env = make(probe, task.moments, stack, "human")
+            simulators.append(origin.simulator_type(env, task.observations, task.actions, None))
+        opener = functools.partial(_open, origin, task.observations, task.actions, task.moments)
+        simulators += opener(here[len(simulators) :], stack)
+        simulators += open_in_workers(opener, elsewhere, stack)
+        lanes = [lane_of(task, probe, simulator) for simulator in simulators]
+        return (WorkerEnvs if elsewhere else LocalEnvs)(lanes, draw_seed, stack.pop_all().close)
+
+
+def require_fit(probe: Probe, config: Config) -> None:
+    """Refuse settings that need more of an environment than it can give."""
+    name, is_instance = probe.origin.name, probe.origin.instance is not None
+    if probe.width and config.num_envs != probe.width:
+        raise UsageError(f"--num-envs is {config.num_envs}, but {name} holds {probe.width}")
+    if config.workers and probe.width:
+        raise UsageError(f"--workers cannot share out {name}, which is a vector environment")
+    if is_instance and not probe.width and (config.workers or config.num_envs > 1):
+        wish = "--workers" if config.workers else f"--num-envs {config.num_envs}"
+        raise UsageError(
+            f"{wish} needs new copies of {name}, which is one instance. Give a function that "
+            "makes a new environment at each call."
+        )
+    if config.workers and config.render:
+        raise UsageError("--render cannot show an environment in one of --workers")
+
+
+def _shares(origin: Origin, config: Config) -> list[list[int]]:
+    """The numbers of the environments in this process, and then in each worker."""
+    numbers = range(config.num_envs)
+    threads = config.threads if origin.uses_threads else None
+    processes = config.workers or threads or 1
+    shares = [share.tolist() for share in np.array_split(numbers, min(processes, len(numbers)))]
+    return [[], *shares] if config.workers else shares
+
+
+def _open(
+    origin: Origin,
+    observations: Observations,
+    actions: Actions,
+    moments: State,
+    numbers: Sequence[int],
+    stack: ExitStack,
+) -> list[Simulator]:
+    simulators = []
+    for number in numbers:
+        try:
+            env = origin.make(stack)
+        except CannotMake as error:
+            hint = ". If only one copy can be open, use --num-envs 1." if number else ""
+            raise CannotMake(f"{error}{hint}") from error
+        Normalizers(env).load_moments(moments)
+        # Every copy would show the same.
+        watch = origin.watch if number == 0 and not origin.is_well_known else None
+        simulators.append(origin.simulator_type(env, observations, actions, watch))
+    return simulators
+
+
+def lane_of(task: Task, probe: Probe, simulator: Simulator) -> Lane:
+    return probe.origin.lane_type(simulator, task.observations, task.actions, probe.hints.snapshot)
+
+
+def open_for_evaluation(task: Task, count: int, in_training: bool, stack: ExitStack) -> list[Any]:
+    """Up to `count` environments that training does not use. There may be none to be had."""
+    probe = task.eval_probe
+    instance = probe.origin.instance
+    in_training = in_training and probe is task.probe
+    if instance is not None and in_training:
+        # A vector environment cannot return to its episodes, so a copy is worth more than usual.
+        can_copy = probe.width and is_well_known_throughout(instance) and _is_plain(instance)
+        return [stack.enter_context(closing(copy.deepcopy(instance)))] if can_copy else []
+    if instance is not None:
+        carried = Carried(make(probe, task.moments, stack))
+        stack.callback(carried.load_state, carried.state())
+        return [instance]
+    envs: list[Any] = []
+    try:
+        for _ in range(1 if probe.width else count):
+            envs.append(make(probe, task.moments, stack))
+    except CannotMake:
+        if not (envs or in_training):
+            raise
+    return envs
+
+
+def is_well_known_throughout(vector_env: Any) -> bool:
+    layers = layers_of(vector_env)
+    layers += [layer for env in getattr(layers[-1], "envs", ()) for layer in layers_of(env)]
+    return all(map(is_well_known, layers))
+
+
+def _is_plain(vector_env: Any) -> bool:
+    """Whether it lives in this process, and in Python."""
+    is_async = isinstance(vector_env.unwrapped, gym.vector.AsyncVectorEnv)
+    return not is_async and type(vector_env.unwrapped).__module__.startswith("gymnasium.")
+
+
+def _require_display() -> None:
+    names = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if sys.platform == "linux" and not any(os.environ.get(name) for name in names):
+        raise UsageError("--render opens a window, but there is no display (DISPLAY is not set)")

@@ -1,0 +1,152 @@
+"""Where copies of an environment come from: the registry, a function, or the user's hands."""
+
+import copy
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from twinrl.common.core.naming import name_of
+from twinrl.common.core.protocols import Envs
+from twinrl.common.core.values import shown
+from twinrl.common.envs.chance import ChanceWatch
+from twinrl.common.envs.lane import Lane
+from twinrl.common.envs.simulator import Simulator
+from twinrl.errors import UsageError
+
+Wrappers = Sequence[Callable[[Any], Any]]
+
+
+class CannotMake(UsageError):
+    pass
+
+
+class Origin(ABC):
+    """An environment that needs more than this has a subclass: see catalog.py."""
+
+    simulator_type = Simulator
+    lane_type = Lane
+    #: It is Gymnasium's or twinrl's, and so is cheap to copy and is seeded properly.
+    is_well_known = False
+    #: The presets that are made for it.
+    presets: Sequence[str] = ()
+    #: Without --workers, its copies are shared out among --threads processes.
+    uses_threads = False
+
+    def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers) -> None:
+        self.name, self.wrappers = name, wrappers
+        self._kwargs = kwargs
+        #: The one copy that there is, with our wrappers, if it is the user's own.
+        self.instance: Any = None
+        self.watch = ChanceWatch(name)
+
+    @abstractmethod
+    def _create(self, keywords: dict[str, Any], checked: bool) -> Any: ...
+
+    def make(self, stack: ExitStack, render_mode: str | None = None, checked: bool = False) -> Any:
+        """Leave closing it to `stack`. If `checked`, Gymnasium looks for mistakes in its use."""
+        if self.instance is not None:
+            return self.instance
+        # Each copy gets its own, since an environment may change what it is given.
+        keywords = copy.deepcopy(dict(self._kwargs))
+        keywords |= {"render_mode": render_mode} if render_mode else {}
+        create = self._create if self.is_well_known else self.watch.watching(self._create)
+        try:
+            env = require_env(create(keywords, checked), f"what {self.name} gives")
+        except UsageError:
+            raise
+        except Exception as error:
+            # Environments refuse a bad --env-kwargs with errors of every kind.
+            raise CannotMake(f"cannot make {self.name}: {type(error).__name__}: {error}") from error
+        with ExitStack() as unless_wrapped:
+            unless_wrapped.callback(env.close)
+            env = self._wrapped(env)
+            unless_wrapped.pop_all()
+        stack.callback(env.close)
+        return env
+
+    def _wrapped(self, env: Any) -> Any:
+        for wrapper in self.wrappers:
+            try:
+                env = wrapper(env)
+            except Exception as error:
+                failure = f"cannot wrap {self.name} in {name_of(wrapper)}"
+                raise UsageError(f"{failure}: {type(error).__name__}: {error}") from error
+            require_env(env, f"what the wrapper {name_of(wrapper)} gives")
+        return env
+
+    def facts(self, env: Any) -> dict[str, Any]:
+        """What a run records about the environment, beyond its name and its spaces."""
+        return {}
+
+    def own_envs(self, config: Any, draw_seed: Callable[[], int]) -> Envs | None:
+        """The training environments, if they are not copies from `make`."""
+        return None
+
+
+class Registered(Origin):
+    def __init__(
+        self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, spec: EnvSpec
+    ) -> None:
+        super().__init__(name, kwargs, wrappers)
+        self.spec = spec
+        # Not by its class: a user's function may return one of these inside anything.
+        known = str(spec.entry_point).startswith(("gymnasium.", "twinrl."))
+        self.is_well_known = known and not wrappers
+
+    def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
+        if checked:
+            return gym.make(self.spec, **keywords)
+        # They add a sixth to a cheap step, and twinrl checks every step itself.
+        unchecked = dataclasses.replace(self.spec, disable_env_checker=True, order_enforce=False)
+        return gym.make(unchecked, **keywords)
+
+
+class Function(Origin):
+    def __init__(
+        self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, function: Callable[..., Any]
+    ) -> None:
+        super().__init__(name, kwargs, wrappers)
+        self._function = function
+
+    def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
+        if "render_mode" in keywords and "render_mode" not in self._kwargs:
+            try:
+                inspect.signature(self._function).bind_partial(render_mode=None)
+            except TypeError:
+                del keywords["render_mode"]
+        return self._function(**keywords)
+
+
+class Instance(Origin):
+    def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, env: Any) -> None:
+        if kwargs:
+            raise UsageError(f"--env-kwargs cannot reach {name}, which has been made already")
+        super().__init__(name, kwargs, wrappers)
+        self.instance = self._wrapped(require_env(env, "the environment"))
+
+    def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
+        raise AssertionError("an instance is never made")
+
+
+def is_env(thing: Any) -> bool:
+    return isinstance(thing, gym.Env | gym.vector.VectorEnv)
+
+
+def require_env(thing: Any, what: str) -> Any:
+    if is_env(thing):
+        return thing
+    packages = {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
+    remedy = (
+        "Give an id, a gymnasium.Env, a gymnasium.vector.VectorEnv, or a function that makes one"
+    )
+    if "stable_baselines3" in packages:
+        remedy = "Give the function that makes one of its environments, and num_envs"
+    elif "gym" in packages:
+        remedy = "It is for the old Gym: wrap it in shimmy's GymV21CompatibilityV0 or its V26 twin"
+    raise UsageError(f"{what} is {shown(thing)}, which is not a Gymnasium environment. {remedy}.")

@@ -1,0 +1,139 @@
+"""What one look at an environment shows, before any training."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from twinrl.backends.tensor import Array
+from twinrl.common.core import stored_spaces
+from twinrl.common.core.leaves import Space
+from twinrl.common.core.observations import Observations
+from twinrl.common.core.values import shown
+from twinrl.common.envs.origins import CannotMake, Function, Origin
+from twinrl.common.envs.outputs import blaming, checked_call
+from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+class Hints(NamedTuple):
+    """What one of twinrl's own environments says of itself, as its `twinrl_hints`."""
+
+    #: The preset that suits it best.
+    preset: str | None = None
+    #: Arrays in its `info` that show how an episode ended.
+    snapshot: Sequence[str] = ()
+
+
+class Spaces(NamedTuple):
+    observation: Space
+    action: Space
+
+    @classmethod
+    def of(cls, env: Any, name: str) -> "Spaces":
+        prefix = "single_" if isinstance(env, gym.vector.VectorEnv) else ""
+        found = {
+            f"{prefix}{x}_space": getattr(env, f"{prefix}{x}_space", None) for x in cls._fields
+        }
+        for attribute, space in found.items():
+            if not isinstance(space, gym.Space):
+                raise UsageError(
+                    f"the {attribute} of {name} is {shown(space)}, not one of gymnasium.spaces"
+                )
+        return cls(*found.values())  # type: ignore[arg-type]
+
+    @classmethod
+    def recorded_in(cls, record: Mapping[str, Any]) -> "Spaces | None":
+        """The oldest runs recorded their spaces only as text."""
+        if "spaces" not in record:
+            return None
+        try:
+            return cls(*(stored_spaces.rebuild(record["spaces"][x]) for x in cls._fields))
+        except (LookupError, TypeError, ValueError, AssertionError) as error:
+            raise UsageError(
+                f"the spaces in the run's config.json are damaged: {error!r}"
+            ) from error
+
+    def record(self) -> dict[str, Any]:
+        named = self._asdict().items()
+        texts = {f"{kind}_space": str(space) for kind, space in named}
+        return texts | {"spaces": {kind: stored_spaces.describe(space) for kind, space in named}}
+
+    def difference_from(self, record: Mapping[str, Any], name: str) -> str | None:
+        """Say how these, the spaces of the environment `name`, differ from recorded ones."""
+        expected = Spaces.recorded_in(record)
+        for kind, space in self._asdict().items():
+            text = record.get(f"{kind}_space", str(space))
+            problem = None
+            if expected:
+                problem = stored_spaces.difference(getattr(expected, kind), space)
+            elif stored_spaces.outline(text) != stored_spaces.outline(str(space)):
+                problem = f"is {space}, not {text}"
+            elif text != str(space):
+                log.warning(f"warning: the {kind} space of {name} is {space}, but was {text}")
+            if problem:
+                return f"the {kind} space of {name} {problem} as in training"
+        return None
+
+
+class Probe:
+    """Makes a copy, resets it and closes it again. An instance is only reset."""
+
+    def __init__(self, origin: Origin, expected: Mapping[str, Any], nested_images: bool) -> None:
+        self.origin = origin
+        self._allows_copies: bool | None = None
+        with ExitStack() as stack:
+            env = origin.make(stack)
+            if isinstance(origin, Function):
+                self._make_another(env, stack)
+            self.spaces = Spaces.of(env, origin.name)
+            if difference := self.spaces.difference_from(expected, origin.name):
+                raise UsageError(difference)
+            self._examine(env)
+            with blaming(origin.name, "at the first reset"):
+                self._reset(env, Observations(self.spaces.observation, 1, nested_images))
+
+    def _examine(self, env: Any) -> None:
+        #: How many environments it is, if it is a vector environment.
+        self.width: int | None = env.num_envs if isinstance(env, gym.vector.VectorEnv) else None
+        #: Permutations of the flat observation and of the actions that keep the rules.
+        self.symmetries: list[tuple[Array, Array]] = []
+        self.hints = Hints()
+        # A wrapper may have changed what these describe.
+        if not self.origin.wrappers:
+            self.symmetries = getattr(env.unwrapped, "symmetries", [])
+            self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
+        self.module = type(env.unwrapped).__module__
+        self.render_modes = env.metadata.get("render_modes", [])
+        self.facts = self.origin.facts(env)
+
+    def _reset(self, env: Any, observations: Observations) -> None:
+        obs, self.info = checked_call(env.reset, "reset", seed=0)
+        if self.width:
+            self.frame: Array = observations.encode_rows(obs, self.width)[0]
+        else:
+            self.frame = observations.stack([observations.encode(obs)])[0]
+
+    @property
+    def allows_copies(self) -> bool:
+        """Whether several can be open at once. It is tried only if asked, since that takes time."""
+        if self.origin.instance is not None or self.origin.is_well_known:
+            return self.origin.is_well_known
+        if self._allows_copies is None:
+            with ExitStack() as stack:
+                self._make_another(self.origin.make(stack), stack)
+        return bool(self._allows_copies)
+
+    def _make_another(self, first: Any, stack: ExitStack) -> None:
+        """`stack` is to close `first`, unless that turns out to be the user's own."""
+        self._allows_copies = False
+        with suppress(CannotMake), ExitStack() as other:
+            self._allows_copies = self.origin.make(other).unwrapped is not first.unwrapped
+            if not self._allows_copies:
+                # As with `lambda: env`.
+                self.origin.instance = first
+                stack.pop_all()
+                other.pop_all()

@@ -1,0 +1,119 @@
+"""One Gymnasium environment, with all that is done in the process where it lives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
+from twinrl.common.core import masks
+from twinrl.common.core.actions import Actions
+from twinrl.common.core.observations import Observations
+from twinrl.common.envs.carried import Carried
+from twinrl.common.envs.chance import ChanceWatch
+from twinrl.common.envs.mask_sources import find_getter
+from twinrl.common.envs.outputs import (
+    checked_call,
+    explain,
+    read_ends,
+    read_rewards,
+    require_outputs,
+)
+
+_FLAGS = (bool, np.bool_)
+_NUMBERS = (int, np.floating, np.integer)
+
+#: A frame, its mask and its info, and then `reward`, `terminal` and `last` as `Steps` has them.
+Outcome = tuple[Array, Array, dict[str, Any], float, bool, bool]
+
+
+class Start(NamedTuple):
+    """The beginning of an episode."""
+
+    seed: int
+    #: What the environment carried into it.
+    carried: State
+    frame: Array
+    mask: Array
+    info: dict[str, Any]
+
+
+class Simulator:
+    """Its outputs are checked and encoded, but for finiteness, which is checked in batches."""
+
+    def __init__(
+        self, env: Any, observations: Observations, actions: Actions, watch: ChanceWatch | None
+    ) -> None:
+        self.env = env
+        self._observations, self._actions, self._watch = observations, actions, watch
+        self._all_legal = actions.all_legal
+        self._carried = Carried(env)
+        self._mask_key = masks.key_in_observations(observations.space, actions.space)
+        self._get_mask: Callable[[], Any] | None = None
+        self._seed: int | None = None
+        self._reset, self._step = env.reset, env.step
+        if watch:
+            self._reset, self._step = (watch.watching(x, env) for x in (env.reset, env.step))
+
+    def reset(self, seed: int) -> Start:
+        if self._watch and self._seed is not None:
+            self._watch.inspect(self.env, self._seed)
+        carried = self._carried.state_before_reset(seed)
+        obs, info = checked_call(self._reset, "reset", seed=seed)
+        if self._seed is None and self._actions.choices:
+            self._get_mask = find_getter(self.env)
+        self._seed = seed
+        return Start(seed, carried, self._observations.encode(obs), self._mask(obs, info), info)
+
+    def step(self, action: Any) -> Outcome:
+        try:
+            result = self._step(action)
+        except (TypeError, ValueError) as error:
+            explain("step", error)
+            raise
+        # The usual types take the short ways, so that checking costs next to nothing.
+        if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
+            require_outputs("step", result)
+        obs, reward, terminated, truncated, info = result
+        if type(reward) is not float:
+            reward = float(reward if isinstance(reward, _NUMBERS) else read_rewards(reward))
+        if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+            terminated = read_ends("terminated", terminated).item()
+            truncated = read_ends("truncated", truncated).item()
+        frame, last = self._observations.encode(obs), terminated or truncated
+        mask = self._last_mask(obs, info, terminated) if last else self._mask(obs, info)
+        return frame, mask, info, reward, terminated, last
+
+    def _mask(self, obs: Any, info: dict[str, Any], ask: bool = True) -> Array:
+        for key in masks.KEYS:
+            if key in info:
+                return self._actions.legal(info[key])
+        if self._mask_key:
+            return self._actions.legal(obs[self._mask_key])
+        return self._actions.legal(self._get_mask()) if self._get_mask and ask else self._all_legal
+
+    def _last_mask(self, obs: Any, info: dict[str, Any], terminated: bool) -> Array:
+        """Other libraries never ask for it, so a method may look past the end of its data."""
+        try:
+            return self._mask(obs, info, ask=not terminated)
+        except LookupError:
+            return self._all_legal
+
+    def state(self) -> State:
+        return self._carried.state()
+
+    def load_state(self, state: State) -> None:
+        self._carried.load_state(state)
+
+    def checksums(self) -> dict[str, int | None]:
+        return self._carried.checksums()
+
+    def doubt(self, state: State, checksums: dict[str, int | None]) -> str | None:
+        return self._carried.doubt(state, checksums)
+
+    def switch_normalizers(self, updating: bool) -> bool:
+        return self._carried.normalizers.switch(updating)
+
+    def load_moments(self, moments: State) -> None:
+        self._carried.normalizers.load_moments(moments)

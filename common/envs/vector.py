@@ -1,0 +1,230 @@
+"""`Envs` over any of Gymnasium's vector environments, in each of their autoreset modes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
+from twinrl.common.core.actions import Actions
+from twinrl.common.core.observations import Observations
+from twinrl.common.core.steps import Episode, Steps
+from twinrl.common.core.values import AtRow, BadValue, require_finite
+from twinrl.common.envs.carried import Carried
+from twinrl.common.envs.chance import ChanceWatch
+from twinrl.common.envs.lane import episode_numbers
+from twinrl.common.envs.layers import has_state_dict
+from twinrl.common.envs.normalizers import moments_in
+from twinrl.common.envs.outputs import checked_call, read_ends, read_rewards
+from twinrl.common.envs.vector_infos import Infos, info_of
+from twinrl.common.envs.vector_masks import VectorMasks
+
+_ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]
+_RESTARTED = (
+    "the episodes in progress start again, since the vector environment has no state_dict() and "
+    "load_state_dict(state)"
+)
+
+
+class Position(NamedTuple):
+    """Where each environment is. Nothing may write into its arrays."""
+
+    obs: Array
+    mask: Array
+    scores: Array
+    lengths: Array
+    #: In next-step mode: its episode has ended, and its next step will only reset it.
+    resting: Array
+
+
+class VectorEnvs:
+    """Steps all the environments at once, and hands the rows out."""
+
+    take_turns = False
+
+    def __init__(
+        self,
+        env: Any,
+        observations: Observations,
+        actions: Actions,
+        draw_seed: Callable[[], int],
+        watch: ChanceWatch | None = None,
+    ) -> None:
+        self.env, self.count = env, int(env.num_envs)
+        #: Whoever made the environment sets it.
+        self.close: Callable[[], None] = lambda: None
+        self.pending: Array = np.zeros(0)
+        self.carried = Carried(env)
+        self._observations, self._actions, self._draw_seed = observations, actions, draw_seed
+        self._masks = VectorMasks(env, observations.space, actions)
+        self._methods = {"reset": env.reset, "step": env.step}
+        if watch:
+            self._methods = {
+                name: watch.watching(call, env) for name, call in self._methods.items()
+            }
+        # ale-py's environments share their metadata, so the attribute is the safer of the two.
+        declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+        self._numbers = np.arange(self.count)
+        #: The environment is where `_at` says.
+        self._in_step = True
+
+    def start(self) -> None:
+        self._reset(self._draw_seed())
+
+    def _reset(self, seed: int) -> None:
+        self._seed, self._last_carried = seed, self.carried.state_before_reset(seed)
+        obs, self._info = self._call("reset", seed=seed)
+        stacks = self._observations.with_frames(self._encode(obs))
+        zeros = (np.zeros(self.count, dtype) for dtype in (np.float64, np.int64, bool))
+        self._at = Position(stacks, self._masks.read(obs, self._info), *zeros)
+        self._in_step = True
+
+    def look(self) -> tuple[Array, Array]:
+        return self._at.obs.copy(), self._at.mask.copy()
+
+    def send(self, actions: Array) -> None:
+        """Environments that are resting give no row, so none at all may be pending afterwards."""
+        decoded, resting = self._actions.decode_batch(actions), self._at.resting
+        self._in_step = False
+        try:
+            self._round = self._step(actions, decoded)
+        except AtRow as error:
+            error.row -= np.count_nonzero(resting[: error.row])
+            raise
+        self.pending, self._in_step = self._round.action, True
+
+    def receive(self, limit: int) -> Steps:
+        turn = len(self._round) - len(self.pending)
+        self.pending = self.pending[limit:]
+        return self._round[turn : turn + limit]
+
+    def _step(self, actions: Array, decoded: Any) -> Steps:
+        at, earlier_info = self._at, self._info
+        obs, paid, terminated, truncated, info = self._call("step", decoded)
+        reward = require_finite(read_rewards(paid, (self.count,)), "a reward is")
+        terminal = read_ends("terminated", terminated, (self.count,))
+        last = terminal | read_ends("truncated", truncated, (self.count,))
+        self._require_the_declared_mode(last, info)
+        frames, mask = self._encode(obs), self._masks.read(obs, info)
+        next_frames, next_mask, final_info = frames, mask, info
+        fresh = at.resting if self._mode is AutoresetMode.NEXT_STEP else last
+        if self._mode is AutoresetMode.SAME_STEP and last.any():
+            final_info = info.get("final_info", {})
+            next_frames, next_mask = self._final(frames, mask, info, last)
+        if self._mode is AutoresetMode.DISABLED and last.any():
+            obs, info = self._call("reset", options={"reset_mask": last.copy()})
+            frames = _where(last, self._encode(obs), frames)
+            mask = _where(last, self._masks.read(obs, info), mask)
+        next_obs = stacks = self._observations.with_frames(next_frames, at.obs)
+        if fresh.any():
+            stacks = _where(fresh, self._observations.with_frames(frames), next_obs)
+        scores, lengths = at.scores + reward * ~at.resting, at.lengths + ~at.resting
+        resting = last if self._mode is AutoresetMode.NEXT_STEP else at.resting
+        self._at, self._info = (
+            Position(stacks, mask, scores * ~last, lengths * ~last, resting),
+            info,
+        )
+        rows = np.flatnonzero(~at.resting) if at.resting.any() else slice(None)
+        envs = self._numbers[rows]
+        episodes: list[Episode | None] = [None] * len(envs)
+        for row in np.flatnonzero(last[rows]).tolist():
+            env = envs.item(row)
+            numbers = episode_numbers(info_of(final_info, env), scores.item(env), lengths.item(env))
+            episodes[row] = Episode(numbers, {})
+        return Steps(
+            env=envs,
+            obs=at.obs[rows],
+            mask=at.mask[rows],
+            action=actions[rows],
+            reward=reward[rows],
+            next_obs=next_obs[rows],
+            next_mask=next_mask[rows],
+            first=at.lengths[rows] == 0,
+            terminal=terminal[rows],
+            last=last[rows],
+            infos=Infos(earlier_info, envs.tolist()),
+            episodes=episodes,
+            ends_round=True,
+        )
+
+    def numbers_so_far(self, env: int) -> dict[str, float]:
+        at = self._at
+        return episode_numbers(info_of(self._info, env), at.scores.item(env), at.lengths.item(env))
+
+    def _final(
+        self, frames: Array, mask: Array, info: Mapping[str, Any], last: Array
+    ) -> tuple[Array, Array]:
+        """In same-step mode, put back the last frames and masks of the episodes that ended."""
+        frames, mask = frames.copy(), mask.copy()
+        for env in np.flatnonzero(last).tolist():
+            obs = info_of({"final": info["final_obs"]}, env)["final"]
+            try:
+                frames[env] = self._observations.encode(obs)
+                mask[env] = self._masks.read_one(obs, info_of(info.get("final_info", {}), env))
+            except AtRow as error:
+                error.row = env
+                raise
+        return self._observations.check(frames), mask
+
+    def _require_the_declared_mode(self, last: Array, info: Mapping[str, Any]) -> None:
+        if last.any() and ("final_obs" in info) != (self._mode is AutoresetMode.SAME_STEP):
+            has = "has" if "final_obs" in info else "has no"
+            raise BadValue(
+                f'the autoreset mode is {self._mode.value}, but the info {has} "final_obs" at the '
+                'end of an episode; correct metadata["autoreset_mode"]'
+            )
+
+    def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return checked_call(self._methods[method], method, *arguments, **keywords)
+
+    def _encode(self, obs: Any) -> Array:
+        return self._observations.encode_rows(obs, self.count)
+
+    def state(self) -> State:
+        own: State = {"seed": self._seed, "carried": self._last_carried}
+        if self._in_step:
+            own["carried"] = self._last_carried = self.carried.state()
+        if self._in_step and has_state_dict(self.env.unwrapped):
+            own |= {"position": self._at._asdict(), "checksums": self.carried.checksums()}
+        if len(self.pending):
+            own["round"] = _saved(self._round[len(self._round) - len(self.pending) :])
+        return {"players": [own], "chosen": self.pending}
+
+    def restore(self, state: State) -> str | None:
+        (own,) = state["players"]
+        self.pending = state["chosen"]
+        if len(self.pending):
+            self._round = _loaded(own["round"])
+        if "position" not in own:
+            self.carried.load_state(own["carried"])
+            self.start()
+            return _RESTARTED
+        self._reset(own["seed"])
+        self.carried.load_state(own["carried"])
+        self._at, self._info = Position(**own["position"]), {}
+        return self.carried.doubt(own["carried"], own["checksums"])
+
+    def moments(self) -> State:
+        return moments_in(self.carried.state() if self._in_step else self._last_carried)
+
+    def load_moments(self, moments: State) -> None:
+        self.carried.normalizers.load_moments(moments)
+
+
+def _where(rows: Array, chosen: Array, others: Array) -> Array:
+    return np.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
+
+
+def _saved(steps: Steps) -> State:
+    episodes = [episode and episode.numbers for episode in steps.episodes]
+    return {name: getattr(steps, name) for name in _ARRAYS} | {"episodes": episodes}
+
+
+def _loaded(state: State) -> Steps:
+    episodes = [numbers and Episode(numbers, {}) for numbers in state["episodes"]]
+    arrays = {name: state[name] for name in _ARRAYS}
+    return Steps(**arrays, infos=[{}] * len(episodes), episodes=episodes, ends_round=True)

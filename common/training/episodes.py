@@ -1,0 +1,123 @@
+"""Plays whole episodes without learning, in lanes or in a vector environment."""
+
+import statistics
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.common.core import seeding
+from twinrl.common.core.config import Config
+from twinrl.common.core.values import require_finite
+from twinrl.common.envs.lane import Lane, look
+from twinrl.common.envs.vector import VectorEnvs
+
+#: From observations, masks and a generator for each row, to actions.
+Choose: TypeAlias = Callable[[Array, Array, Sequence[np.random.Generator]], Array]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    #: Each episode's "return" (its raw score), its "length", and the environment's statistics.
+    episodes: list[dict[str, float]]
+    #: How many of them were stopped at the step cap; they count with their score so far.
+    capped: int
+
+    @property
+    def returns(self) -> list[float]:
+        return [episode["return"] for episode in self.episodes]
+
+    @property
+    def mean_return(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def means(self) -> dict[str, float]:
+        names = dict.fromkeys(name for episode in self.episodes for name in episode)
+        return {n: statistics.fmean(e[n] for e in self.episodes if n in e) for n in names}
+
+
+class _Game(NamedTuple):
+    number: int
+    lane: Lane
+    rng: np.random.Generator
+
+
+class Player:
+    """Plays one evaluation. `watch` is called after every round of steps."""
+
+    def __init__(self, choose: Choose, config: Config, watch: Callable[[], None] | None) -> None:
+        self._choose, self._watch = choose, watch or (lambda: None)
+        self._seed, self._episodes = config.seed, config.evaluate_episodes
+        self._cap = config.evaluate_max_steps
+        self._starts = seeding.generator(config.seed, "evaluation starts")
+        #: The round of steps that is being played, from 1.
+        self.round = 0
+
+    def draw_seed(self) -> int:
+        return seeding.draw_seed(self._starts)
+
+    def _rng(self, episode: int) -> np.random.Generator:
+        return seeding.generator(self._seed, f"evaluation actions {episode}")
+
+    def in_lanes(self, lanes: Sequence[Lane]) -> Evaluation:
+        """Each episode has its own seed and generator, so the number of lanes decides nothing."""
+        waiting = deque(range(self._episodes))
+        idle = list(lanes)
+        playing: list[_Game] = []
+        results, capped = {}, 0
+        while waiting or playing:
+            self.round += 1
+            while waiting and idle:
+                number, lane = waiting.popleft(), idle.pop()
+                lane.reset(self.draw_seed())
+                playing.append(_Game(number, lane, self._rng(number)))
+            ended = self._step(playing)
+            self._watch()
+            for game, last in zip(playing, ended, strict=True):
+                if last or len(game.lane.taken) >= self._cap:
+                    results[game.number] = game.lane.episode().numbers
+                    capped += 0 if last else 1
+                    idle.append(game.lane)
+            playing = [game for game in playing if game.number not in results]
+        return Evaluation([results[number] for number in sorted(results)], capped)
+
+    def _step(self, games: Sequence[_Game]) -> Sequence[bool]:
+        """Take a step in each, and return which have ended."""
+        lanes = [game.lane for game in games]
+        actions = self._choose(*look(lanes), [game.rng for game in games])
+        rows = zip(lanes, actions, lanes[0].actions.decode(actions), strict=True)
+        rewards, ended = zip(*[lane.step(a, decoded) for lane, a, decoded in rows], strict=True)
+        require_finite(np.array(rewards), "a reward is")
+        return ended
+
+    def in_vector(self, envs: VectorEnvs) -> Evaluation:
+        """Only the first episode after a reset counts, or short ones would crowd out long ones."""
+        results, capped = [], 0
+        for first in range(0, self._episodes, envs.count):
+            wanted = range(min(envs.count, self._episodes - first))
+            ended = self._first_episodes(envs, first, wanted)
+            capped += sum(env not in ended for env in wanted)
+            results += [ended.get(env) or envs.numbers_so_far(env) for env in wanted]
+        return Evaluation(results, capped)
+
+    def _first_episodes(
+        self, envs: VectorEnvs, first: int, wanted: range
+    ) -> dict[int, dict[str, float]]:
+        rngs = [self._rng(first + env) for env in range(envs.count)]
+        ended: dict[int, dict[str, float]] = {}
+        envs.start()
+        for _ in range(self._cap):
+            self.round += 1
+            envs.send(self._choose(*envs.look(), rngs))
+            steps = envs.receive(envs.count)
+            self._watch()
+            for env, episode in zip(steps.env.tolist(), steps.episodes, strict=True):
+                if episode and env in wanted:
+                    ended.setdefault(env, episode.numbers)
+            if len(ended) == len(wanted):
+                break
+        return ended
