@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -61,6 +62,9 @@ def _in_place(op: Any, args: Any, kwargs: Any, result: Any) -> Callable[[], obje
     name = op.overloadpacket.__name__
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
+    if name == "tanh" and result.dtype == torch.float32:
+        # torch leaves it to MKL, which takes seven times as long on AMD processors.
+        return partial(np.tanh, args[0].numpy(), out=result.numpy())
     if hasattr(op.overloadpacket, "grad_input"):
         return partial(op.overloadpacket.grad_input, *args, **kwargs, grad_input=result)
     try:
