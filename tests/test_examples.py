@@ -1,0 +1,43 @@
+"""The examples run, briefly. docs/benchmarks.md has what they score in full."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *flags):
+        monkeypatch.setattr(sys, "argv", [name, *flags])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def test_the_shop_makes_more_after_training(example):
+    lines = example("inventory.py", "--steps", "10240")
+    before, after = (float(line.split()[-1]) for line in lines if line.startswith("profit"))
+    assert after > before + 50
+
+
+@pytest.mark.nnabla
+def test_the_torch_encoder_trains_on_nnabla(example, twinrl):
+    lines = example("camera_and_vector.py", "--steps", "1024", "--logdir", "run")
+    assert "nnabla, CPU threads: 1, preset image" in lines[0]
+    assert twinrl("export run --format nnp --named-inputs --output fetch.nnp").status == 0
+
+
+def test_doorkey_trains_through_its_wrapper(twinrl):
+    pytest.importorskip("minigrid")
+    flags = ["--final-step", "1024", "--evaluate-episodes", "1", "--logdir", "run"]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["sh", EXAMPLES / "doorkey.sh", *flags]
+    subprocess.run(command, check=True, env=os.environ | {"PATH": path})
+    assert "return" in twinrl("eval run").out
