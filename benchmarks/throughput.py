@@ -47,6 +47,7 @@ CONTESTS = {
     "dqn-cartpole": (CARTPOLE, "stable_baselines3", [TORCH, NNABLA]),
     "ppo-cartpole": (PPO, "stable_baselines3", [TORCH, NNABLA]),
     "ppo-256-cartpoles": (WIDE_PPO, "stable_baselines3", [TORCH, NNABLA]),
+    "ppo-vector-cartpole": (WIDE_PPO | {"vector": True}, "stable_baselines3", [TORCH, NNABLA]),
     "ppo-256-idle": (WIDE_PPO | {"env": "idle:Idle-v0"}, "stable_baselines3", [TORCH, NNABLA]),
     "sac-pendulum": (SAC, "stable_baselines3", [TORCH, NNABLA]),
 }

@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import gymnasium as gym
 from stopwatch import WORK, Stopwatch
 
 from twinrl.algorithms import find
@@ -39,7 +40,10 @@ def dqn():
 
 settings = {"dqn": dqn, "ppo": ppo, "sac": sac}[WORK.algorithm]()
 settings |= {"final_step": 10**9, "final_lr_scale": 1, "evaluate_interval": 0}
-agent = find(WORK.algorithm)(WORK.env, threads=WORK.threads, gpu=WORK.gpu, **WORK.way, **settings)
+env = WORK.env
+if getattr(WORK, "vector", False):
+    env = gym.make_vec(env, WORK.num_envs, vectorization_mode="vector_entry_point")
+agent = find(WORK.algorithm)(env, threads=WORK.threads, gpu=WORK.gpu, **WORK.way, **settings)
 tick = Stopwatch(label=f"twinrl {agent.backend.name} {agent.backend.precision}")
 # Through the public methods alone, so that an earlier commit can run this too.
 stride = WORK.update_interval * math.ceil(200 / WORK.update_interval)
