@@ -43,14 +43,11 @@ class ChanceWatch:
 
         return watched
 
-    def inspect(self, env: Any, seed: int) -> None:
-        """Look for unseeded generators in an environment that was last reset with `seed`."""
-        bare = vars(env.unwrapped)
-        if bare.get("_np_random") is not None and bare.get("_np_random_seed") not in (seed, -1):
-            self._warn("does not pass its seed on")
+    def inspect(self, env: Any) -> None:
+        """Look for generators without a seed, in an environment that has just been given one."""
         for layer in layers_of(env):
             for name, value in vars(layer).items():
-                if name != "_np_random" and _seeded_by_the_system(value):
+                if _seeded_by_the_system(value):
                     self._warn(f"has a generator without a seed, {type(layer).__name__}.{name}")
 
     def _warn(self, fault: str) -> None:

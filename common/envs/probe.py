@@ -107,7 +107,7 @@ class Probe:
             self.symmetries = getattr(env.unwrapped, "symmetries", [])
             self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
         self.module = type(env.unwrapped).__module__
-        self.render_modes = env.metadata.get("render_modes", [])
+        self.render_modes = env.metadata.get("render_modes") or []
         self.facts = self.origin.facts(env)
 
     def _reset(self, env: Any, observations: Observations) -> None:

@@ -51,19 +51,20 @@ class Simulator:
         self._carried = Carried(env)
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         self._get_mask: Callable[[], Any] | None = None
-        self._seed: int | None = None
+        self._is_new = True
         self._reset, self._step = env.reset, env.step
         if watch:
             self._reset, self._step = (watch.watching(x, env) for x in (env.reset, env.step))
 
     def reset(self, seed: int) -> Start:
-        if self._watch and self._seed is not None:
-            self._watch.inspect(self.env, self._seed)
         carried = self._carried.state_before_reset(seed)
         obs, info = checked_call(self._reset, "reset", seed=seed)
-        if self._seed is None and self._actions.choices:
+        if self._watch:
+            self._watch.inspect(self.env)
+        if self._is_new and self._actions.choices:
+            # Only now, since a mask may be an attribute that `reset` makes.
             self._get_mask = find_getter(self.env)
-        self._seed = seed
+        self._is_new = False
         return Start(seed, carried, self._observations.encode(obs), self._mask(obs, info), info)
 
     def step(self, action: Any) -> Outcome:

@@ -40,6 +40,14 @@ class Position(NamedTuple):
     resting: Array
 
 
+class _View(NamedTuple):
+    """What all the environments show at one moment."""
+
+    frames: Array
+    mask: Array
+    info: Mapping[str, Any]
+
+
 class VectorEnvs:
     """Steps all the environments at once, and hands the rows out."""
 
@@ -77,10 +85,9 @@ class VectorEnvs:
 
     def _reset(self, seed: int) -> None:
         self._seed, self._last_carried = seed, self.carried.state_before_reset(seed)
-        obs, self._info = self._call("reset", seed=seed)
-        stacks = self._observations.with_frames(self._encode(obs))
+        frames, mask, self._info = self._view(*self._call("reset", seed=seed))
         zeros = (np.zeros(self.count, dtype) for dtype in (np.float64, np.int64, bool))
-        self._at = Position(stacks, self._masks.read(obs, self._info), *zeros)
+        self._at = Position(self._observations.with_frames(frames), mask, *zeros)
         self._in_step = True
 
     def look(self) -> tuple[Array, Array]:
@@ -108,33 +115,20 @@ class VectorEnvs:
         reward = require_finite(read_rewards(paid, (self.count,)), "a reward is")
         terminal = read_ends("terminated", terminated, (self.count,))
         last = terminal | read_ends("truncated", truncated, (self.count,))
-        self._require_the_declared_mode(last, info)
-        frames, mask = self._encode(obs), self._masks.read(obs, info)
-        next_frames, next_mask, final_info = frames, mask, info
-        fresh = at.resting if self._mode is AutoresetMode.NEXT_STEP else last
-        if self._mode is AutoresetMode.SAME_STEP and last.any():
-            final_info = info.get("final_info", {})
-            next_frames, next_mask = self._final(frames, mask, info, last)
-        if self._mode is AutoresetMode.DISABLED and last.any():
-            obs, info = self._call("reset", options={"reset_mask": last.copy()})
-            frames = _where(last, self._encode(obs), frames)
-            mask = _where(last, self._masks.read(obs, info), mask)
-        next_obs = stacks = self._observations.with_frames(next_frames, at.obs)
-        if fresh.any():
-            stacks = _where(fresh, self._observations.with_frames(frames), next_obs)
+        reached, current = self._across_ends(self._view(obs, info), last)
+        next_obs = self._observations.with_frames(reached.frames, at.obs)
         scores, lengths = at.scores + reward * ~at.resting, at.lengths + ~at.resting
-        resting = last if self._mode is AutoresetMode.NEXT_STEP else at.resting
-        self._at, self._info = (
-            Position(stacks, mask, scores * ~last, lengths * ~last, resting),
-            info,
-        )
+        self._move_to(current, next_obs, last, scores, lengths)
+
         rows = np.flatnonzero(~at.resting) if at.resting.any() else slice(None)
         envs = self._numbers[rows]
         episodes: list[Episode | None] = [None] * len(envs)
         for row in np.flatnonzero(last[rows]).tolist():
             env = envs.item(row)
-            numbers = episode_numbers(info_of(final_info, env), scores.item(env), lengths.item(env))
-            episodes[row] = Episode(numbers, {})
+            own_info = info_of(reached.info, env)
+            episodes[row] = Episode(
+                episode_numbers(own_info, scores.item(env), lengths.item(env)), {}
+            )
         return Steps(
             env=envs,
             obs=at.obs[rows],
@@ -142,7 +136,7 @@ class VectorEnvs:
             action=actions[rows],
             reward=reward[rows],
             next_obs=next_obs[rows],
-            next_mask=next_mask[rows],
+            next_mask=reached.mask[rows],
             first=at.lengths[rows] == 0,
             terminal=terminal[rows],
             last=last[rows],
@@ -151,27 +145,50 @@ class VectorEnvs:
             ends_round=True,
         )
 
+    def _across_ends(self, shown: _View, last: Array) -> tuple[_View, _View]:
+        """Return what the step reached, and what the next starts from. They differ at resets."""
+        if not last.any():
+            return shown, shown
+        self._require_the_declared_mode(shown.info)
+        if self._mode is AutoresetMode.SAME_STEP:
+            return self._final(shown, last), shown
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return shown, shown
+        new = self._view(*self._call("reset", options={"reset_mask": last.copy()}))
+        frames, mask = _where(last, new.frames, shown.frames), _where(last, new.mask, shown.mask)
+        return shown, _View(frames, mask, new.info)
+
+    def _move_to(
+        self, current: _View, next_obs: Array, last: Array, scores: Array, lengths: Array
+    ) -> None:
+        fresh, resting = last, np.zeros_like(last)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            fresh, resting = self._at.resting, last
+        if fresh.any():
+            next_obs = _where(fresh, self._observations.with_frames(current.frames), next_obs)
+        self._at = Position(next_obs, current.mask, scores * ~last, lengths * ~last, resting)
+        self._info = current.info
+
     def numbers_so_far(self, env: int) -> dict[str, float]:
         at = self._at
         return episode_numbers(info_of(self._info, env), at.scores.item(env), at.lengths.item(env))
 
-    def _final(
-        self, frames: Array, mask: Array, info: Mapping[str, Any], last: Array
-    ) -> tuple[Array, Array]:
+    def _final(self, shown: _View, last: Array) -> _View:
         """In same-step mode, put back the last frames and masks of the episodes that ended."""
-        frames, mask = frames.copy(), mask.copy()
+        frames, mask = shown.frames.copy(), shown.mask.copy()
+        final_info = shown.info.get("final_info", {})
         for env in np.flatnonzero(last).tolist():
-            obs = info_of({"final": info["final_obs"]}, env)["final"]
+            obs = info_of({"final": shown.info["final_obs"]}, env)["final"]
             try:
                 frames[env] = self._observations.encode(obs)
-                mask[env] = self._masks.read_one(obs, info_of(info.get("final_info", {}), env))
+                mask[env] = self._masks.read_one(obs, info_of(final_info, env))
             except AtRow as error:
                 error.row = env
                 raise
-        return self._observations.check(frames), mask
+        return _View(self._observations.check(frames), mask, final_info)
 
-    def _require_the_declared_mode(self, last: Array, info: Mapping[str, Any]) -> None:
-        if last.any() and ("final_obs" in info) != (self._mode is AutoresetMode.SAME_STEP):
+    def _require_the_declared_mode(self, info: Mapping[str, Any]) -> None:
+        if ("final_obs" in info) != (self._mode is AutoresetMode.SAME_STEP):
             has = "has" if "final_obs" in info else "has no"
             raise BadValue(
                 f'the autoreset mode is {self._mode.value}, but the info {has} "final_obs" at the '
@@ -181,8 +198,9 @@ class VectorEnvs:
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         return checked_call(self._methods[method], method, *arguments, **keywords)
 
-    def _encode(self, obs: Any) -> Array:
-        return self._observations.encode_rows(obs, self.count)
+    def _view(self, obs: Any, info: Mapping[str, Any]) -> _View:
+        frames = self._observations.encode_rows(obs, self.count)
+        return _View(frames, self._masks.read(obs, info), info)
 
     def state(self) -> State:
         own: State = {"seed": self._seed, "carried": self._last_carried}

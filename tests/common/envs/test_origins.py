@@ -79,16 +79,17 @@ def test_what_cannot_work_is_refused_by_name(env, settings, message):
         quick("ppo", env, **settings)
 
 
-def test_playing_in_an_instance_between_calls_never_joins_two_episodes():
+def test_playing_in_an_instance_between_calls_never_joins_two_episodes(caplog):
     own = gym.make("Counter-v0", lengths=[9])
     agent = trained("dqn", own, 3, n_step=1)
     agent.train(5, quiet=True)
-    own.reset()
+    own.reset(seed=1)
     own.step(0)
     agent.train(8, quiet=True)
     columns = agent.replay.columns.arrays
     assert columns["obs"][:8, 0].tolist() == [100, 101, 102, 103, 104, 300, 301, 302]
     assert_equal(columns["next_obs"][:8], columns["obs"][:8] + 1)
+    assert "warning" not in caplog.text
 
 
 def test_wrappers_go_on_in_order_from_the_command_line_and_are_there_on_loading(twinrl):
