@@ -79,7 +79,9 @@ def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
     for name in ("env", "eval_env"):
         given = named.get(name)
         if given is not None and not isinstance(given, str):
-            objects[name] = given if callable(given) else require_env(given, name)
+            if not callable(given):
+                require_env(given, name)
+            objects[name] = given
             named[name] = name_of_env(given)
     if named.get("wrapper") is not None:
         given = named["wrapper"]

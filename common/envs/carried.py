@@ -21,7 +21,7 @@ _LASTING_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.
 _NO_STATE = ("env", "spec", "metadata", "render_mode", "_saved_kwargs", "_cached_spec")
 #: Only this much of an attribute is compared, since it may be a whole dataset.
 _MAX_BYTES = 2**23
-_REMEDY = "Give it state_dict() and load_state_dict(state)"
+_REMEDY = "If its steps depend on that, give it state_dict() and load_state_dict(state)"
 
 
 class Carried:

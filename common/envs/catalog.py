@@ -68,7 +68,8 @@ def find_task(config: TaskConfig, objects: Objects = Objects()) -> Task:  # noqa
 def name_of_env(given: Any) -> str:
     if not is_env(given):
         return naming.name_of(given)
-    return f"<{given.spec.id if given.spec else type(given.unwrapped).__name__}>"
+    spec = getattr(given, "spec", None)
+    return f"<{spec.id if spec else type(given.unwrapped).__name__}>"
 
 
 def _origin(

@@ -18,7 +18,7 @@ from twinrl.common.core.observations import Observations
 from twinrl.common.core.protocols import Envs
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.layers import is_well_known, layers_of
+from twinrl.common.envs.layers import layers_of
 from twinrl.common.envs.local import LocalEnvs
 from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.origins import CannotMake, Origin
@@ -76,7 +76,7 @@ def open_for_training(task: Task, config: Config, draw_seed: Callable[[], int]) 
     with ExitStack() as stack:
         if probe.width:
             env = make(probe, task.moments, stack, "human" if config.render else None)
-            watch = None if is_well_known_throughout(env) else origin.watch
+            watch = None if _is_all_gymnasiums(env) else origin.watch
             envs = VectorEnvs(env, task.observations, task.actions, draw_seed, watch)
             envs.close = stack.pop_all().close
             return envs
@@ -151,7 +151,7 @@ def open_for_evaluation(task: Task, count: int, in_training: bool, stack: ExitSt
     in_training = in_training and probe is task.probe
     if instance is not None and in_training:
         # A vector environment cannot return to its episodes, so a copy is worth more than usual.
-        can_copy = probe.width and is_well_known_throughout(instance) and _is_plain(instance)
+        can_copy = probe.width and _is_all_gymnasiums(instance)
         return [stack.enter_context(closing(copy.deepcopy(instance)))] if can_copy else []
     if instance is not None:
         carried = Carried(make(probe, task.moments, stack))
@@ -167,16 +167,12 @@ def open_for_evaluation(task: Task, count: int, in_training: bool, stack: ExitSt
     return envs
 
 
-def is_well_known_throughout(vector_env: Any) -> bool:
-    layers = layers_of(vector_env)
-    layers += [layer for env in getattr(layers[-1], "envs", ()) for layer in layers_of(env)]
-    return all(map(is_well_known, layers))
-
-
-def _is_plain(vector_env: Any) -> bool:
-    """Whether it lives in this process, and in Python."""
-    is_async = isinstance(vector_env.unwrapped, gym.vector.AsyncVectorEnv)
-    return not is_async and type(vector_env.unwrapped).__module__.startswith("gymnasium.")
+def _is_all_gymnasiums(vector_env: Any) -> bool:
+    """Whether it is made of Gymnasium's own parts, all of them in this process."""
+    *_, bare = layers = layers_of(vector_env)
+    layers += [layer for env in getattr(bare, "envs", ()) for layer in layers_of(env)]
+    own = all(type(layer).__module__.startswith("gymnasium.") for layer in layers)
+    return own and not isinstance(bare, gym.vector.AsyncVectorEnv)
 
 
 def _require_display() -> None:

@@ -17,6 +17,7 @@ from twinrl.common.core.values import shown
 from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.lane import Lane
 from twinrl.common.envs.simulator import Simulator
+from twinrl.common.envs.stable_baselines import FromVecEnv, is_vec_env
 from twinrl.errors import UsageError
 
 Wrappers = Sequence[Callable[[Any], Any]]
@@ -77,7 +78,7 @@ class Origin(ABC):
             except Exception as error:
                 failure = f"cannot wrap {self.name} in {name_of(wrapper)}"
                 raise UsageError(f"{failure}: {type(error).__name__}: {error}") from error
-            require_env(env, f"what the wrapper {name_of(wrapper)} gives")
+            env = require_env(env, f"what the wrapper {name_of(wrapper)} gives")
         return env
 
     def facts(self, env: Any) -> dict[str, Any]:
@@ -135,18 +136,21 @@ class Instance(Origin):
 
 
 def is_env(thing: Any) -> bool:
-    return isinstance(thing, gym.Env | gym.vector.VectorEnv)
+    return isinstance(thing, gym.Env | gym.vector.VectorEnv) or is_vec_env(thing)
+
+
+def innermost(env: Any) -> Any:
+    bare = env.unwrapped
+    return bare.venv.unwrapped if isinstance(bare, FromVecEnv) else bare
 
 
 def require_env(thing: Any, what: str) -> Any:
     if is_env(thing):
-        return thing
+        return FromVecEnv(thing) if is_vec_env(thing) else thing
     packages = {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
     remedy = (
         "Give an id, a gymnasium.Env, a gymnasium.vector.VectorEnv, or a function that makes one"
     )
-    if "stable_baselines3" in packages:
-        remedy = "Give the function that makes one of its environments, and num_envs"
-    elif "gym" in packages:
+    if "gym" in packages:
         remedy = "It is for the old Gym: wrap it in shimmy's GymV21CompatibilityV0 or its V26 twin"
     raise UsageError(f"{what} is {shown(thing)}, which is not a Gymnasium environment. {remedy}.")

@@ -12,7 +12,7 @@ from twinrl.common.core import stored_spaces
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
-from twinrl.common.envs.origins import CannotMake, Function, Origin
+from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
 from twinrl.errors import UsageError
 
@@ -131,7 +131,7 @@ class Probe:
         """`stack` is to close `first`, unless that turns out to be the user's own."""
         self._allows_copies = False
         with suppress(CannotMake), ExitStack() as other:
-            self._allows_copies = self.origin.make(other).unwrapped is not first.unwrapped
+            self._allows_copies = innermost(self.origin.make(other)) is not innermost(first)
             if not self._allows_copies:
                 # As with `lambda: env`.
                 self.origin.instance = first
