@@ -53,7 +53,8 @@ def _watch(agent: Agent[Any], video: Path | None) -> Evaluation:
     with ExitStack() as stack:
         env = make(probe, agent.task.moments, stack, "rgb_array" if video else "human")
         # The video takes its size from a first reset, which must not move the statistics.
-        Normalizers(env).switch(False)
+        if agent.task.moments:
+            Normalizers(env).switch(False)
         return agent.evaluate_in(env, stack.enter_context(recording(env, video)) if video else None)
 
 

@@ -371,6 +371,12 @@ class Agent(Acting, Generic[C]):
         return self._evaluate(self.config, self.loop.give_way_to_a_stop)
 
     def _evaluate(self, config: C, watch: Callable[[], None] | None) -> Evaluation:
+        has_moments = self.task.moments or self.collector.is_open
+        if self.loaded_from and not has_moments and self.task.eval_probe.normalizes:
+            log.warning(
+                f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
+                "evaluation gathers new ones and may score less than training did"
+            )
         return evaluate(self.task, self.collector, Player(self._exploit, config, watch), config)
 
     def evaluate_in(self, env: Any, watch: Callable[[], None] | None) -> Evaluation:

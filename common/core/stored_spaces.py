@@ -65,7 +65,8 @@ def rebuild(described: Mapping[str, Any]) -> Space:
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(described["nvec"], described["dtype"], start=described["start"])
     if kind == "MultiBinary":
-        return spaces.MultiBinary(described["shape"])
+        sizes = described["shape"]
+        return spaces.MultiBinary(sizes[0] if len(sizes) == 1 else sizes)
     shape, dtype = described["shape"], described["dtype"]
     low, high = (np.resize(np.array(described[x], dtype), shape) for x in ("low", "high"))
     return spaces.Box(low, high, tuple(shape), dtype)
@@ -77,7 +78,7 @@ def difference(expected: Space, found: Space, path: Path = ()) -> str | None:
     for detail in old:
         if detail != "parts" and old[detail] != new[detail]:
             place = f" at {subscripts(path)}" if path else ""
-            return f"has the {detail} {shown(new[detail])}{place}, not {shown(old[detail])}"
+            return f"has {detail} = {shown(new[detail])}{place}, not {shown(old[detail])}"
     inner = children(found)
     for key, part in children(expected).items():
         if problem := difference(part, inner[key], (*path, key)):

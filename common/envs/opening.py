@@ -62,7 +62,7 @@ def make_for_user(task: Task, render_mode: str | None) -> Any:
     with ExitStack() as stack:
         env = make(task.probe, task.moments, stack, render_mode, checked=True)
         stack.pop_all()
-    if task.probe.origin.instance is None:
+    if task.moments and task.probe.origin.instance is None:
         Normalizers(env).switch(False)
     return gym.wrappers.FrameStackObservation(env, frames) if frames > 1 else env
 

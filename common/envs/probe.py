@@ -12,6 +12,7 @@ from twinrl.common.core import stored_spaces
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
+from twinrl.common.envs.normalizers import Normalizers, moments_in
 from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
 from twinrl.errors import UsageError
@@ -108,6 +109,7 @@ class Probe:
             self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
         self.module = type(env.unwrapped).__module__
         self.render_modes = env.metadata.get("render_modes") or []
+        self.normalizes = bool(moments_in(Normalizers(env).state()).get("obs_rms"))
         self.facts = self.origin.facts(env)
 
     def _reset(self, env: Any, observations: Observations) -> None:

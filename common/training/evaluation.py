@@ -83,8 +83,10 @@ def _playing(
 ) -> Iterator[None]:
     """Keep the normalisers' statistics still, and say where a bad value came from."""
     with ExitStack() as stack:
-        for switch in switches:
-            stack.callback(switch, switch(False))
+        # Without statistics from training, a normaliser has only those of the evaluation itself.
+        if task.moments:
+            for switch in switches:
+                stack.callback(switch, switch(False))
         try:
             yield
         except AtRow as error:

@@ -137,6 +137,15 @@ def test_normalisers_keep_their_statistics_for_evaluation_and_act(env, backend_n
     assert score_in(normalized_climb(), loaded) < 15
 
 
+def test_weights_without_statistics_are_evaluated_with_new_ones_and_a_warning(caplog):
+    quick("dqn", normalized_climb).save("weights.safetensors")
+    agent = quick("dqn", normalized_climb)
+    agent.load("weights.safetensors")
+    agent.evaluate()
+    assert "lacks the statistics" in caplog.text
+    assert agent.make_env().update_running_mean
+
+
 def test_statistics_reach_an_eval_env_and_an_export_says_that_it_lacks_them(caplog):
     own = normalized_climb()
     agent = trained("dqn", normalized_climb, 210, eval_env=own)

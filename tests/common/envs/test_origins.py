@@ -70,7 +70,7 @@ def test_a_function_that_returns_one_instance_is_that_instance(open_copies):
         (Coin, {"wrapper": "user_envs:Nothing"}, "cannot import the wrapper"),
         (Coin, {"wrapper": gym.wrappers.TimeLimit}, "cannot wrap .* in .*TimeLimit: TypeError"),
         (Coin, {"wrapper": lambda env: None}, "what the wrapper <lambda> gives is None"),
-        (Coin, {"eval_env": "CartPole-v1"}, r"space of CartPole-v1 has the shape \[4\], not \[2\]"),
+        (Coin, {"eval_env": "CartPole-v1"}, r"space of CartPole-v1 has shape = \[4\], not \[2\]"),
         ("ALE/Pong-v5", {"frame_stack": 2}, "stacks 4 frames"),
     ],
 )
@@ -211,10 +211,10 @@ def test_changed_spaces_are_refused_and_the_record_stays(twinrl, hands_run, only
 @pytest.mark.parametrize(
     ("attribute", "space", "message"),
     [
-        ("observation_space", spaces.Box(0, 2, (2,)), "has the high 2.0, not 1.0"),
-        ("observation_space", spaces.Box(0, 1, (2,), np.uint8), "has the dtype 'uint8'"),
-        ("action_space", spaces.Discrete(3), "the action space of <Coin> has the n 3, not 2"),
-        ("action_space", spaces.MultiBinary(1), "has the type 'MultiBinary', not 'Discrete'"),
+        ("observation_space", spaces.Box(0, 2, (2,)), "has high = 2.0, not 1.0"),
+        ("observation_space", spaces.Box(0, 1, (2,), np.uint8), "has dtype = 'uint8'"),
+        ("action_space", spaces.Discrete(3), "the action space of <Coin> has n = 3, not 2"),
+        ("action_space", spaces.MultiBinary(1), "has type = 'MultiBinary', not 'Discrete'"),
     ],
 )
 def test_a_given_environment_with_other_spaces_is_refused(attribute, space, message):
