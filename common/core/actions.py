@@ -7,7 +7,7 @@ A network has an output for each option and each number, `size` in all, and so h
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
@@ -117,7 +117,7 @@ class CompositeActions:
         self._ranges = [_options(leaf) for leaf in self._leaves]
         self.choices = [int(n) for found in self._ranges if found for n in found[1]]
         self._options_by_leaf = [int(found[1].sum()) if found else 0 for found in self._ranges]
-        boxes = [x for x in self._leaves if isinstance(x, spaces.Box) and _is_continuous(x)]
+        boxes = [x for x in self._leaves if _is_continuous(x)]
         self._continuous = None
         if boxes:
             low = np.concatenate([box.low.ravel() for box in boxes], dtype=np.float64)
@@ -171,23 +171,18 @@ class CompositeActions:
         return bool(mask[self.first_outputs + np.int64(action[: len(self.choices)])].all())
 
 
-class JointActions:
+class JointActions(DiscreteActions):
     """Every combination of some choices as one discrete action. The last choice counts fastest."""
 
-    kind = "discrete"
-    spec = Spec((), "int64")
-    num_continuous = 0
-
     def __init__(self, parts: CompositeActions) -> None:
-        self.space, self._parts = parts.space, parts
-        self.size = math.prod(parts.choices)
-        if self.size > MAX_JOINT_ACTIONS:
+        count = math.prod(parts.choices)
+        if count > MAX_JOINT_ACTIONS:
             raise UsageError(
-                f"the action space {shown(self.space)} has {self.size:,} combinations, and a "
+                f"the action space {shown(parts.space)} has {count:,} combinations, and a "
                 f"Q-learner takes at most {MAX_JOINT_ACTIONS:,}. Use ppo or a2c."
             )
-        self.choices = [self.size]
-        self.all_legal = np.ones(self.size, bool)
+        super().__init__(spaces.Discrete(count))
+        self.space, self._parts = parts.space, parts
         #: Each action's option of each choice.
         self._options = np.array(list(itertools.product(*map(range, parts.choices))))
         self._outputs = self._options + parts.first_outputs
@@ -208,23 +203,20 @@ class JointActions:
         legal: Array = self._parts.legal(mask)[self._outputs].all(axis=1)
         return legal
 
-    def allows(self, mask: Array, action: Any) -> bool:
-        return bool(mask[action])
 
-
-Actions: TypeAlias = DiscreteActions | ContinuousActions | CompositeActions | JointActions
+Actions: TypeAlias = DiscreteActions | ContinuousActions | CompositeActions
 
 
 def read_actions(space: Space, shifted: bool = True) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)
-    if isinstance(space, spaces.Box) and _is_continuous(space):
+    if _is_continuous(space):
         return ContinuousActions(space, shifted)
     return CompositeActions(space)
 
 
-def _is_continuous(box: spaces.Box) -> bool:
-    return box.low.dtype.kind == "f" and box.low.size > 0
+def _is_continuous(space: Space) -> TypeGuard[spaces.Box]:
+    return isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.low.size > 0
 
 
 def _options(leaf: Space) -> tuple[Array, Array] | None:
@@ -234,7 +226,7 @@ def _options(leaf: Space) -> tuple[Array, Array] | None:
         return leaf.start.ravel(), leaf.nvec.ravel()
     if isinstance(leaf, spaces.MultiBinary):
         return np.zeros(math.prod(leaf.shape), np.int64), np.full(math.prod(leaf.shape), 2)
-    if isinstance(leaf, spaces.Box) and _is_continuous(leaf):
+    if _is_continuous(leaf):
         return None
     if isinstance(leaf, spaces.Box) and leaf.low.size:
         counts = leaf.high.astype(np.float64).ravel() - leaf.low.ravel() + 1

@@ -1,6 +1,6 @@
 """Reads action masks, in the forms that Gymnasium and other libraries give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,18 @@ def key_in_observations(observation_space: Space, action_space: Space) -> str | 
     # "mask" could be anything, except beside "obs", which is how Tianshou has it.
     wanted = (*KEYS, "mask") if "obs" in keys else KEYS
     return next((key for key in wanted if key in keys), None)
+
+
+def offered(
+    obs: Any, info: Mapping[str, Any], key: str | None, ask: Callable[[], Any] | None = None
+) -> Any:
+    """One environment's mask: from its info, else its observation's `key`, else from `ask`."""
+    for name in KEYS:
+        if name in info:
+            return info[name]
+    if key:
+        return obs[key]
+    return ask() if ask else None
 
 
 def rows_of(batch: Any) -> list[Any]:

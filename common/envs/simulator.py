@@ -47,7 +47,6 @@ class Simulator:
     ) -> None:
         self.env = env
         self._observations, self._actions, self._watch = observations, actions, watch
-        self._all_legal = actions.all_legal
         self._carried = Carried(env)
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         self._get_mask: Callable[[], Any] | None = None
@@ -87,19 +86,15 @@ class Simulator:
         return frame, mask, info, reward, terminated, last
 
     def _mask(self, obs: Any, info: dict[str, Any], ask: bool = True) -> Array:
-        for key in masks.KEYS:
-            if key in info:
-                return self._actions.legal(info[key])
-        if self._mask_key:
-            return self._actions.legal(obs[self._mask_key])
-        return self._actions.legal(self._get_mask()) if self._get_mask and ask else self._all_legal
+        getter = self._get_mask if ask else None
+        return self._actions.legal(masks.offered(obs, info, self._mask_key, getter))
 
     def _last_mask(self, obs: Any, info: dict[str, Any], terminated: bool) -> Array:
         """Other libraries never ask for it, so a method may look past the end of its data."""
         try:
             return self._mask(obs, info, ask=not terminated)
         except LookupError:
-            return self._all_legal
+            return self._actions.all_legal
 
     def state(self) -> State:
         return self._carried.state()

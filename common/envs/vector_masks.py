@@ -39,10 +39,7 @@ class VectorMasks:
 
     def read_one(self, obs: Any, info: Mapping[str, Any]) -> Array:
         """That of an episode's last observation. A method would answer for the next episode."""
-        for key in masks.KEYS:
-            if key in info:
-                return self._actions.legal(info[key])
-        return self._actions.legal(obs[self._key] if self._key else None)
+        return self._actions.legal(masks.offered(obs, info, self._key))
 
     def _offered(self, obs: Any, info: Mapping[str, Any]) -> Sequence[Any] | None:
         for key in masks.KEYS:
