@@ -1,6 +1,7 @@
 """Deep reinforcement learning, written once and compiled for nnabla or PyTorch."""
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -8,6 +9,7 @@ import gymnasium
 if TYPE_CHECKING:
     from twinrl.backends.traced import TracedNetwork
     from twinrl.common.agents.agent import Agent
+    from twinrl.common.agents.callbacks import UsersCallback
 
 __all__ = ["from_torch", "load", "resume"]
 __version__ = "0.1.0"
@@ -22,15 +24,27 @@ def from_torch(module: Any) -> "TracedNetwork":
     return trace_torch_module(module)
 
 
-def load(run: str | os.PathLike[str], **settings: Any) -> "Agent[Any]":
-    """Return a run's agent with its latest weights, on the CPU. Keywords change its settings."""
+def load(
+    run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
+) -> "Agent[Any]":
+    """Return a run's agent, on the CPU, with its latest weights or its `best`.
+
+    Keywords change its settings. `trust` allows code that lies inside the run folder.
+    """
     from twinrl import runs
 
-    return runs.load(run, **settings)
+    return runs.load(run, best=best, trust=trust, **settings)
 
 
-def resume(run: str | os.PathLike[str], *, quiet: bool = False, **changes: Any) -> "Agent[Any]":
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    quiet: bool = False,
+    callbacks: "Sequence[UsersCallback]" = (),
+    trust: bool = False,
+    **changes: Any,
+) -> "Agent[Any]":
     """Go on with a run from its checkpoint, as `twinrl resume` does, and return its agent."""
     from twinrl import runs
 
-    return runs.resume(run, quiet, **changes)
+    return runs.resume(run, quiet, callbacks=callbacks, trust=trust, **changes)

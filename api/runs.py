@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,18 @@ from twinrl.backends.registry import installed_or_default
 from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.off_policy import least_memory
+from twinrl.common.agents.running import why_it_ended
+from twinrl.common.commands.trust import vet
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TASK_SETTINGS
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.origins import is_env
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
+from twinrl.common.runs.trackers import require_tracker
+from twinrl.common.runs.weights import read_stamp, weights_in
 from twinrl.common.training.progress import showing_logs
 from twinrl.errors import UsageError
 
@@ -28,8 +34,13 @@ CHANGEABLE = (
     "backend",
     "final_step",
     "episodes",
+    "stop_at_return",
+    "patience",
+    "max_minutes",
     "lr_duration",
     "checkpoint_interval",
+    "checkpoint_minutes",
+    "track",
     "gpu",
     "device",
     "threads",
@@ -43,14 +54,16 @@ CHANGEABLE = (
 )
 
 
-def load(run: str | os.PathLike[str], **settings: Any) -> Agent[Any]:
+def load(
+    run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
+) -> Agent[Any]:
     here: dict[str, Any] = {"gpu": False, "threads": None, "render": False, "workers": 0}
     if "env" in settings:
         here["eval_env"] = None
-    agent = _rebuild(Path(run), here | settings, any_num_envs=True)
+    agent = _rebuild(Path(run), here | settings, trust, any_num_envs=True)
     if settings.keys() & TASK_SETTINGS:
         agent.task.check_environments()
-    agent.load(run)
+    agent.load(weights_in(Path(run), best=True) if best else run)
     return agent
 
 
@@ -59,22 +72,31 @@ def load_to_play(run: Path, **settings: Any) -> Agent[Any]:
     return load(run, **least_memory(read_config(run)["settings"]) | settings)
 
 
-def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> Agent[Any]:
+def resume(
+    run: str | os.PathLike[str],
+    quiet: bool = False,
+    *,
+    callbacks: Sequence[UsersCallback] = (),
+    trust: bool = False,
+    **changes: Any,
+) -> Agent[Any]:
+    callbacks = as_callbacks(callbacks)
     fixed = [name for name in changes if name not in CHANGEABLE]
     if fixed:
         raise UsageError(
             f"a resumed run cannot change {flag(fixed[0])}; start a new run with --load"
         )
     with showing_logs(quiet), RunFolder.open(Path(run)) as folder:
-        agent = _rebuild(folder.path, changes)
+        agent = _rebuild(folder.path, changes, trust)
         try:
+            require_tracker(agent.config.track)
             _restore(agent, folder, changes)
             _check_end(agent, changes)
             agent.collector.open()
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):
-                log.info("it has reached its end; --final-step extends it")
-            agent.train_in(folder, quiet)
+                log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
+            agent.train_in(folder, quiet, callbacks)
         except BaseException:
             # The caller never gets the agent, and so cannot close it.
             agent.close()
@@ -82,8 +104,11 @@ def resume(run: str | os.PathLike[str], quiet: bool = False, **changes: Any) -> 
     return agent
 
 
-def _rebuild(run: Path, changes: dict[str, Any], any_num_envs: bool = False) -> Agent[Any]:
+def _rebuild(
+    run: Path, changes: dict[str, Any], trust: bool, any_num_envs: bool = False
+) -> Agent[Any]:
     config = read_config(run)
+    vet(run, config.get("source"), config["settings"] | changes, trust)
     algorithm = _algorithm(config, run)
     # A setting that is newer than the run takes its plain default, never a preset's value.
     defaults = {field.name: field.default for field in dataclasses.fields(algorithm.config_type)}
@@ -125,12 +150,7 @@ def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> N
     require_fit(agent.task.probe, agent.config)
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
-        if folder.config.get("loaded_from"):
-            agent.load(folder.config["loaded_from"])
-        elif "traced_network" in folder.config and "network" not in changes:
-            raise UsageError(
-                f"{folder.path} ended before its weights were saved; give network= again"
-            )
+        _start_again(agent, folder, changes)
         return
     try:
         agent.load_checkpoint(checkpoint)
@@ -141,12 +161,29 @@ def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> N
         ) from error
 
 
+def _start_again(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:
+    """For a run that was killed before its first checkpoint, and so has nothing to lose."""
+    files = folder.weight_files()
+    if any(read_stamp(file).step != 0 for file in files):
+        raise folder.lacks_checkpoint()
+    if folder.config.get("loaded_from"):
+        agent.load(folder.config["loaded_from"])
+    elif "traced_network" in folder.config and "network" not in changes:
+        raise UsageError(f"{folder.path} ended before its weights were saved; give network= again")
+    # Weights that were loaded and saved again count their steps from 0 too.
+    if not all(map(agent.has_weights_of, files)):
+        raise folder.lacks_checkpoint()
+
+
 def _check_end(agent: Agent[Any], changes: dict[str, Any]) -> None:
-    config, episodes = agent.config, agent.statistics.episodes
-    if config.final_step < agent.step:
+    """A new --final-step lifts any other limit that the run has reached."""
+    if agent.config.final_step < agent.step:
         raise UsageError(
-            f"--final-step {config.final_step:,} is before the run's step {agent.step:,}"
+            f"--final-step {agent.config.final_step:,} is before the run's step {agent.step:,}"
         )
-    ended = config.episodes is not None and episodes >= config.episodes
-    if ended and "final_step" in changes and "episodes" not in changes:
-        agent.config = dataclasses.replace(config, episodes=None)
+    while "final_step" in changes:
+        limit = agent.loop.reason_to_end(agent.config)
+        if limit is None or limit in changes:
+            break
+        log.info(f"{flag(limit)} has been reached, and no longer applies")
+        agent.config = dataclasses.replace(agent.config, **{limit: None})

@@ -1,15 +1,16 @@
-"""Play episodes with a run's latest weights."""
+"""Play episodes with a run's latest weights, or its best."""
 
 import dataclasses
 import json
 import statistics
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from twinrl import runs
+from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.script import add_setting
@@ -18,13 +19,15 @@ from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import make
 from twinrl.common.runs.video import recording
-from twinrl.common.training.episodes import Evaluation
+from twinrl.common.training.episodes import Evaluation, Player
+from twinrl.common.training.evaluation import play
+from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl eval", description=__doc__, epilog="The defaults are the run's.")
-    parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
+    add_run(parser)
     parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
     for name in ("backend", "env", "seed", "evaluate_max_steps", "threads"):
         add_setting(parser, Config, name)
@@ -33,19 +36,26 @@ def main(argv: Sequence[str]) -> None:
     watching.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or a .gif")
     watching.add_argument("--render", action="store_true", help="play in a window")
     settings = vars(parser.parse_args(argv))
-    run, episodes, as_json, video, render = (
-        settings.pop(name) for name in ("run", "episodes", "json", "video", "render")
-    )
+    episodes, as_json, video, render = map(settings.pop, ("episodes", "json", "video", "render"))
     if episodes is not None and episodes < 1:
         raise UsageError(f"--episodes must be at least 1, not {episodes}")
     if episodes is not None:
         settings["evaluate_episodes"] = episodes
-    agent = runs.load_to_play(run, **settings)
-    result = _watch(agent, video) if video or render else agent.evaluate()
-    print(_as_json(result) if as_json else _as_table(result))
+    agent = open_run(**settings)
+    player, show = agent.player(), _as_json if as_json else _as_table
+    try:
+        with showing_evaluation(player):
+            result = _watch(agent, player, video) if video or render else agent.play(player)
+    except KeyboardInterrupt:
+        print(f"stopped: {player.status}", file=sys.stderr)
+        if player.so_far().episodes:
+            print("those that ended first may be the shorter ones", file=sys.stderr)
+            print(show(player.so_far()))
+        raise
+    print(show(result))
 
 
-def _watch(agent: Agent[Any], video: Path | None) -> Evaluation:
+def _watch(agent: Agent[Any], player: Player, video: Path | None) -> Evaluation:
     """Evaluate in a window, or into a video."""
     probe = agent.task.eval_probe
     if video and probe.width:
@@ -55,7 +65,9 @@ def _watch(agent: Agent[Any], video: Path | None) -> Evaluation:
         # The video takes its size from a first reset, which must not move the statistics.
         if agent.task.moments:
             Normalizers(env).switch(False)
-        return agent.evaluate_in(env, stack.enter_context(recording(env, video)) if video else None)
+        if video:
+            player.watchers.append(stack.enter_context(recording(env, video)))
+        return play(agent.task, [env], player)
 
 
 def _as_json(result: Evaluation) -> str:

@@ -3,21 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from twinrl import runs
+from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.runs.export import FORMATS, Inputs
 
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl export", description=__doc__)
-    parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
+    add_run(parser)
     parser.add_argument("--format", required=True, choices=FORMATS)
     parser.add_argument("--output", required=True, type=Path, metavar="FILE")
     parser.add_argument(
         "--named-inputs", action="store_true", help="take each part of a Dict or a Tuple by itself"
     )
     args = parser.parse_args(argv)
-    agent = runs.load_to_play(args.run)
+    agent = open_run(args.run, args.best, args.trust)
     agent.export(args.output, args.format, named_inputs=args.named_inputs)
     specs = Inputs(agent.task.observations, args.named_inputs).specs
     listed = [f"{spec.dtype} {spec.shape}" for spec in specs.values()]

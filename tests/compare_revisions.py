@@ -72,7 +72,7 @@ def play(runs):
             results[label] = {
                 "weights": digest(load_file(Path(run, "model.safetensors"))),
                 "checkpoint": digest(agent.state()),
-                "metrics": digest([line | {"time": 0} for line in lines]),
+                "metrics": digest([line | {"time": 0, "steps_per_second": 0} for line in lines]),
             }
     return results
 

@@ -3,6 +3,8 @@
 import tempfile
 from pathlib import Path
 
+from safetensors.numpy import load_file
+
 from twinrl.common.core.protocols import Callback
 from twinrl.common.runs.metrics import read_metrics
 
@@ -24,6 +26,20 @@ def logged(agent, name):
     with tempfile.TemporaryDirectory() as run:
         agent.train(logdir=run, quiet=True)
         return {line["step"]: line[name] for line in read_metrics(Path(run)) if name in line}
+
+
+def timeless(records):
+    """Without what the wall clock decides."""
+    return [{k: x for k, x in r.items() if k not in ("time", "steps_per_second")} for r in records]
+
+
+def outcome(run):
+    """A run's weights and its log."""
+    return load_file(Path(run, "model.safetensors")), timeless(read_metrics(Path(run)))
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}
 
 
 def stored(agent):

@@ -1,5 +1,6 @@
 """What every agent has: settings, a task, a backend, and the same few methods."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -7,7 +8,7 @@ import logging
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,18 +18,22 @@ from twinrl.backends import Backend, Function, Network, Spec, Tensor, get_backen
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.backends.traced import TracedNetwork
-from twinrl.common.agents import resolution
+from twinrl.common.agents import loading, resolution
 from twinrl.common.agents.acting import Acting
+from twinrl.common.agents.callbacks import Callbacks, UsersCallback, as_callbacks
+from twinrl.common.agents.copying import rebuilt
+from twinrl.common.agents.exploration import starts_at_random
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.rows import RowLearner, is_overridden
+from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.agents.source import source_of
 from twinrl.common.agents.unheeded import warn_of_unheeded
 from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.parts import Parts
 from twinrl.common.core.plain import stored_settings
-from twinrl.common.core.protocols import Callback, Learner, Metrics
+from twinrl.common.core.protocols import Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.envs.catalog import find_task
 from twinrl.common.envs.opening import make_for_user, open_for_training
@@ -36,16 +41,23 @@ from twinrl.common.envs.task import Task
 from twinrl.common.nets.bodies import find_body
 from twinrl.common.nets.torsos import Body
 from twinrl.common.runs.export import Inputs, export
-from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
-from twinrl.common.runs.recorder import Contents, recorders
-from twinrl.common.runs.weights import load_weights, read_notes, save_weights
+from twinrl.common.runs.folder import Bookmark, RunFolder
+from twinrl.common.runs.trackers import require_tracker
+from twinrl.common.runs.weights import (
+    holds_weights_of,
+    load_weights,
+    read_notes,
+    save_weights,
+    weights_in,
+)
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
-from twinrl.common.training.evaluation import Evaluator, evaluate, play
+from twinrl.common.training.evaluation import evaluate
+from twinrl.common.training.history import History
 from twinrl.common.training.loop import Loop
-from twinrl.common.training.progress import Progress, showing_logs
-from twinrl.common.training.signals import stopping_on_signals
+from twinrl.common.training.progress import showing_logs
 from twinrl.common.training.statistics import Means, Statistics
+from twinrl.common.training.stopping import Scores
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -69,6 +81,8 @@ class Agent(Acting, Generic[C]):
     action_kinds: ClassVar[Sequence[str]] = ("discrete",)
     #: Inherited settings that mean nothing to it, and so are left out of its --help.
     unused_settings: ClassVar[Sequence[str]] = ()
+    #: Commands turn it off, since what `train` returns would only fill their memory.
+    keeps_history = True
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -89,6 +103,13 @@ class Agent(Acting, Generic[C]):
         #: The file that its weights came from, and that file's notes.
         self.loaded_from: str | None = None
         self.loaded_notes: dict[str, Any] = {}
+        #: Where it left its last run folder, and the trackers' ids of a run that has no folder.
+        self.bookmark: Bookmark | None = None
+        self.tracked_as: dict[str, str] = {}
+        #: The rate that a callback has set, and the settings whose place it has taken.
+        self._fixed_lr: float | None = None
+        self._lr_schedule: dict[str, Any] = {}
+        self._is_training = False
         self._acting_rng = seeding.generator(self.config.seed, "acting")
         self._assemble()
         if "stored_environment" not in settings:
@@ -124,6 +145,7 @@ class Agent(Acting, Generic[C]):
             clock=self.clock,
         )
         self.loop = self.keep("loop", Loop(self.collector, self.clock, self.statistics, self.means))
+        self.callbacks = Callbacks(self)
 
     def _fit_schedule(self, final_step: int) -> None:
         """Stretch the preset's fall in learning rate over a longer run that has yet to start."""
@@ -180,7 +202,12 @@ class Agent(Acting, Generic[C]):
                 f"{self.backend.name} has no {config.precision} on this hardware, "
                 f"so updates are in {self.backend.precision}"
             )
-        config.log_lr_schedule()
+        if self._fixed_lr is None:
+            config.log_lr_schedule()
+        else:
+            log.info(f"a callback has fixed the learning rate at {self._fixed_lr:.3g}")
+        if self.loaded_from and not self.step and starts_at_random(config):
+            log.info("training begins with mostly random actions; --fine-tune would not")
 
     def observe(self, transition: Transition, **extras: Any) -> None:
         """Take in one step, and learn if that is due. If it is overridden, it gets every step."""
@@ -245,8 +272,8 @@ class Agent(Acting, Generic[C]):
     def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
-        with self.collector.in_use():
-            return self._evaluate(dataclasses.replace(self.config, **changes), None)
+        config = dataclasses.replace(self.config, **changes)
+        return self.play(Player(self._exploit, config))
 
     def train(
         self,
@@ -254,9 +281,17 @@ class Agent(Acting, Generic[C]):
         *,
         logdir: str | os.PathLike[str] | None = None,
         quiet: bool = False,
-    ) -> None:
-        """Train on until `final_step`, or else the config's. Files are written only to `logdir`."""
-        configured = self.config.final_step
+        callbacks: Sequence[UsersCallback] = (),
+    ) -> History:
+        """Train on until `final_step`, or else the config's, and return what was logged meanwhile.
+
+        Files are written only to `logdir`. If that is where it left off, the run there goes on.
+        """
+        if self._is_training:
+            raise UsageError("a callback cannot call train on the agent that is training")
+        configured, callbacks = self.config.final_step, as_callbacks(callbacks)
+        require_tracker(self.config.track)
+        history = History()
         with showing_logs(quiet), ExitStack() as stack:
             if final_step is not None:
                 self._set_final_step(final_step)
@@ -267,13 +302,15 @@ class Agent(Acting, Generic[C]):
             # An environment that cannot be made must fail before anything is written.
             self.collector.open()
             stack.enter_context(self.collector.closing_on_errors())
-            run = None if logdir is None else stack.enter_context(RunFolder.create(Path(logdir)))
-            self.train_in(run, quiet)
+            run = None
+            if logdir is not None:
+                run = stack.enter_context(RunFolder.create(Path(logdir), self.bookmark))
+            self.train_in(run, quiet, callbacks, history if self.keeps_history else None)
+        return history
 
     def _warn_of_nothing_to_train(self) -> None:
-        end, reason = self.config.final_step, f"{self.config.episodes} episodes have ended already"
+        end, reason = self.config.final_step, why_it_ended(self)
         if self.step >= end:
-            reason = f"the run is at step {self.step:,}, and is to stop at {end:,}"
             reason += f". For {end:,} more steps, call train(agent.step + {end})"
         log.warning(f"warning: there is nothing to train, since {reason}")
 
@@ -290,28 +327,51 @@ class Agent(Acting, Generic[C]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __deepcopy__(self: A, memo: dict[int, Any]) -> A:
+        """An independent agent, which would go on training just as this one would."""
+        twin = rebuilt(self, self._given, type(self).__init__ is not Agent.__init__)
+        twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
+        twin._acting_rng = copy.deepcopy(self._acting_rng)
+        twin._preset_lr_duration = self._preset_lr_duration
+        twin._fixed_lr, twin._lr_schedule = self._fixed_lr, self._lr_schedule
+        twin.loop.scores, twin.clock.seconds = copy.copy(self.loop.scores), self.clock.seconds
+        twin.task.moments = copy.deepcopy(self.weight_notes()["normalizers"])
+        if self.collector.is_closed:
+            twin._parts.copy_from(self._parts, but="loop")
+            twin.clock.step = self.step
+            twin.close()
+        else:
+            twin._parts.copy_from(self._parts)
+        return twin
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a safetensors file that either backend can load."""
-        metadata = {"algorithm": self.name, "step": str(self.step)}
-        save_weights(Path(path), self._networks, metadata, self.weight_notes())
+        self.save_with(Path(path), {})
 
-    def load(self, path: str | os.PathLike[str]) -> None:
+    def save_with(self, path: Path, metadata: Mapping[str, str]) -> None:
+        metadata = {"algorithm": self.name, "step": str(self.step), **metadata}
+        save_weights(path, self._networks, metadata, self.weight_notes())
+
+    def has_weights_of(self, file: Path) -> bool:
+        return holds_weights_of(file, self._networks)
+
+    def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
         """Take the weights of a run folder, a safetensors or an nnabla .h5 file.
 
-        Target networks become copies.
+        A run gives its latest, or those of its `best` evaluation. Target networks become copies.
         """
         path = Path(path)
-        notes = read_notes(path)
+        file = weights_in(path, best)
+        notes = read_notes(file)
         self._take_encoding(notes.get("space_encoding", 1), path)
-        load_weights(path, self._networks)
+        load_weights(file, self._networks)
         self.move_targets(1)
-        self.loaded_from, self.loaded_notes = os.path.abspath(path), notes
+        self.loaded_from, self.loaded_notes = os.path.abspath(file if best else path), notes
         if notes.get("normalizers"):
             self.collector.load_moments(notes["normalizers"])
-        if (path / CONFIG).is_file():
-            recorded = read_config(path).get("environment", {})
-            if difference := self.task.spaces.difference_from(recorded, self.task.id):
-                log.warning(f"warning: the weights of {path} may not fit, since {difference}")
+        log.info(f"loaded {loading.origin_of(file)}")
+        loading.warn_if_stale(file)
+        loading.warn_if_unfit(path, self.task)
 
     def _take_encoding(self, encoding: int, path: Path) -> None:
         """Weights mean something only under their own `space_encoding`, so build anew for it."""
@@ -345,43 +405,41 @@ class Agent(Acting, Generic[C]):
                 "That therefore takes observations that have been normalised already"
             )
 
-    # What commands call.
+    # What commands and callbacks call.
 
-    def train_in(self, run: RunFolder | None, quiet: bool) -> None:
-        """Run the loop with its callbacks, for a new run folder, a resumed one, or none."""
-        config, loop = self.config, self.loop
-        callbacks: list[Callback] = []
-        self.log_setup()
-        with ExitStack() as stack:
-            stack.enter_context(self.collector.in_use())
-            if not quiet:
-                progress = Progress(config, self.step, self.statistics.episodes)
-                callbacks.append(stack.enter_context(closing(progress)))
-            if run:
-                log.info(f"run folder: {run.path}")
-                run.start(self.description())
-                stack.enter_context(stopping_on_signals(loop))
-                contents = Contents(self.save, self.statistics.report, self._checkpoint)
-                callbacks += recorders(run, contents, self.clock, config)
-            # After the recorders, so that a run that is killed during it has lost nothing.
-            callbacks.append(Evaluator(config.evaluate_interval, self._evaluate_unless_stopped))
-            loop.run(config, self.as_learner(), callbacks)
+    def train_in(
+        self,
+        run: RunFolder | None,
+        quiet: bool,
+        callbacks: Sequence[UsersCallback] = (),
+        history: History | None = None,
+    ) -> None:
+        """Run the loop, for a new run folder, a resumed one, or none."""
+        self._is_training = True
+        try:
+            Stretch(self, run, quiet).train(callbacks, history)
+        finally:
+            self._is_training = False
 
-    def _evaluate_unless_stopped(self) -> Evaluation:
-        return self._evaluate(self.config, self.loop.give_way_to_a_stop)
+    def fix_lr(self, lr: float) -> None:
+        """Put one rate in the place of the schedule. config.json goes on showing the schedule."""
+        names = ("lr", "final_lr_scale", "lr_duration")
+        self._lr_schedule = self._lr_schedule or {x: getattr(self.config, x) for x in names}
+        self._fixed_lr, self.config = lr, self.config.with_constant_lr(lr)
 
-    def _evaluate(self, config: C, watch: Callable[[], None] | None) -> Evaluation:
+    def player(self) -> Player:
+        """For one evaluation, as the config has it."""
+        return Player(self._exploit, self.config)
+
+    def play(self, player: Player) -> Evaluation:
         has_moments = self.task.moments or self.collector.is_open
         if self.loaded_from and not has_moments and self.task.eval_probe.normalizes:
             log.warning(
                 f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
                 "evaluation gathers new ones and may score less than training did"
             )
-        return evaluate(self.task, self.collector, Player(self._exploit, config, watch), config)
-
-    def evaluate_in(self, env: Any, watch: Callable[[], None] | None) -> Evaluation:
-        """Evaluate in one given environment, calling `watch` after each step."""
-        return play(self.task, [env], Player(self._exploit, self.config, watch))
+        with self.collector.in_use():
+            return evaluate(self.task, self.collector, player, self.config)
 
     def state(self) -> State:
         return self._parts.state()
@@ -389,12 +447,23 @@ class Agent(Acting, Generic[C]):
     def load_state(self, state: State) -> None:
         self._parts.load_state(state)
 
-    def _checkpoint(self) -> State:
-        return {"agent": self.state()}
+    def checkpoint(self) -> State:
+        steering = {
+            "scores": dataclasses.asdict(self.loop.scores),
+            "lr": self._fixed_lr,
+            "callbacks": self.callbacks.state(),
+        }
+        return {"agent": self.state(), "steering": steering}
 
     def load_checkpoint(self, checkpoint: State) -> None:
         self.load_state(checkpoint["agent"])
         self.clock.seconds = checkpoint["seconds"]
+        # Older checkpoints have none.
+        if steering := checkpoint.get("steering"):
+            self.loop.scores = Scores(**steering["scores"])
+            self.callbacks.load_state(steering["callbacks"])
+            if steering["lr"] is not None:
+                self.fix_lr(steering["lr"])
 
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
@@ -402,7 +471,7 @@ class Agent(Acting, Generic[C]):
         return {
             "algorithm": self.name,
             "source": source_of(type(self)),
-            "settings": stored_settings(self.config),
+            "settings": stored_settings(self.config) | self._lr_schedule,
             "environment": self.task.facts,
             "loaded_from": self.loaded_from,
         } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})

@@ -150,7 +150,7 @@ class ContinuousAgent(Agent[C]):
                 yield {"actor_loss": outputs.pop("loss"), **outputs}
 
     def explore(self, obs: Array, mask: Array) -> Array:
-        if self.step < self.config.update_start:
+        if self.step < self.config.update_start and not self.config.fine_tune:
             return self.exploration.uniform(-1, 1, mask.shape).astype(np.float32)
         return self.noisy_actions(obs)
 

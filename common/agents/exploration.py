@@ -34,11 +34,20 @@ class EpsilonConfig(TaskConfig):
 
     def epsilon_at(self, step: int, updates: int) -> float:
         floor = self.last_epsilon
+        if self.fine_tune:
+            return floor
         if self.epsilon_schedule == "linear":
             return schedules.linear(self.epsilon, floor, self.schedule_duration)(step)
         if self.epsilon_schedule == "multiplicative":
             return schedules.multiplicative(self.epsilon, self.epsilon_decay, floor)(updates)
         return self.epsilon
+
+
+def starts_at_random(config: TaskConfig) -> bool:
+    """Whether a run's first actions pay little heed to its weights."""
+    if isinstance(config, EpsilonConfig):
+        return config.epsilon_at(0, 0) > max(config.last_epsilon, 0.25)
+    return getattr(config, "update_start", 0) > 0 and not config.fine_tune
 
 
 def greedy(values: Array, mask: Array) -> Array:

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from twinrl.common.core.settings import setting
 from twinrl.common.envs.catalog import TaskConfig
 
 log = logging.getLogger(__name__)
+
+C = TypeVar("C", bound="OptimizerConfig")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +58,12 @@ class OptimizerConfig(TaskConfig):
 
     def lr_at(self, step: int) -> float:
         return schedules.linear(self.lr, self.lr * self.final_lr_scale, self.lr_duration)(step)
+
+    def with_constant_lr(self: C, lr: float) -> C:
+        if lr == 0:
+            # As a setting, 0 would be a mistake, so it is had from a fall that is over at once.
+            return replace(self, final_lr_scale=0, lr_duration=1)
+        return replace(self, lr=lr, final_lr_scale=1)
 
     def log_lr_schedule(self) -> None:
         if self.final_lr_scale == 0 and self.final_step > self.lr_duration:

@@ -33,6 +33,12 @@ def warn_of_unheeded(
     for name, reason in dict(_unheeded(vars(config), task, has_critics)).items():
         if name in given and getattr(config, name) != preset.get(name, getattr(type(config), name)):
             log.warning(f"warning: {flag(name)} has no effect {reason}")
+    ends_early = config.stop_at_return is not None or config.patience
+    if ends_early and config.evaluate_interval >= config.final_step:
+        log.warning(
+            "warning: no evaluation comes before --final-step, so none can end the run sooner; "
+            "lower --evaluate-interval"
+        )
     if config.workers > config.num_envs:
         log.warning(
             f"warning: --workers {config.workers} needs as many environments, but --num-envs is "
@@ -53,6 +59,12 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
         yield "log_std", f"on {task.id}, which has no continuous actions"
     if now["final_lr_scale"] == 1:
         yield "lr_duration", "unless --final-lr-scale is below 1"
+    if not now["checkpoint_interval"]:
+        yield "checkpoint_minutes", "with --checkpoint-interval 0"
+    if now["fine_tune"]:
+        yield from ((name, "with --fine-tune") for name in ("schedule_duration", "epsilon_decay"))
+    if "epsilon" not in now and "update_start" not in now:
+        yield "fine_tune", "here, since how much this policy explores is part of its weights"
     if not now["clip_norm"]:
         yield "clip_mode", "with --clip-norm 0"
     if now.get("network"):

@@ -1,7 +1,6 @@
 """Command-line plumbing that every verb shares. It imports little, so that help is instant."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -38,9 +37,6 @@ def count(text: str) -> int:
 @contextmanager
 def command(prog: str) -> Iterator[None]:
     """Run a command, turning expected failures into a message and an exit status."""
-    # So that module:Id-v0 finds a file in the working folder, as it does under `python -m`.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     try:
         yield
     except (UsageError, MemoryError, NonFiniteError, OSError) as error:

@@ -13,6 +13,7 @@ from twinrl.common.commands.arguments import Parser, command, count
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.runs.folder import claim_default_folder
+from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.training.progress import showing_logs
 
 
@@ -26,12 +27,14 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
     settings = vars(parser.parse_args(argv))
     logdir, load = settings.pop("logdir"), settings.pop("load")
     with command(parser.prog), algorithm(**settings) as agent:
-        if load is not None:
-            agent.load(Path(load).expanduser())
-        # A window that cannot open must fail before a folder is claimed.
+        require_tracker(agent.config.track)
         with showing_logs(quiet=False):
+            if load is not None:
+                agent.load(Path(load).expanduser())
+            # A window that cannot open must fail before a folder is claimed.
             agent.collector.open()
         path = Path(logdir).expanduser() if logdir else claim_default_folder(algorithm.name)
+        agent.keeps_history = False
         agent.train(logdir=path)
 
 

@@ -7,8 +7,9 @@ import pkgutil
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from twinrl.common.core import naming
 from twinrl.errors import UsageError
 
 T = TypeVar("T")
@@ -18,11 +19,22 @@ def is_source(text: str) -> bool:
     return text.endswith(".py") or ":" in text
 
 
+def files_to_run(source: str) -> list[Path]:
+    """What `find_class` would execute."""
+    place, _ = _split(source)
+    return [Path(place).expanduser()] if place.endswith(".py") else naming.files_to_run(place)
+
+
+def _split(source: str) -> tuple[str, str]:
+    place, _, name = (source, "", "") if source.endswith(".py") else source.rpartition(":")
+    return place, name
+
+
 def find_class(source: str, base: type[T]) -> type[T]:
     """`file.py` alone will do if it defines just one algorithm."""
-    place, _, name = (source, "", "") if source.endswith(".py") else source.rpartition(":")
+    place, name = _split(source)
     try:
-        module = _run_file(Path(place)) if place.endswith(".py") else pkgutil.resolve_name(place)
+        module = _run_file(Path(place)) if place.endswith(".py") else _import(place)
     except (ImportError, OSError, ValueError) as error:
         raise UsageError(f"cannot import the algorithm {source}: {error}") from error
     found = {
@@ -42,6 +54,11 @@ def find_class(source: str, base: type[T]) -> type[T]:
     raise UsageError(f"{place} defines no algorithm {name}".rstrip())
 
 
+def _import(name: str) -> Any:
+    naming.search_working_folder_for(name)
+    return pkgutil.resolve_name(name)
+
+
 def _run_file(path: Path) -> ModuleType:
     path = path.expanduser().resolve(strict=True)
     # Its own name might be that of another module, such as `random`.
@@ -50,8 +67,10 @@ def _run_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
         assert spec.loader is not None
-        # As under `python file.py`, it can import its neighbours.
+        # As under `python file.py`, it can import its neighbours. So it can the project around it.
         sys.path.append(str(path.parent))
+        if path.is_relative_to(Path.cwd()):
+            sys.path.append(str(Path.cwd()))
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(sys.modules[name])

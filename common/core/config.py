@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from twinrl.backends.registry import BACKENDS, PRECISIONS
-from twinrl.common.core.settings import checked, setting, setting_types
+from twinrl.common.core.settings import checked, flag, setting, setting_types
 from twinrl.errors import UsageError
 
 ENV_HELP = "Gymnasium id, also as module:Id-v0, or a module:function that makes the environment"
@@ -40,6 +40,15 @@ class Config:
     episodes: int | None = setting(
         None, "end sooner, with the round in which this many episodes have ended", at_least=1
     )
+    stop_at_return: float | None = setting(
+        None, "end sooner, once an evaluation's mean return is at least this"
+    )
+    patience: int | None = setting(
+        None, "end sooner, after this many evaluations in a row without a new best", at_least=1
+    )
+    max_minutes: float | None = setting(
+        None, "stop with a checkpoint after this long; a resume gets as long again", above=0
+    )
     evaluate_interval: int = setting(
         1_000_000, "steps between evaluations; one also ends the run; 0 for none", at_least=0
     )
@@ -49,7 +58,12 @@ class Config:
     checkpoint_interval: int = setting(
         100_000, "steps between checkpoints; 0 for only the first and the last", at_least=0
     )
+    checkpoint_minutes: float = setting(5.0, "longest time between checkpoints", above=0)
     log_interval: int = setting(1_000, "steps between records of the mean loss", at_least=1)
+    track: str = setting(
+        "none", "also send the settings and metrics there", choices=("none", "wandb", "mlflow")
+    )
+    fine_tune: bool = setting(False, "explore from the start as at the end, for use with --load")
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
@@ -58,7 +72,7 @@ class Config:
     precision: str = setting(
         "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS
     )
-    render: bool = setting(False, "show the training environment in a window")
+    render: bool = setting(False, "show training and its evaluations in a window")
 
     def __post_init__(self) -> None:
         for name in setting_types(type(self)):
@@ -69,6 +83,9 @@ class Config:
         """Refuse settings that do not fit together."""
         if self.device and not self.gpu:
             raise UsageError(f"--device {self.device} picks a GPU, so it needs --gpu")
+        for name in ("stop_at_return", "patience"):
+            if getattr(self, name) is not None and not self.evaluate_interval:
+                raise UsageError(f"{flag(name)} needs evaluations, but --evaluate-interval is 0")
 
     @property
     def intervals(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The named parts whose states make up a checkpoint."""
 
+import copy
 from typing import TypeVar
 
 import numpy as np
@@ -33,6 +34,11 @@ class Parts:
 
     def state(self) -> State:
         return {name: part.state() for name, part in self._parts.items()}
+
+    def copy_from(self, other: "Parts", but: str | None = None) -> None:
+        for name, part in self._parts.items():
+            if name != but:
+                part.load_state(copy.deepcopy(other._parts[name].state()))
 
     def load_state(self, state: State) -> None:
         for name, part in self._parts.items():

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from twinrl.common.core.values import shown
+from twinrl.errors import UsageError
+
 log = logging.getLogger(__name__)
 
 
@@ -24,6 +27,22 @@ def to_plain(value: Any, other: Callable[[Any], Any]) -> Any:
     if all(type(key) is str and not key.startswith("$") for key in value):
         return {key: to_plain(item, other) for key, item in value.items()}
     return {"$dict": [[to_plain(x, other) for x in pair] for pair in value.items()]}
+
+
+def storable(state: Any, what: str) -> Any:
+    """Return a copy of a user's state that a checkpoint can hold, or refuse it."""
+
+    def array(value: Any) -> Any:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return value.copy()
+        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+            return {"$scalar": np.array(value)}
+        raise UsageError(
+            f"{what} holds {shown(value)}, a {type(value).__name__}. A state holds "
+            "only numbers, text, None and numeric arrays, in plain lists, tuples and dicts."
+        )
+
+    return to_plain(state, array)
 
 
 def from_plain(value: Any) -> Any:

@@ -40,6 +40,9 @@ class Envs(Protocol):
     def restore(self, state: State) -> str | None:
         """Return to a state. If that may not have been exact, return a sentence that says why."""
 
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """Set them in every environment, now. They become part of `state`."""
+
     def moments(self) -> State:
         """The statistics of Gymnasium's normalising wrappers."""
 
@@ -81,8 +84,9 @@ class Callback(ABC):
     every: int | None = None
     #: It is called at the run's last step too.
     at_last_step = False
-    #: It may raise `Interrupted`, and is then called again when the run goes on.
-    interruptible = False
+    #: It runs users' code, so a stop, a hang or an error may cut it short. Checkpoints note this
+    #: name until it has finished, and it is called again when the run goes on.
+    owed_as: str | None = None
 
     def start(self) -> None:  # noqa: B027
         """Called before the loop's first step."""
@@ -94,8 +98,8 @@ class Callback(ABC):
     def end(self, finished: bool) -> None:  # noqa: B027
         """Called once the run has finished or has been stopped, but not after an error."""
 
-    def fail(self) -> None:  # noqa: B027
-        """Called in place of `end` after an error that has left the run's state whole."""
+    def fail(self, whole: bool) -> None:  # noqa: B027
+        """Called in place of `end` after an error. `whole` says if the run's state is so."""
 
 
 class Interrupted(Exception):

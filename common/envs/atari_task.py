@@ -60,7 +60,7 @@ class AtariLane(Lane):
     """For a game without wrappers. The emulator's state is all there is, so nothing is replayed."""
 
     def state(self, ask_simulator: bool = True) -> State:
-        if not ask_simulator:
+        if not ask_simulator or self._attribute_state():
             return super().state(ask_simulator)
         return self._position() | {"atari": self.simulator.state()["Atari"]}
 

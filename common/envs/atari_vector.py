@@ -11,6 +11,7 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.envs.atari import MAX_FRAMES, SIZES, with_fire
+from twinrl.errors import UsageError
 
 
 class AtariVectorEnvs:
@@ -116,6 +117,9 @@ class AtariVectorEnvs:
     def restore(self, state: State) -> str | None:
         self._reset([game["seed"] for game in state["players"]])
         return "the games in progress start again, since --vector-atari cannot save them"
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        raise UsageError("--vector-atari has no attributes to set")
 
     def moments(self) -> State:
         return {}

@@ -7,14 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from twinrl.backends.state import State
-from twinrl.common.core.plain import from_plain, to_plain
-from twinrl.common.core.values import shown
+from twinrl.common.core.plain import from_plain, storable
 from twinrl.common.envs.layers import by_name, has_state_dict, is_well_known, layers_of
 from twinrl.common.envs.normalizers import Normalizers
-from twinrl.errors import UsageError
 
 #: These keep one Box2D world for all episodes, and the order of its contacts depends on its past.
 _LASTING_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
@@ -33,7 +30,10 @@ class Carried:
         self._keepers = by_name(layer for layer in layers if has_state_dict(layer))
 
     def state(self) -> State:
-        kept = {name: _stored(name, layer.state_dict()) for name, layer in self._keepers.items()}
+        kept = {
+            name: storable(layer.state_dict(), f"{name}.state_dict()")
+            for name, layer in self._keepers.items()
+        }
         return kept | self.normalizers.state()
 
     def state_before_reset(self, seed: int) -> State:
@@ -74,20 +74,6 @@ class Carried:
         if unread:
             return f"{unread[0]} lasts between episodes, and can be neither saved nor compared"
         return None
-
-
-def _stored(owner: str, state: Any) -> Any:
-    def array(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            return value.copy()
-        if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-            return {"$scalar": np.array(value)}
-        raise UsageError(
-            f"{owner}.state_dict() holds {shown(value)}, a {type(value).__name__}. A state holds "
-            "only numbers, text, None and numeric arrays, in plain lists, tuples and dicts."
-        )
-
-    return to_plain(state, array)
 
 
 def _checksums(layers: Iterable[Any], all_layers: list[Any]) -> dict[str, int | None]:

@@ -91,6 +91,7 @@ def _look_up(name: str, setting: str) -> Any:
         return naming.find(name, setting)
     module, _, inner = name.rpartition(":")
     try:
+        naming.search_working_folder_for(module)
         imported = importlib.import_module(module) if module else None
     except ImportError as error:
         raise UsageError(f"unknown environment {name!r}: {error}") from error

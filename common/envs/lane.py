@@ -44,6 +44,10 @@ class Lane:
         self.score = 0.0
         self.taken: list[Any] = []
         self._snapshot = snapshot
+        #: The attributes that had been set from outside when the episode began.
+        self._attributes: State = {}
+        #: Those that have been set since, each time with the number of steps taken by then.
+        self._changes: list[tuple[int, State]] = []
 
     def reset(self, seed: int) -> None:
         self.begin(self.simulator.reset(seed))
@@ -52,6 +56,12 @@ class Lane:
         self.start, self.score, self.taken = start, 0.0, []
         self.obs = self.observations.with_frames(start.frame[None])[0]
         self.mask, self.info = start.mask, start.info
+        while self._changes:
+            self._attributes = self._attributes | self._changes.pop(0)[1]
+
+    def set_attributes(self, values: State) -> None:
+        self.simulator.set_attributes(values)
+        self._changes.append((len(self.taken), values))
 
     def step(self, action: Any, decoded: Any) -> tuple[float, bool]:
         """Return the reward, and whether the episode has ended."""
@@ -72,10 +82,14 @@ class Lane:
         return Episode(episode_numbers(self.info, self.score, len(self.taken)), shown)
 
     def state(self, ask_simulator: bool = True) -> State:
-        optional = {"carried": self.start.carried}
+        optional = {"carried": self.start.carried, **self._attribute_state()}
         if ask_simulator:
             optional |= {"now": self.simulator.state(), "checksums": self.simulator.checksums()}
         return self._position() | {name: value for name, value in optional.items() if value}
+
+    def _attribute_state(self) -> State:
+        both = {"attributes": self._attributes, "changes": list(self._changes)}
+        return {name: value for name, value in both.items() if value}
 
     def _position(self) -> State:
         return {
@@ -92,15 +106,31 @@ class Lane:
         Return whether it arrived, and any reason why it may not be as it was.
         """
         carried = state.get("carried", {})
-        self.simulator.load_state(carried)
-        self.reset(state["seed"])
-        arrived = self._replay(state["actions"]) and self._is_at(state)
+        self._restart(state)
+        arrived = self._replay_with_changes(state) and self._is_at(state)
         # Something other than its steps may have changed it since the episode began.
         self.simulator.load_state(state.get("now", {}))
         if not arrived:
             self.reset(state["seed"])
             return False, _RESTARTED
         return True, self.simulator.doubt(carried, state.get("checksums", {}))
+
+    def _restart(self, state: State) -> None:
+        """Go back to the beginning of the saved episode."""
+        self._attributes, self._changes = state.get("attributes", {}), []
+        if self._attributes:
+            # They may not exist before a first reset.
+            self.simulator.reset(state["seed"])
+        self.simulator.return_to_attributes(self._attributes)
+        self.simulator.load_state(state.get("carried", {}))
+        self.reset(state["seed"])
+
+    def _replay_with_changes(self, state: State) -> bool:
+        arrived, actions = True, state["actions"]
+        for taken, values in state.get("changes", []):
+            arrived = arrived and self._replay(actions[len(self.taken) : taken])
+            self.set_attributes(values)
+        return arrived and self._replay(actions[len(self.taken) :])
 
     def _replay(self, actions: Array) -> bool:
         """Take the actions again. Return False if one is illegal now, or ends the episode."""

@@ -1,5 +1,6 @@
 """An environment as its wrappers, and what is inside them."""
 
+import inspect
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -24,11 +25,16 @@ def has_state_dict(layer: Any) -> bool:
     return hasattr(type(layer), "state_dict") and hasattr(type(layer), "load_state_dict")
 
 
+def name_of(thing: Any) -> str:
+    """A function's name, or that of an object's class."""
+    return thing.__name__ if inspect.isroutine(thing) else type(thing).__name__
+
+
 def by_name(layers: Iterable[Any], name: str | None = None) -> dict[str, Any]:
-    """Each under `name`, or else its class's name, numbered from the second on."""
+    """Each under `name`, or else its own, numbered from the second on."""
     named, counts = {}, Counter[str]()
     for layer in layers:
-        own = name or type(layer).__name__
+        own = name or name_of(layer)
         counts[own] += 1
         named[own if counts[own] == 1 else f"{own} {counts[own]}"] = layer
     return named

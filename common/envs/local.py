@@ -1,7 +1,7 @@
 """`Envs` over a list of Gymnasium environments."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,6 +149,10 @@ class LocalEnvs:
         # The first checkpoints had one environment, and so never held a part of a round.
         self.pending = state["chosen"] if all(arrived) and "chosen" in state else np.zeros(0)
         return next(filter(None, doubts), None)
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        for lane in self.lanes:
+            lane.set_attributes(dict(values))
 
     def moments(self) -> State:
         first = self.lanes[0]

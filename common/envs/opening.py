@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -144,8 +144,21 @@ def lane_of(task: Task, probe: Probe, simulator: Simulator) -> Lane:
     return probe.origin.lane_type(simulator, task.observations, task.actions, probe.hints.snapshot)
 
 
-def open_for_evaluation(task: Task, count: int, in_training: bool, stack: ExitStack) -> list[Any]:
-    """Up to `count` environments that training does not use. There may be none to be had."""
+def open_window(task: Task, stack: ExitStack) -> Any:
+    """An environment in which evaluations are seen, or None if there can be no new one."""
+    if task.eval_probe.origin.instance is None:
+        with suppress(CannotMake):
+            return make(task.eval_probe, task.moments, stack, "human")
+    return None
+
+
+def open_for_evaluation(
+    task: Task, count: int, in_training: bool, stack: ExitStack, window: Any = None
+) -> list[Any]:
+    """Up to `count` environments that training does not use. There may be none to be had.
+
+    `window`, from `open_window`, is one of them.
+    """
     probe = task.eval_probe
     instance = probe.origin.instance
     in_training = in_training and probe is task.probe
@@ -154,17 +167,24 @@ def open_for_evaluation(task: Task, count: int, in_training: bool, stack: ExitSt
         can_copy = probe.width and _is_all_gymnasiums(instance)
         return [stack.enter_context(closing(copy.deepcopy(instance)))] if can_copy else []
     if instance is not None:
-        carried = Carried(make(probe, task.moments, stack))
-        stack.callback(carried.load_state, carried.state())
-        return [instance]
-    envs: list[Any] = []
+        return [_borrowed(instance, task.moments, stack)]
+    envs = [] if window is None else [_borrowed(window, task.moments, stack)]
     try:
-        for _ in range(1 if probe.width else count):
+        while len(envs) < (1 if probe.width else count):
             envs.append(make(probe, task.moments, stack))
     except CannotMake:
         if not (envs or in_training):
             raise
     return envs
+
+
+def _borrowed(env: Any, moments: State, stack: ExitStack) -> Any:
+    """For an environment that outlasts the evaluation: `stack` gives it its state back."""
+    Normalizers(env).load_moments(moments)
+    carried = Carried(env)
+    # Many environments have no attributes to save until their first reset.
+    stack.callback(carried.load_state, carried.state_before_reset(0))
+    return env
 
 
 def _is_all_gymnasiums(vector_env: Any) -> bool:

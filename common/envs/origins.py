@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.values import shown
@@ -60,6 +61,9 @@ class Origin(ABC):
         try:
             env = require_env(create(keywords, checked), f"what {self.name} gives")
         except UsageError:
+            raise
+        except SystemExit as request:
+            refuse_exit(request, self.name)
             raise
         except Exception as error:
             # Environments refuse a bad --env-kwargs with errors of every kind.

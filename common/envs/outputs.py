@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from twinrl.backends.tensor import Array, Shape
+from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.values import AtRow, BadValue, as_numbers, shown
 
 _RETURNS = {
@@ -78,3 +79,6 @@ def blaming(name: str, when: str) -> Iterator[None]:
         yield
     except AtRow as error:
         raise error.about(f"{when}: {error} (environment: {name})") from error
+    except SystemExit as request:
+        refuse_exit(request, name)
+        raise

@@ -10,6 +10,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
+from twinrl.common.envs.attributes import Attributes
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.mask_sources import find_getter
@@ -47,7 +48,7 @@ class Simulator:
     ) -> None:
         self.env = env
         self._observations, self._actions, self._watch = observations, actions, watch
-        self._carried = Carried(env)
+        self._carried, self._attributes = Carried(env), Attributes(env)
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         self._get_mask: Callable[[], Any] | None = None
         self._is_new = True
@@ -101,6 +102,12 @@ class Simulator:
 
     def load_state(self, state: State) -> None:
         self._carried.load_state(state)
+
+    def set_attributes(self, values: State) -> None:
+        self._attributes.set(values)
+
+    def return_to_attributes(self, values: State) -> None:
+        self._attributes.return_to(values)
 
     def checksums(self) -> dict[str, int | None]:
         return self._carried.checksums()

@@ -65,6 +65,9 @@ class FromVecEnv(gym.vector.VectorEnv[Any, Any, Any]):
             columns = self._add_info(columns, row, env)
         return columns
 
+    def call(self, name: str, *arguments: Any) -> Any:
+        return self.venv.env_method(name, *arguments)
+
     def close_extras(self, **_: Any) -> None:
         self.venv.close()
 

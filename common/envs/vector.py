@@ -13,6 +13,7 @@ from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
+from twinrl.common.envs.attributes import Attributes
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.lane import episode_numbers
@@ -66,6 +67,7 @@ class VectorEnvs:
         self.close: Callable[[], None] = lambda: None
         self.pending: Array = np.zeros(0)
         self.carried = Carried(env)
+        self._attributes, self._attribute_values = Attributes(env), dict[str, Any]()
         self._observations, self._actions, self._draw_seed = observations, actions, draw_seed
         self._masks = VectorMasks(env, observations.space, actions)
         self._methods = {"reset": env.reset, "step": env.step}
@@ -208,6 +210,8 @@ class VectorEnvs:
             own["carried"] = self._last_carried = self.carried.state()
         if self._in_step and has_state_dict(self.env.unwrapped):
             own |= {"position": self._at._asdict(), "checksums": self.carried.checksums()}
+        if self._attribute_values:
+            own["attributes"] = self._attribute_values
         if len(self.pending):
             own["round"] = _saved(self._round[len(self._round) - len(self.pending) :])
         return {"players": [own], "chosen": self.pending}
@@ -217,14 +221,24 @@ class VectorEnvs:
         self.pending = state["chosen"]
         if len(self.pending):
             self._round = _loaded(own["round"])
+        self._attribute_values = own.get("attributes", {})
+        if self._attribute_values:
+            # They may not exist before a first reset.
+            self._reset(own["seed"])
+        self._attributes.return_to(self._attribute_values)
         if "position" not in own:
             self.carried.load_state(own["carried"])
             self.start()
             return _RESTARTED
         self._reset(own["seed"])
+        self._attributes.set(self._attribute_values)
         self.carried.load_state(own["carried"])
         self._at, self._info = Position(**own["position"]), {}
         return self.carried.doubt(own["carried"], own["checksums"])
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        self._attributes.set(values)
+        self._attribute_values = {**self._attribute_values, **values}
 
     def moments(self) -> State:
         return moments_in(self.carried.state() if self._in_step else self._last_carried)

@@ -1,11 +1,14 @@
 """Environments in other processes. Threads would not help: a step holds Python's lock."""
 
+import faulthandler
 import functools
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -25,6 +28,8 @@ Opener: TypeAlias = Callable[[Sequence[int], ExitStack], list[Simulator]]
 Call: TypeAlias = tuple[int, str, tuple[Any, ...]]
 
 _SECONDS_TO_CLOSE = 20
+#: The processes whose reply is being waited for.
+_awaited: "set[subprocess.Popen[bytes]]" = set()
 
 
 class Worker:
@@ -42,6 +47,7 @@ class Worker:
         command, pipe = [sys.executable, "-c", program, *sys.path], subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
         self.stop = weakref.finalize(self, _stop, process)
+        self._process = process
         self._requests = cast(IO[bytes], process.stdin)
         self._replies = cast(IO[bytes], process.stdout)
         self._owes_a_reply = False
@@ -58,10 +64,19 @@ class Worker:
     def receive(self) -> list[Any]:
         """The result of each call. If one fails, its `Failure` is the last."""
         self._owes_a_reply = False
+        _awaited.add(self._process)
         try:
             return cast(list[Any], pickle.load(self._replies))
         except (EOFError, pickle.UnpicklingError):
             raise ChildProcessError("a process that runs environments has died") from None
+        finally:
+            _awaited.remove(self._process)
+
+
+def end_hung_workers() -> None:
+    """Each prints where it is, and dies."""
+    for process in list(_awaited):
+        process.send_signal(getattr(signal, "SIGUSR1", signal.SIGTERM))
 
 
 class Failure(NamedTuple):
@@ -141,6 +156,10 @@ def serve() -> None:
     # A job scheduler signals every process, but the parent has yet to save the environments.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        faulthandler.register(signal.SIGUSR1, all_threads=False, chain=True)
+    threading.Thread(target=_end_if_orphaned, args=[os.getppid()], daemon=True).start()
     # What a simulator prints or reads, even from C, must not touch the pipes.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -156,6 +175,14 @@ def serve() -> None:
         _write([None], replies)
         while True:
             _reply(_carry_out(pickle.load(requests), simulators), replies)
+
+
+def _end_if_orphaned(parent: int) -> None:
+    """A worker whose environment hangs would never see its input end."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_SECONDS_TO_CLOSE)
+    os._exit(1)
 
 
 def _carry_out(calls: Sequence[Call], simulators: Sequence[Simulator]) -> list[Any]:

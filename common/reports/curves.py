@@ -16,6 +16,7 @@ from twinrl.common.runs.metrics import read_metrics
 #: Settings that do not change what a run learns by a given step.
 INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
+INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track"}
 _POINTS = 100
 
 
@@ -56,7 +57,8 @@ def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
 
 def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
-    defaults = {name: getattr(Config, name) for name in ("wrapper", "frame_stack", "eval_env")}
+    newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
+    defaults = {name: getattr(Config, name) for name in newer}
     # Where the encoding matters, it nearly always shows in the preset as well.
     return defaults | {"space_encoding": NEWEST_ENCODING} | settings
 

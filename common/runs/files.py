@@ -26,6 +26,14 @@ def check_version(version: object, path: Path) -> None:
         )
 
 
+def require_utf8(path: Path) -> None:
+    """safetensors and most terminals take no other path."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"the path {os.fsencode(path)!r} is not UTF-8; use one that is") from None
+
+
 def read_versioned_json(path: Path, *keys: str) -> dict[str, Any]:
     """Read a JSON object that has this format's version, and the given keys."""
     try:

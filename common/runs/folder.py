@@ -5,11 +5,12 @@ import json
 import logging
 import platform
 import time
-from collections.abc import Mapping
+import traceback
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -17,9 +18,15 @@ from twinrl.backends.registry import BACKENDS
 from twinrl.backends.state import State
 from twinrl.common.core.clock import Clock
 from twinrl.common.runs import checkpoint
-from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, write_atomically
+from twinrl.common.runs.files import (
+    FORMAT_VERSION,
+    read_versioned_json,
+    require_utf8,
+    write_atomically,
+)
 from twinrl.common.runs.metrics import METRICS, MetricsLog
-from twinrl.common.runs.weights import LATEST
+from twinrl.common.runs.weights import BEST, LATEST, read_stamp
+from twinrl.common.runs.whereabouts import Whereabouts
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -28,11 +35,13 @@ CONFIG, CHECKPOINT, STATISTICS = "config.json", "checkpoint", "statistics.json"
 ERROR, _LOCK = "error.txt", ".lock"
 #: Beside a sweep's run folders, the list of those that it is to have.
 SWEEP = "sweep.json"
-_OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, "model*.safetensors", "tensorboard")
+_WEIGHTS = ("model*.safetensors", BEST)
+_OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, *_WEIGHTS, "tensorboard")
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")
 
 
 def read_config(run: Path) -> dict[str, Any]:
+    require_utf8(run)
     if not (run / CONFIG).is_file():
         raise UsageError(f"{run} is not a run folder: it has no {CONFIG}")
     config = read_versioned_json(run / CONFIG, "algorithm", "settings")
@@ -54,14 +63,23 @@ def wait_for_writer(run: Path, seconds: float = 60) -> None:
             pass
 
 
+class Bookmark(NamedTuple):
+    """Where a writer left a run. Every checkpoint has a manifest of its own."""
+
+    manifest: bytes
+    step: int
+    metric_lines: int
+
+
 class RunFolder:
     """A run that this process alone may write. Nothing in it changes before `start`."""
 
     metrics: MetricsLog
 
     def __init__(self, path: Path) -> None:
-        self.path = path
         self.config: dict[str, Any] = {}
+        #: Whether the checkpoint on disk is the state that training starts from.
+        self.is_saved = False
         self._saved = {"step": 0, "metric_lines": 0}
         self._cleanup = ExitStack()
         try:
@@ -69,17 +87,27 @@ class RunFolder:
             self._cleanup.enter_context(filelock.FileLock(path / _LOCK, blocking=False))
         except filelock.Timeout:
             raise UsageError(f"another process is writing the run {path}") from None
+        self._whereabouts = Whereabouts(path, _LOCK)
+        self._cleanup.callback(self._whereabouts.close)
 
     @classmethod
-    def create(cls, path: Path) -> "RunFolder":
+    def create(cls, path: Path, bookmark: Bookmark | None = None) -> "RunFolder":
+        """Start a run, or go on with the one that is still as `bookmark` left it."""
+        require_utf8(path)
         try:
-            _require_no_run(path)
+            _require_no_run(path, bookmark)
             path.mkdir(parents=True, exist_ok=True)
             folder = cls(path)
         except OSError as error:
             raise UsageError(f"cannot write the log folder {path}: {error}") from error
-        # Again, in case another process came and went before the lock was taken.
-        _require_no_run(path)
+        with ExitStack() as unless_ours:
+            unless_ours.push(folder)
+            # Again, in case another process came and went before the lock was taken.
+            _require_no_run(path, bookmark)
+            if bookmark and folder.has_checkpoint:
+                folder.config = read_config(path)
+                folder._saved = {"step": bookmark.step, "metric_lines": bookmark.metric_lines}
+            unless_ours.pop_all()
         return folder
 
     @classmethod
@@ -89,60 +117,99 @@ class RunFolder:
         folder.config = config
         return folder
 
+    @property
+    def path(self) -> Path:
+        """Where it is now, which another run's folder may no longer be taken for."""
+        return self._whereabouts.path()
+
+    def write(self, write_in: Callable[[Path], object]) -> None:
+        """Call it with the folder's path, and again if the folder moved under it."""
+        path = self.path
+        try:
+            write_in(path)
+        except OSError:
+            if self.path == path:
+                raise
+        if self.path != path:
+            self.write(write_in)
+
     def start(self, description: Mapping[str, Any]) -> None:
         """Write the config, and take the metrics back to the checkpoint."""
-        origin = self.config.get("loaded_from") or description["loaded_from"]
-        self.config = {"format_version": FORMAT_VERSION, **description, "loaded_from": origin}
-        self.config["versions"] = _versions()
-        self.set_finished(False)
+        kept = {
+            key: self.config[key] for key in ("loaded_from", "tracked_as") if self.config.get(key)
+        }
+        self.config = {"format_version": FORMAT_VERSION, **description, **kept}
+        self.update_config(versions=_versions(), finished=False)
         (self.path / ERROR).unlink(missing_ok=True)
         self._cleanup.push(self._note_error)
+        self._set_newer_weights_aside()
         self.metrics = MetricsLog(self.path, self._saved["metric_lines"], self._saved["step"])
         self._cleanup.callback(self.metrics.close)
         if lost := self._saved["metric_lines"] - self.metrics.lines:
             log.warning(f"{self.path / METRICS} has lost {lost:,} of its lines")
 
-    def set_finished(self, finished: bool) -> None:
-        self.config["finished"] = finished
-        write_atomically(self.path / CONFIG, json.dumps(self.config, indent=2).encode())
+    def _set_newer_weights_aside(self) -> None:
+        """Training goes back to the checkpoint, and may never come as far again."""
+        step = read_stamp(self.path / LATEST).step or 0
+        if step > self._saved["step"] and not (self.path / numbered(step)).exists():
+            write_atomically(self.path / numbered(step), (self.path / LATEST).read_bytes())
+            log.info(f"the weights of step {step:,}, after the checkpoint, are {numbered(step)}")
+
+    def update_config(self, **changes: Any) -> None:
+        self.config |= changes
+        self.write_text(CONFIG, json.dumps(self.config, indent=2))
+
+    def write_text(self, name: str, text: str) -> None:
+        self.write(lambda path: write_atomically(path / name, text.encode(errors="replace")))
+
+    def write_error(self, text: str) -> None:
+        with suppress(OSError):
+            self.write_text(ERROR, text)
 
     def _note_error(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, Exception):
-            with suppress(OSError):
-                text = f"{type(error).__name__}: {error}\n"
-                write_atomically(self.path / ERROR, text.encode(errors="replace"))
+            whole = "".join(traceback.format_exception(error))
+            self.write_error(f"{type(error).__name__}: {error}\n\n{whole}")
 
     @property
     def has_checkpoint(self) -> bool:
         return (self.path / CHECKPOINT / checkpoint.MANIFEST).exists()
 
+    @property
+    def checkpoint_step(self) -> int:
+        return self._saved["step"]
+
     def save_checkpoint(self, contents: State, clock: Clock) -> None:
         self.metrics.sync()
-        position = {
-            "step": clock.step,
-            "seconds": clock.seconds,
-            "metric_lines": self.metrics.lines,
-        }
-        checkpoint.save_checkpoint(self.path / CHECKPOINT, position | contents)
+        position = {"step": clock.step, "metric_lines": self.metrics.lines}
+        state = position | {"seconds": clock.seconds} | contents
+        self.write(lambda path: checkpoint.save_checkpoint(path / CHECKPOINT, state))
+        self._saved = position
 
     def load_checkpoint(self) -> State | None:
         """Return None for a run that was killed before its first step."""
         if not self.has_checkpoint:
             if (self.path / METRICS).exists() and (self.path / METRICS).stat().st_size:
-                raise UsageError(
-                    f"{self.path / CHECKPOINT / checkpoint.MANIFEST} is missing. A new run can "
-                    "still start from this one's weights, with --load."
-                )
+                raise self.lacks_checkpoint()
             return None
         state = checkpoint.load_checkpoint(self.path / CHECKPOINT)
         self._saved = {name: state[name] for name in self._saved}
+        self.is_saved = True
         return state
 
-    def write_statistics(self, report: Mapping[str, Any]) -> None:
-        write_atomically(self.path / STATISTICS, json.dumps(report).encode())
+    def lacks_checkpoint(self) -> UsageError:
+        return UsageError(
+            f"{self.path / CHECKPOINT / checkpoint.MANIFEST} is missing, so there is nothing to "
+            f"resume. A new run can still start from this one's weights, with --load {self.path}"
+        )
 
-    def weights_path(self, step: int | None = None) -> Path:
-        return self.path / (LATEST if step is None else f"model_{step}.safetensors")
+    def weight_files(self) -> list[Path]:
+        return [file for pattern in _WEIGHTS for file in self.path.glob(pattern)]
+
+    def bookmark(self, step: int) -> Bookmark | None:
+        with suppress(OSError):
+            return Bookmark(_manifest(self.path), step, self.metrics.lines)
+        return None
 
     def __enter__(self) -> "RunFolder":
         return self
@@ -151,7 +218,18 @@ class RunFolder:
         self._cleanup.__exit__(*exception)
 
 
-def _require_no_run(path: Path) -> None:
+def numbered(step: int) -> str:
+    return f"model_{step}.safetensors"
+
+
+def _manifest(run: Path) -> bytes:
+    return (run / CHECKPOINT / checkpoint.MANIFEST).read_bytes()
+
+
+def _require_no_run(path: Path, bookmark: Bookmark | None) -> None:
+    with suppress(OSError):
+        if bookmark and bookmark.manifest == _manifest(path):
+            return
     found = [file.name for pattern in _OWN_FILES for file in path.glob(pattern)]
     if found:
         raise UsageError(

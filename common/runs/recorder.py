@@ -1,15 +1,19 @@
 """The callbacks that fill a run folder."""
 
+import json
 import logging
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinrl.backends.state import State
-from twinrl.common.core.clock import Clock
+from twinrl.common.core.clock import Alarm, Clock
 from twinrl.common.core.config import Config
 from twinrl.common.core.protocols import Callback, Event
-from twinrl.common.runs.folder import RunFolder
+from twinrl.common.runs.folder import STATISTICS, RunFolder, numbered
+from twinrl.common.runs.weights import BEST, LATEST, read_stamp
 
 log = logging.getLogger(__name__)
 
@@ -18,71 +22,116 @@ class Contents(NamedTuple):
     """How to get what is to be recorded."""
 
     save_weights: Callable[[Path], None]
+    #: The same, with more entries for the file's metadata.
+    save_weights_with: Callable[[Path, Mapping[str, str]], None]
     statistics: Callable[[], dict[str, Any]]
     checkpoint: Callable[[], State]
 
 
-def recorders(run: RunFolder, contents: Contents, clock: Clock, config: Config) -> list[Callback]:
-    # The checkpoint goes last: a resumed run never returns to the checkpoint's own step.
-    return [
-        _Metrics(run, clock),
-        _Weights(run, contents, config.save_interval),
-        _Checkpoints(run, contents, clock, config.checkpoint_interval),
-    ]
+class Recorder:
+    """Makes the callbacks and the alarms that write to one folder."""
+
+    def __init__(self, run: RunFolder, contents: Contents, clock: Clock, config: Config) -> None:
+        self.run, self.clock, self._contents = run, clock, contents
+        # The checkpoint goes last: a resumed run never returns to the checkpoint's own step.
+        self.callbacks = [
+            _Metrics(self),
+            _Weights(self, config.save_interval),
+            _Checkpoints(self, config),
+        ]
+        alarm = Alarm(60 * config.checkpoint_minutes, self._save_any_new_steps)
+        self.alarms = [alarm] if config.checkpoint_interval else []
+
+    def save_weights(self, name: str) -> None:
+        self.run.write(lambda path: self._contents.save_weights(path / name))
+
+    def save_best(self, score: float) -> None:
+        metadata = {"eval_return": str(score)}
+        self.run.write(lambda path: self._contents.save_weights_with(path / BEST, metadata))
+
+    def save_latest(self) -> None:
+        self.save_weights(LATEST)
+        self.run.write_text(STATISTICS, json.dumps(self._contents.statistics()))
+
+    def save_all(self) -> None:
+        self.save_latest()
+        self.run.save_checkpoint(self._contents.checkpoint(), self.clock)
+        for alarm in self.alarms:
+            alarm.restart()
+
+    def _save_any_new_steps(self) -> None:
+        if self.clock.step > self.run.checkpoint_step:
+            self.save_all()
 
 
 class _Metrics(Callback):
-    def __init__(self, run: RunFolder, clock: Clock) -> None:
-        self._run, self._clock = run, clock
+    """It logs them, and keeps the weights of the best evaluation."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
 
     def __call__(self, event: Event) -> None:
         if event.metrics:
-            self._run.metrics.log(event.step, self._clock.seconds, event.metrics)
+            self._recorder.run.metrics.log(event.step, self._recorder.clock.seconds, event.metrics)
+            if "eval_return" in event.metrics:
+                self._keep_if_best(event.metrics["eval_return"], event.step)
+
+    def _keep_if_best(self, score: float, step: int) -> None:
+        # The file decides, since it may be from after the checkpoint that the run resumed from.
+        kept = read_stamp(self._recorder.run.path / BEST)
+        if kept.score is None or (score, step) > (kept.score, kept.step):
+            self._recorder.save_best(score)
 
 
 class _Weights(Callback):
-    def __init__(self, run: RunFolder, contents: Contents, every: int) -> None:
-        self._run, self._contents, self.every = run, contents, every
+    def __init__(self, recorder: Recorder, every: int) -> None:
+        self._recorder, self.every = recorder, every
 
     def __call__(self, event: Event) -> None:
-        self._contents.save_weights(self._run.weights_path(event.step))
-        _save_latest(self._run, self._contents)
+        self._recorder.save_weights(numbered(event.step))
+        self._recorder.save_latest()
 
 
 class _Checkpoints(Callback):
-    def __init__(self, run: RunFolder, contents: Contents, clock: Clock, every: int) -> None:
-        self._run, self._contents, self._clock, self.every = run, contents, clock, every
+    def __init__(self, recorder: Recorder, config: Config) -> None:
+        self._recorder, self._run, self._clock = recorder, recorder.run, recorder.clock
+        self.every = config.checkpoint_interval
+        # The last evaluation can take longer than the training did.
+        self.at_last_step = bool(config.evaluate_interval)
 
     def start(self) -> None:
-        if not self._run.has_checkpoint:
-            self._save()
+        if not self._run.is_saved:
+            self._recorder.save_all()
 
     def __call__(self, event: Event) -> None:
-        self._save()
+        self._recorder.save_all()
 
     def end(self, finished: bool) -> None:
-        self._save()
+        self._recorder.save_all()
         if finished:
-            self._run.set_finished(True)
+            self._run.update_config(finished=True)
         else:
-            step, path = self._clock.step, self._run.path
-            log.info(f"stopped at step {step:,}; go on with: twinrl resume {path}")
+            log.info(f"stopped at step {self._clock.step:,}; {self._how_to_go_on()}")
 
-    def fail(self) -> None:
+    def fail(self, whole: bool) -> None:
         """Whatever goes wrong here must not hide the error that brought it about."""
+        step = self._clock.step
         try:
-            self._save()
+            if whole:
+                self._recorder.save_all()
+            else:
+                self._recorder.save_latest()
         except Exception as error:
-            log.warning(f"warning: step {self._clock.step:,} could not be saved: {error}")
+            outcome = f"warning: step {step:,} could not be saved: {error}"
         else:
-            step, path = self._clock.step, self._run.path
-            log.warning(f"saved at step {step:,}; go on with: twinrl resume {path}")
+            saved = f"saved at step {step:,}"
+            if not whole:
+                earlier = self._run.checkpoint_step
+                saved = f"saved the weights of step {step:,}; the checkpoint is of step {earlier:,}"
+            outcome = f"{saved}; {self._how_to_go_on()}"
+        # The error may be that of a terminal which has gone.
+        with suppress(OSError):
+            log.warning(outcome)
 
-    def _save(self) -> None:
-        _save_latest(self._run, self._contents)
-        self._run.save_checkpoint(self._contents.checkpoint(), self._clock)
-
-
-def _save_latest(run: RunFolder, contents: Contents) -> None:
-    contents.save_weights(run.weights_path())
-    run.write_statistics(contents.statistics())
+    def _how_to_go_on(self) -> str:
+        return f"go on with: twinrl resume {shlex.quote(str(self._run.path))}"

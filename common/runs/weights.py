@@ -3,9 +3,9 @@
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -14,10 +14,16 @@ from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array
-from twinrl.common.runs.files import FORMAT_VERSION, NOTES, check_version, write_atomically
+from twinrl.common.runs.files import (
+    FORMAT_VERSION,
+    NOTES,
+    check_version,
+    require_utf8,
+    write_atomically,
+)
 from twinrl.errors import NonFiniteError, UsageError
 
-LATEST = "model.safetensors"
+LATEST, BEST = "model.safetensors", "best.safetensors"
 
 
 def save_weights(
@@ -31,9 +37,41 @@ def save_weights(
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
+def weights_in(path: Path, best: bool = False) -> Path:
+    """The file that is meant by a run folder, or by a file."""
+    if not path.is_dir():
+        if best:
+            raise UsageError(f"only a run folder has best weights, and {path} is not one")
+        return path
+    if best and not (path / BEST).exists():
+        raise UsageError(f"{path} has no {BEST}, which is written after each evaluation")
+    return path / (BEST if best else LATEST)
+
+
+class Stamp(NamedTuple):
+    """When weights were saved and, for a run's best, what they scored then."""
+
+    step: int | None = None
+    score: float | None = None
+
+
+def read_stamp(path: Path) -> Stamp:
+    """Files that are missing, damaged or from elsewhere have an empty one."""
+    with suppress(UsageError, KeyError, ValueError), _opened(path) as file:
+        metadata = file.metadata() or {}
+        score = float(metadata["eval_return"]) if "eval_return" in metadata else None
+        return Stamp(int(metadata["step"]), score)
+    return Stamp()
+
+
+def holds_weights_of(path: Path, networks: Sequence[Network]) -> bool:
+    with suppress(UsageError):
+        return _checksum(_read_safetensors(path)) == _checksum(named_weights(networks))
+    return False
+
+
 def read_notes(path: Path) -> dict[str, Any]:
     """The oldest files have none, and neither have those from elsewhere."""
-    path = path / LATEST if path.is_dir() else path
     try:
         if _is_h5(path):
             from twinrl.common.runs.nnabla_h5 import read_h5_notes
@@ -49,8 +87,6 @@ def read_notes(path: Path) -> dict[str, Any]:
 
 def load_weights(path: Path, networks: Sequence[Network]) -> None:
     """Load all of the networks, or none of them."""
-    if path.is_dir():
-        path /= LATEST
     shapes = {p.name: p.shape for net in networks for p in net.parameters.values()}
     try:
         if _is_h5(path):
@@ -76,6 +112,7 @@ def _is_h5(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    require_utf8(path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             yield file

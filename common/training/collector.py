@@ -3,7 +3,8 @@
 import logging
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from twinrl.common.core.clock import Clock
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.steps import Steps
 from twinrl.common.envs.normalizers import Normalizers
+from twinrl.common.envs.opening import open_window
 from twinrl.common.envs.outputs import blaming
 from twinrl.common.envs.task import Task
 from twinrl.errors import UsageError
@@ -42,11 +44,19 @@ class Collector:
         self._parked: State | None = None
         #: How the user's own environment was when control last went back to the user.
         self._left_as: object = None
+        self._is_in_use = False
         self._has_warned_of_lending = False
+        self._window: Any = None
+        self._close_with_envs = ExitStack()
 
     @property
     def is_open(self) -> bool:
         return self._envs is not None
+
+    @property
+    def is_closed(self) -> bool:
+        """For good."""
+        return self._closed
 
     def open(self) -> Envs:
         """Return the environments. They are made only now, since only training needs them."""
@@ -87,15 +97,26 @@ class Collector:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Between two such blocks, the user may play in an environment that is theirs."""
+        if self._is_in_use:
+            yield
+            return
         left_as, self._left_as = self._left_as, None
         if self._envs and left_as is not None and left_as != self._task.checksums():
             log.info(f"{self.name} was used or changed meanwhile, so a new episode begins")
             self._parked = None
             self._envs.start()
+        self._is_in_use = True
         try:
             yield
         finally:
+            self._is_in_use = False
             self._left_as = self._task.checksums() if self._envs else None
+
+    def evaluation_window(self) -> Any:
+        """It stays open, since closing one of pygame's environments closes the others' windows."""
+        if self._window is None:
+            self._window = open_window(self._task, self._close_with_envs)
+        return self._window
 
     @contextmanager
     def lending(self) -> Iterator[Envs]:
@@ -157,8 +178,9 @@ class Collector:
             with suppress(ChildProcessError):
                 self.note_moments()
         finally:
-            self._envs = None
-            self._close_envs()
+            self._envs = self._window = None
+            with self._close_with_envs:
+                self._close_envs()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -175,4 +197,3 @@ class Collector:
         self._closed = False
         if state["players"]:
             self._parked = state
-            self.open()

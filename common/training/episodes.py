@@ -47,15 +47,36 @@ class _Game(NamedTuple):
 
 
 class Player:
-    """Plays one evaluation. `watch` is called after every round of steps."""
+    """Plays one evaluation."""
 
-    def __init__(self, choose: Choose, config: Config, watch: Callable[[], None] | None) -> None:
-        self._choose, self._watch = choose, watch or (lambda: None)
-        self._seed, self._episodes = config.seed, config.evaluate_episodes
+    def __init__(self, choose: Choose, config: Config) -> None:
+        #: They are called after every round of steps.
+        self.watchers: list[Callable[[], None]] = []
+        self._choose = choose
+        self._seed, self.episodes = config.seed, config.evaluate_episodes
         self._cap = config.evaluate_max_steps
         self._starts = seeding.generator(config.seed, "evaluation starts")
         #: The round of steps that is being played, from 1.
         self.round = 0
+        self._results: dict[int, dict[str, float]] = {}
+        self._capped = 0
+
+    def so_far(self) -> Evaluation:
+        """The episodes that have ended."""
+        return Evaluation([self._results[number] for number in sorted(self._results)], self._capped)
+
+    @property
+    def share_done(self) -> float:
+        return len(self._results) / self.episodes
+
+    @property
+    def status(self) -> str:
+        ended = f"{len(self._results)} of {self.episodes} episodes have ended"
+        return f"{ended} after {self.round:,} steps (each has at most {self._cap:,})"
+
+    def _watch(self) -> None:
+        for watcher in self.watchers:
+            watcher()
 
     def draw_seed(self) -> int:
         return seeding.draw_seed(self._starts)
@@ -65,10 +86,9 @@ class Player:
 
     def in_lanes(self, lanes: Sequence[Lane]) -> Evaluation:
         """Each episode has its own seed and generator, so the number of lanes decides nothing."""
-        waiting = deque(range(self._episodes))
+        waiting = deque(range(self.episodes))
         idle = list(lanes)
         playing: list[_Game] = []
-        results, capped = {}, 0
         while waiting or playing:
             self.round += 1
             while waiting and idle:
@@ -79,11 +99,11 @@ class Player:
             self._watch()
             for game, last in zip(playing, ended, strict=True):
                 if last or len(game.lane.taken) >= self._cap:
-                    results[game.number] = game.lane.episode().numbers
-                    capped += 0 if last else 1
+                    self._results[game.number] = game.lane.episode().numbers
+                    self._capped += 0 if last else 1
                     idle.append(game.lane)
-            playing = [game for game in playing if game.number not in results]
-        return Evaluation([results[number] for number in sorted(results)], capped)
+            playing = [game for game in playing if game.number not in self._results]
+        return self.so_far()
 
     def _step(self, games: Sequence[_Game]) -> Sequence[bool]:
         """Take a step in each, and return which have ended."""
@@ -96,19 +116,17 @@ class Player:
 
     def in_vector(self, envs: VectorEnvs) -> Evaluation:
         """Only the first episode after a reset counts, or short ones would crowd out long ones."""
-        results, capped = [], 0
-        for first in range(0, self._episodes, envs.count):
-            wanted = range(min(envs.count, self._episodes - first))
-            ended = self._first_episodes(envs, first, wanted)
-            capped += sum(env not in ended for env in wanted)
-            results += [ended.get(env) or envs.numbers_so_far(env) for env in wanted]
-        return Evaluation(results, capped)
+        for first in range(0, self.episodes, envs.count):
+            wanted = range(first, min(first + envs.count, self.episodes))
+            self._play_first_episodes(envs, wanted)
+            for number in set(wanted) - self._results.keys():
+                self._results[number] = envs.numbers_so_far(number - first)
+                self._capped += 1
+        return self.so_far()
 
-    def _first_episodes(
-        self, envs: VectorEnvs, first: int, wanted: range
-    ) -> dict[int, dict[str, float]]:
-        rngs = [self._rng(first + env) for env in range(envs.count)]
-        ended: dict[int, dict[str, float]] = {}
+    def _play_first_episodes(self, envs: VectorEnvs, wanted: range) -> None:
+        """Environment 0 plays the first of the `wanted` episodes, and so on."""
+        rngs = [self._rng(wanted.start + env) for env in range(envs.count)]
         envs.start()
         for _ in range(self._cap):
             self.round += 1
@@ -116,8 +134,7 @@ class Player:
             steps = envs.receive(envs.count)
             self._watch()
             for env, episode in zip(steps.env.tolist(), steps.episodes, strict=True):
-                if episode and env in wanted:
-                    ended.setdefault(env, episode.numbers)
-            if len(ended) == len(wanted):
+                if episode and wanted.start + env in wanted:
+                    self._results.setdefault(wanted.start + env, episode.numbers)
+            if len(self._results) == wanted.stop:
                 break
-        return ended

@@ -7,6 +7,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from twinrl.common.core.config import Config
+from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.protocols import Callback, Event, Metrics
 from twinrl.common.core.values import AtRow
 from twinrl.common.envs.local import LocalEnvs
@@ -16,6 +17,8 @@ from twinrl.common.envs.task import Task
 from twinrl.common.envs.vector import VectorEnvs
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
+from twinrl.common.training.loop import EVALUATION
+from twinrl.common.training.stopping import Scores
 from twinrl.errors import NonFiniteError, UsageError
 
 #: At most this many episodes are played side by side.
@@ -26,11 +29,11 @@ class Evaluator(Callback):
     """It changes nothing and can take minutes, so a stop need not wait for it."""
 
     at_last_step = True
-    interruptible = True
+    owed_as = EVALUATION
 
-    def __init__(self, every: int, evaluate: Callable[[], Evaluation]) -> None:
+    def __init__(self, every: int, evaluate: Callable[[], Evaluation], scores: Scores) -> None:
         self.every = every
-        self._evaluate = evaluate
+        self._evaluate, self._scores = evaluate, scores
 
     def __call__(self, event: Event) -> Metrics:
         try:
@@ -38,6 +41,7 @@ class Evaluator(Callback):
         except (NonFiniteError, UsageError) as error:
             kind = NonFiniteError if isinstance(error, NonFiniteError) else UsageError
             raise kind(f"training stopped at step {event.step:,}: {error}") from error
+        self._scores.add(result.mean_return)
         means = {f"eval_{name}": mean for name, mean in result.means.items()}
         return means | {"eval_capped": result.capped}
 
@@ -49,10 +53,11 @@ def evaluate(task: Task, collector: Collector, player: Player, config: Config) -
     """
     # A user's simulator may be costly or scarce, so it gets no more copies than in training.
     copies = MAX_LANES if task.eval_probe.origin.is_well_known else min(config.num_envs, MAX_LANES)
-    count = min(copies, config.evaluate_episodes)
+    count = min(copies, player.episodes)
     collector.note_moments()
     with ExitStack() as stack:
-        if envs := open_for_evaluation(task, count, collector.is_open, stack):
+        window = collector.evaluation_window() if config.render else None
+        if envs := open_for_evaluation(task, count, collector.is_open, stack, window):
             return play(task, envs, player)
     with collector.lending() as lent:
         if isinstance(lent, VectorEnvs):
@@ -92,3 +97,6 @@ def _playing(
         except AtRow as error:
             place = f"environment: {task.eval_probe.origin.name}, evaluation step {player.round:,}"
             raise error.about(f"{error} ({place})") from error
+        except SystemExit as request:
+            refuse_exit(request, task.eval_probe.origin.name)
+            raise

@@ -4,14 +4,16 @@ import logging
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from statistics import fmean
 
 from tqdm import tqdm
 
+from twinrl.common.core.clock import Alarm
 from twinrl.common.core.config import Config
-from twinrl.common.core.protocols import Callback, Event
+from twinrl.common.core.protocols import Callback, Event, Metrics
+from twinrl.common.training.episodes import Player
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.5
@@ -45,9 +47,37 @@ def showing_logs(quiet: bool) -> Iterator[None]:
         logger.setLevel(level)
 
 
+@contextmanager
+def showing_evaluation(player: Player) -> Iterator[None]:
+    """Say how far it has come, on stderr, and only if it takes a while."""
+    on_terminal = sys.stderr.isatty()
+    pause = _SECONDS_BETWEEN_REDRAWS if on_terminal else _SECONDS_BETWEEN_LINES
+    bar_format = "evaluating {bar:20}| {desc}, {elapsed}"
+    with tqdm(
+        total=1,
+        bar_format=bar_format,
+        leave=False,
+        delay=pause,
+        miniters=0,
+        disable=not on_terminal,
+    ) as bar:
+
+        def show() -> None:
+            if on_terminal:
+                bar.set_description_str(player.status, refresh=False)
+                bar.update(player.share_done - bar.n)
+            else:
+                print(f"evaluating: {player.status}", file=sys.stderr, flush=True)
+
+        player.watchers.append(Alarm(pause, show).ring_if_due)
+        yield
+
+
 class Progress(Callback):
-    def __init__(self, config: Config, step: int, episodes: int) -> None:
-        self._config = config
+    """`stop` is called if the terminal has gone, so that the run is saved before it ends."""
+
+    def __init__(self, config: Config, step: int, episodes: int, stop: Callable[[], None]) -> None:
+        self._config, self._stop = config, stop
         self._step, self._episodes = step, episodes
         self._tenths = self._parts_done(10)
         self._this_tenth: defaultdict[str, list[float]] = defaultdict(list)
@@ -63,7 +93,12 @@ class Progress(Callback):
         self._marks = deque([self._mark()], int(_SECONDS_BETWEEN_LINES / self._pause))
 
     def __call__(self, event: Event) -> None:
-        step, metrics = event
+        try:
+            self._follow(*event)
+        except OSError:
+            self._stop()
+
+    def _follow(self, step: int, metrics: Metrics) -> None:
         if "eval_return" in metrics:
             self._say_evaluation(metrics["eval_return"], metrics["eval_capped"])
             return

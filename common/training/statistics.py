@@ -26,9 +26,12 @@ class Means:
             total, count = self._totals.get(name, (0.0, 0))
             self._totals[name] = total + float(value), count + 1
 
+    def so_far(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self._totals.items()}
+
     def take(self) -> dict[str, float]:
-        totals, self._totals = self._totals, {}
-        return {name: total / count for name, (total, count) in totals.items()}
+        means, self._totals = self.so_far(), {}
+        return means
 
     def state(self) -> State:
         return {name: list(total) for name, total in self._totals.items()}

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from watching import contents, outcome
 
 import twinrl as package
 from twinrl.algorithms.dqn import DQN
@@ -23,15 +23,6 @@ from twinrl.common.runs.metrics import read_metrics
 
 FLAGS = "--env CartPole-v1 --hidden 8 --batch-size 8 --update-start 50 --evaluate-episodes 2"
 FLAGS += " --log-interval 100 --evaluate-interval 500 --checkpoint-interval 250"
-
-
-def outcome(run):
-    lines = [line | {"time": None} for line in read_metrics(Path(run))]
-    return load_file(Path(run, "model.safetensors")), lines
-
-
-def contents(run):
-    return {path: path.read_bytes() for path in Path(run).rglob("*") if path.is_file()}
 
 
 def stop_after(line, step, how):
@@ -45,12 +36,13 @@ def stop_after(line, step, how):
     return process.wait()
 
 
-def test_a_run_survives_kill_9_sigterm_and_ctrl_c(twinrl, backend_name):
+def test_a_run_survives_kill_9_sigterm_sighup_and_ctrl_c(twinrl, backend_name):
     train = f"dqn {FLAGS} --backend {backend_name} --prioritized --noisy --final-step 3000"
     assert stop_after(f"{train} --logdir run", 400, signal.SIGKILL) == -signal.SIGKILL
     assert stop_after("resume run", 1100, signal.SIGTERM) == 143
     assert checkpoint.load_checkpoint(Path("run/checkpoint"))["step"] >= 1100
     assert stop_after("resume run", 1800, signal.SIGINT) == 130
+    assert stop_after("resume run", 2200, signal.SIGHUP) == 129
     assert twinrl("resume run").status == 0
     twinrl(f"{train} --logdir unbroken")
     assert_equal(outcome("run"), outcome("unbroken"))

@@ -13,6 +13,7 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_equal
 from user_envs import Coin, Counted, quick, trained
+from watching import timeless
 
 import twinrl as package
 from twinrl.common.runs.metrics import read_metrics
@@ -141,7 +142,7 @@ def test_a_simulator_with_one_copy_trains_as_if_it_had_many(name, open_copies, b
         state = agent.state()
     with trained(name, Counted, 100, "many", num_envs=1, **settings) as agent:
         assert_equal(state, agent.state())
-    assert_equal(*([x | {"time": 0} for x in read_metrics(Path(run))] for run in ("alone", "many")))
+    assert_equal(*(timeless(read_metrics(Path(run))) for run in ("alone", "many")))
 
 
 def test_keywords_reach_every_copy_as_they_were_given():

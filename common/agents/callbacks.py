@@ -1,0 +1,197 @@
+"""Users' callbacks: what they are given, and what a checkpoint keeps of them."""
+
+import logging
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from twinrl.backends.state import State
+from twinrl.common.core import protocols
+from twinrl.common.core.plain import from_plain, storable
+from twinrl.common.core.values import as_numbers, shown
+from twinrl.common.envs.layers import by_name, name_of
+from twinrl.errors import UsageError
+
+if TYPE_CHECKING:
+    from twinrl.common.agents.agent import Agent
+
+log = logging.getLogger(__name__)
+
+#: Other parts act on these, so a callback may not log them even before the run has.
+_RESERVED = {"step", "time", "loss", "episode_return", "eval_return", "eval_capped"}
+
+
+class Event:
+    """What a callback is given."""
+
+    def __init__(
+        self, agent: "Agent[Any]", metrics: dict[str, float], episodes: list[dict[str, float]]
+    ) -> None:
+        self.agent = agent
+        self.step = agent.step
+        #: The latest value of each metric.
+        self.metrics = metrics
+        #: Those that have ended since this callback's last call, each with its "step".
+        self.episodes = episodes
+        self._logged: dict[str, Any] = {}
+
+    def log(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        """Record numbers at this step, wherever the run's own go."""
+        self._logged |= {**(metrics or {}), **more}
+
+    def stop(self) -> None:
+        """Stop after this step, with a checkpoint if the run has a folder."""
+        self.agent.loop.request_stop()
+
+    def set_lr(self, lr: float) -> None:
+        """Learn at this rate from now on, in place of the schedule."""
+        rate = _number(lr, "the learning rate")
+        if not 0 <= rate < math.inf:
+            raise UsageError(f"the learning rate must be finite and at least 0, not {rate}")
+        self.agent.fix_lr(rate)
+
+    def set_env(self, **attributes: Any) -> None:
+        """Set attributes of every training environment."""
+        stored = {name: storable(x, f"the attribute {name}") for name, x in attributes.items()}
+        self.agent.collector.open().set_attributes(stored)
+
+
+UsersCallback: TypeAlias = Callable[[Event], object]
+
+
+class Callbacks(protocols.Callback):
+    """Listens to a run on behalf of its user's callbacks. It lasts as long as its agent."""
+
+    def __init__(self, agent: "Agent[Any]") -> None:
+        self._agent = agent
+        self._latest: dict[str, float] = {}
+        #: The names that callbacks have logged.
+        self._users_names: set[str] = set()
+        self._callers: dict[str, _Caller] = {}
+        #: What a checkpoint held for callbacks that have yet to be given again.
+        self._unclaimed: dict[str, State] = {}
+        self._warned_of: set[str] = set()
+
+    def take_on(self, callbacks: Sequence[UsersCallback]) -> list[protocols.Callback]:
+        """Return what the loop is to call for them."""
+        earlier, self._callers = self._callers, {}
+        for name, callback in by_name(callbacks).items():
+            caller = self._callers[name] = _Caller(self, name, callback)
+            if name in self._unclaimed:
+                caller.load_state(self._unclaimed.pop(name))
+            elif name in earlier:
+                caller.episodes = earlier[name].episodes
+        if self._unclaimed:
+            log.warning(
+                f"warning: the run had callbacks that it now lacks: {', '.join(self._unclaimed)}. "
+                "twinrl.resume(run, callbacks=[...]) takes them"
+            )
+        return list(self._callers.values())
+
+    @property
+    def log_interval(self) -> int:
+        interval: int = self._agent.config.log_interval
+        return interval
+
+    def __call__(self, event: protocols.Event) -> None:
+        if not event.metrics:
+            return
+        self._latest |= event.metrics
+        if self._callers and "episode_return" in event.metrics:
+            own = {k: x for k, x in event.metrics.items() if k.startswith("episode_")}
+            episode = {name.removeprefix("episode_"): value for name, value in own.items()}
+            for caller in self._callers.values():
+                caller.episodes.append(episode | {"step": event.step})
+
+    def call(self, name: str, callback: UsersCallback, episodes: list[Any]) -> dict[str, float]:
+        """Return what it has logged."""
+        agent = self._agent
+        metrics = self._latest | agent.means.so_far() | agent.statistics.metrics()
+        event = Event(agent, dict(metrics), list(episodes))
+        callback(event)
+        if added := event.metrics.keys() - metrics.keys():
+            raise UsageError(f"{name} put {min(added)!r} in event.metrics; use event.log instead")
+        taken = _RESERVED | metrics.keys() - self._users_names
+        return self._checked(event._logged, taken, name)
+
+    def _checked(self, logged: dict[str, Any], taken: set[str], who: str) -> dict[str, float]:
+        kept = {}
+        for name, value in logged.items():
+            if not isinstance(name, str) or name in taken:
+                raise UsageError(f"{who} cannot log {name!r}: give it a name, as text, of its own")
+            number = _number(value, f"the metric {name!r} of {who}")
+            if math.isfinite(number):
+                kept[name] = number
+            elif name not in self._warned_of:
+                self._warned_of.add(name)
+                log.warning(f"warning: {name!r} is not logged whenever it is {number}")
+        self._users_names.update(kept)
+        return kept
+
+    def state(self) -> State:
+        states = {name: caller.state() for name, caller in self._callers.items()}
+        return {
+            "latest": storable(self._latest, "a metric"),
+            "users_names": sorted(self._users_names),
+            "states": self._unclaimed | states,
+        }
+
+    def load_state(self, state: State) -> None:
+        self._latest, self._users_names = from_plain(state["latest"]), set(state["users_names"])
+        self._callers, self._unclaimed = {}, dict(state["states"])
+
+
+class _Caller(protocols.Callback):
+    def __init__(self, owner: Callbacks, name: str, callback: UsersCallback) -> None:
+        self._owner, self._name, self._callback = owner, name, callback
+        self.owed_as = f"callback {name}"
+        self.episodes: list[dict[str, float]] = []
+        every = getattr(callback, "every", None)
+        self.at_last_step = every is None
+        self.every = owner.log_interval if every is None else _interval(every, name)
+        # A state that cannot be stored must fail now, and not at the first checkpoint.
+        self.state()
+
+    def __call__(self, event: protocols.Event) -> dict[str, float]:
+        logged = self._owner.call(self._name, self._callback, self.episodes)
+        self.episodes = []
+        return logged
+
+    def state(self) -> State:
+        state: State = {"episodes": list(self.episodes)}
+        if hasattr(self._callback, "state_dict"):
+            state["own"] = storable(self._callback.state_dict(), f"{self._name}.state_dict()")
+        return state
+
+    def load_state(self, state: State) -> None:
+        self.episodes = list(state["episodes"])
+        if "own" in state and hasattr(self._callback, "load_state_dict"):
+            self._callback.load_state_dict(from_plain(state["own"]))
+
+
+def as_callbacks(given: Any) -> list[UsersCallback]:
+    """A single callback will do for a list of one."""
+    callbacks = list(given) if isinstance(given, list | tuple) else [given] if given else []
+    for callback in callbacks:
+        if isinstance(callback, type) or not callable(callback):
+            raise UsageError(
+                f"a callback is a function, or an object with __call__, not {shown(callback)}"
+            )
+        if hasattr(callback, "state_dict") != hasattr(callback, "load_state_dict"):
+            raise UsageError(f"{name_of(callback)} needs both state_dict and load_state_dict")
+    return callbacks
+
+
+def _interval(every: Any, name: str) -> int:
+    is_number = isinstance(every, numbers.Real) and not isinstance(every, bool)
+    if not (is_number and 1 <= every < 2**63 and every == int(every)):
+        raise UsageError(f"{name}.every must be a whole number of steps from 1, not {every!r}")
+    return int(every)
+
+
+def _number(value: Any, what: str) -> float:
+    array = as_numbers(value)
+    if array is None or array.size != 1:
+        raise UsageError(f"{what} must be one number, not {shown(value)}")
+    return float(array.item())
