@@ -210,6 +210,19 @@ class Faulty(Coin):
         return self.fault(*result) if self.steps == self.at else result
 
 
+class Paying(Coin):
+    pay_scale = 1.0
+
+    def pay(self, action):
+        return self.pay_scale
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
 class Priced(Coin):
     def __init__(self, prices, goal, history=()):
         assert goal == (1, 2)

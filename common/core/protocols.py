@@ -82,7 +82,7 @@ class Callback(ABC):
 
     #: It is called at each multiple of this many steps; for 0 never, and for None at every event.
     every: int | None = None
-    #: It is called at the run's last step too.
+    #: It is called at the run's last step, whatever its interval.
     at_last_step = False
     #: It runs users' code, so a stop, a hang or an error may cut it short. Checkpoints note this
     #: name until it has finished, and it is called again when the run goes on.

@@ -39,6 +39,7 @@ def save_weights(
 
 def weights_in(path: Path, best: bool = False) -> Path:
     """The file that is meant by a run folder, or by a file."""
+    require_utf8(path)
     if not path.is_dir():
         if best:
             raise UsageError(f"only a run folder has best weights, and {path} is not one")
@@ -112,7 +113,6 @@ def _is_h5(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    require_utf8(path)
     try:
         with safetensors.safe_open(path, "numpy") as file:
             yield file

@@ -28,11 +28,10 @@ MAX_LANES = 16
 class Evaluator(Callback):
     """It changes nothing and can take minutes, so a stop need not wait for it."""
 
-    at_last_step = True
     owed_as = EVALUATION
 
     def __init__(self, every: int, evaluate: Callable[[], Evaluation], scores: Scores) -> None:
-        self.every = every
+        self.every, self.at_last_step = every, every > 0
         self._evaluate, self._scores = evaluate, scores
 
     def __call__(self, event: Event) -> Metrics:

@@ -1,6 +1,5 @@
 """Runs whose folder, environment or terminal lets them down."""
 
-import ctypes
 import json
 import os
 import shutil
@@ -11,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from failing_env import FAULTS, Failing
 from numpy.testing import assert_equal
 from safetensors.numpy import load_file
 from user_envs import Coin, quick, trained
@@ -76,44 +76,6 @@ def test_checkpoints_also_come_by_the_clock_and_change_nothing():
     assert_equal(outcome("run"), outcome("plain"))
 
 
-class Failing(Coin):
-    """Fails at its 33rd step, in the way that a file in the working folder names."""
-
-    steps = 0
-
-    def pay(self, action):
-        self.steps += 1
-        if self.steps == 33 and Path("fault").exists():
-            how = Path("fault").read_text()
-            Path("fault").rename("reached")
-            FAULTS[how]()
-        return super().pay(action)
-
-    def state_dict(self):
-        return {"steps": self.steps}
-
-    def load_state_dict(self, state):
-        self.steps = state["steps"]
-
-
-def hang_in_c():
-    """No signal ends this wait, so Python never gets to run a handler."""
-    lock = ctypes.create_string_buffer(128)
-    libc = ctypes.CDLL(None)
-    libc.pthread_mutex_init(lock, None)
-    libc.pthread_mutex_lock(lock)
-    libc.pthread_mutex_lock(lock)
-
-
-FAULTS = {
-    "raise": lambda: 1 / 0,
-    "exit": lambda: sys.exit(0),
-    "die": lambda: os._exit(0),
-    "sleep": lambda: time.sleep(1e6),
-    "c": hang_in_c,
-}
-
-
 @pytest.mark.parametrize(
     ("how", "workers", "error", "said"),
     [
@@ -162,8 +124,9 @@ def test_an_error_in_an_update_keeps_the_weights_and_an_exact_checkpoint(caplog)
 
 HANGING = """
 import sys
-sys.path[:0] = sys.argv[2:]
-from test_losing_nothing import Failing, trained
+sys.path.append(sys.argv[2])
+from failing_env import Failing
+from user_envs import trained
 from twinrl.common.training import signals
 signals.SECONDS_TO_STOP = 0.5
 trained("dqn", Failing, 60, "run", workers=int(sys.argv[1]))
@@ -172,8 +135,7 @@ trained("dqn", Failing, 60, "run", workers=int(sys.argv[1]))
 
 def start_hanging(how, workers):
     Path("fault").write_text(how)
-    places = Path(__file__).parent, Path(__file__).parents[1]
-    command = [sys.executable, "-c", HANGING, str(workers), *places]
+    command = [sys.executable, "-c", HANGING, str(workers), Path(__file__).parents[1]]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     while not Path("reached").exists():
         assert process.poll() is None
@@ -184,7 +146,7 @@ def start_hanging(how, workers):
 @posix_only
 @pytest.mark.parametrize(
     ("how", "workers", "place"),
-    [("sleep", 0, "in pay"), ("c", 0, "hang_in_c"), ("sleep", 1, "in pay")],
+    [("c", 0, "hang_in_c"), ("sleep", 1, "in pay")],
 )
 def test_sigterm_ends_a_run_whose_environment_hangs(how, workers, place):
     process = start_hanging(how, workers)

@@ -1,7 +1,7 @@
 """The best weights, the ways to stop sooner, and evaluations that are watched or cut short."""
 
 import json
-import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -58,15 +58,12 @@ def test_the_best_weights_are_kept_and_can_be_chosen(twinrl, backend_name, expor
     assert "weights of step 100 (" in twinrl("eval run").err
     assert "step 80" in twinrl("export run --best --format onnx --output best.onnx").err
     obs = np.eye(2, dtype=np.float32)
-    assert_allclose(exported_outputs(obs, "best.onnx")[0], best.q_values(obs), atol=1e-5)
+    assert_allclose(exported_outputs(obs, "best.onnx")[0][0], best.q_values(obs), atol=1e-5)
 
 
-def test_a_resume_from_before_the_best_weights_does_not_replace_them(twinrl, tmp_path):
+def test_a_resume_from_before_the_best_weights_does_not_replace_them(twinrl):
     twinrl(f"{FLAGS} --final-step 20")
-    Path("run/checkpoint").rename("early")
-    Path("run/checkpoint").mkdir()
-    for file in Path("early").iterdir():
-        os.link(file, Path("run/checkpoint", file.name))
+    shutil.copytree("run/checkpoint", "early")
     twinrl("resume run --final-step 120")
     Path("run/checkpoint").rename("late")
     Path("early").rename("run/checkpoint")
@@ -144,7 +141,7 @@ def test_a_long_evaluation_says_how_far_it_is(twinrl, monkeypatch):
         said
         in twinrl("dqn --env CoinToss-v0 --final-step 5 --evaluate-episodes 3 --logdir run").err
     )
-    status, out, err = twinrl("eval run --json")
+    _, out, err = twinrl("eval run --json")
     assert (said in err, len(json.loads(out)["returns"])) == (True, 3)
 
 
@@ -174,6 +171,6 @@ def test_render_shows_the_evaluations_too(monkeypatch):
     quick("dqn", "CartPole-v1", **settings).train(30, logdir="unseen", quiet=True)
     with quick("dqn", "CartPole-v1", render=True, **settings) as agent:
         agent.train(30, logdir="seen", quiet=True)
-    training, evaluation = dict.fromkeys(shown)
+    _, evaluation = dict.fromkeys(shown)
     assert shown.count(evaluation) > 3 * 8
     assert_equal(outcome("seen"), outcome("unseen"))

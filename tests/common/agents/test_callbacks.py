@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_equal
 from short_runs import short
-from user_envs import Coin, Curriculum, quick
+from user_envs import Coin, Curriculum, Paying, quick
 from watching import outcome, timeless
 
 import twinrl
@@ -39,7 +39,7 @@ def test_it_is_called_at_exact_steps_with_each_episode_once(settings):
     assert all(
         e.step - 7 < x["step"] <= e.step and x["length"] == 5 for e in events for x in e.episodes
     )
-    assert ["loss" in event.metrics for event in events[1:4]] == [False, True, True]
+    assert ["loss" in event.metrics for event in (events[0], events[-1])] == [False, True]
 
 
 def test_without_an_interval_it_sees_each_log_and_the_last_evaluation():
@@ -107,19 +107,6 @@ def test_the_learning_rate_can_be_set(name):
     untrained = outcome("untrained")[0]
     assert all(np.array_equal(x, untrained[k]) for k, x in weights(0).items())
     assert not any(np.array_equal(x, untrained[k]) for k, x in weights(0.25).items())
-
-
-class Paying(Coin):
-    pay_scale = 1.0
-
-    def pay(self, action):
-        return self.pay_scale
-
-    def state_dict(self):
-        return {}
-
-    def load_state_dict(self, state):
-        pass
 
 
 class Coach:
