@@ -76,9 +76,9 @@ class Stretch:
     def _record(self, run: RunFolder) -> None:
         agent = self._agent
         log.info(f"run folder: {run.path}")
+        self._stack.enter_context(stopping_on_signals(agent.loop, self._report_hang))
         run.start(agent.description())
         self._stack.callback(self._leave_bookmark, run)
-        self._stack.enter_context(stopping_on_signals(agent.loop, self._report_hang))
         contents = Contents(agent.save, agent.save_with, agent.statistics.report, agent.checkpoint)
         recorder = Recorder(run, contents, agent.clock, agent.config)
         self._callbacks += recorder.callbacks
