@@ -6,6 +6,7 @@ from twinrl.algorithms.dqn import DQN, DQNConfig
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import Variables
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
 from twinrl.common.agents.q_learning import QAgent
@@ -73,6 +74,7 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
         target = batch.reward[:, None] + batch.discount[:, None] * later
         error = chosen - ops.stop_gradient(target)
         losses = 2 * ops.huber(error, self.config.huber_delta) * batch.heads.to_float()
+        log_values(chosen, target)
         return Loss(losses.sum(axis=1), priority=abs(error).mean(axis=1))
 
     def exploring_values(self, obs: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import (
     ATARI_PAPERS,
@@ -103,6 +104,7 @@ class C51(QAgent[C51Config]):
         returns = reward[:, None] + batch.discount[:, None] * self.atoms[None]
         target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self.atoms))
         cross_entropy = -(target * log_probabilities).sum(axis=1)
+        log_values(ops.exp(log_probabilities), target, lambda p: p @ self.atoms)
         return Loss(cross_entropy, priority=cross_entropy)
 
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:

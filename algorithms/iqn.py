@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinrl.backends import Tensor, ops
+from twinrl.common.agents.diagnostics import log_values
+from twinrl.common.agents.measures import row_means
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import (
     ATARI_PAPERS,
@@ -72,6 +74,7 @@ class IQN(QAgent[IQNConfig]):
         reward, select = self.backup(batch, next_quantiles)
         targets = reward[:, None] + batch.discount[:, None] * select(next_quantiles)
         loss = quantile_loss(quantiles, fractions, targets, config.kappa)
+        log_values(quantiles, targets, row_means)
         return Loss(loss, priority=loss)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import State, Variables
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.diagnostics import Diagnostics, log_values
 from twinrl.common.agents.off_policy import ReplayConfig, log_size
 from twinrl.common.agents.presets import Presets, with_image
 from twinrl.common.agents.value import ValueAgent, ValueConfig
@@ -179,7 +180,10 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         replay = ScoredColumns(config.buffer_size, fields, config.num_envs, pieces)
         self.replay = self.keep("replay", replay)
         inputs = {name: spec.batched(config.batch_size) for name, spec in learnt.items()}
-        update = config.make_update(self.loss, inputs, [self.q], self.noise)
+        self._diagnostics = Diagnostics()
+        update = config.make_update(
+            self._diagnostics.watch(self.loss), inputs, [self.q], self.noise
+        )
         self.update = self.keep("update", update)
         # Weights that fall geometrically from 1 to 0.5 make the target a discounted sum.
         ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
@@ -191,7 +195,9 @@ class Lookahead(ValueAgent[LookaheadConfig]):
 
     def loss(self, obs: Tensor, action: Tensor, reward: Tensor) -> dict[str, Tensor]:
         """`reward` is the stored target: the weighted sum of the next rewards."""
-        return {"loss": ops.square(ops.take(self.q(obs), action) - reward).mean()}
+        chosen = ops.take(self.q(obs), action)
+        log_values(chosen, reward)
+        return {"loss": ops.square(chosen - reward).mean()}
 
     def explore(self, obs: Array, mask: Array) -> Array:
         values = self.exploring_values(obs)
@@ -234,7 +240,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
             batch = self.replay.gather(rows)
             apply_symmetries(batch, self._symmetries, self._sampling)
             outputs = self.update({name: batch[name] for name in ("obs", "action", "reward")}, lr)
-            yield {"loss": outputs["loss"], "lr": lr}
+            yield self._diagnostics.report(outputs, lr=lr, gradient_norm=self.update.gradient_norm)
         self._counts.rounds += 1
 
     def log_setup(self) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from twinrl.backends import Tensor, ops
+from twinrl.common.agents import measures
+from twinrl.common.agents.diagnostics import log_builtin
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
 from twinrl.common.agents.presets import ON_POLICY_IMAGE, ON_POLICY_VECTOR, Presets, Settings
 from twinrl.common.commands import script
@@ -93,6 +95,7 @@ class PPO(PolicyGradientAgent[PPOConfig]):
         ratio, width = ops.exp(log_prob - old_log_prob), self.config.clip_ratio
         # Where the minimum picks the clipped ratio, that is at a bound and so has no gradient.
         clipped = ops.clip(ops.stop_gradient(ratio), 1 - width, 1 + width)
+        log_builtin("clip_fraction", measures.clip_fraction, ratio, clipped)
         return -ops.minimum(ratio * advantage, clipped * advantage)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import Presets, with_image
 from twinrl.common.agents.value import ValueAgent, ValueConfig
@@ -62,11 +63,14 @@ class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):
     def build_learner(self) -> None:
         super().build_learner()
         inputs = self.batch_specs("obs", "action", target=Spec(()))
-        update = self.config.make_update(self.loss, inputs, [self.q], self.noise)
+        step = self._diagnostics.watch(self.loss)
+        update = self.config.make_update(step, inputs, [self.q], self.noise)
         self.update = self.keep("update", update)
 
     def loss(self, obs: Tensor, action: Tensor, target: Tensor) -> dict[str, Tensor]:
-        return {"loss": 0.5 * ops.square(ops.take(self.q(obs), action) - target).mean()}
+        chosen = ops.take(self.q(obs), action)
+        log_values(chosen, target)
+        return {"loss": 0.5 * ops.square(chosen - target).mean()}
 
     def training_columns(self) -> dict[str, Array]:
         target, _ = self.returns(self._best_value, self.config.q_lambda)

@@ -1,6 +1,7 @@
 """What an algorithm of your own is written with. docs/your-own-algorithm.md shows how."""
 
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
+from twinrl.common.agents.diagnostics import log_metric
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
 from twinrl.common.agents.q_learning import QAgent, QConfig
@@ -16,6 +17,7 @@ __all__ = [
     "PolicyGradientConfig",
     "QAgent",
     "QConfig",
+    "log_metric",
     "main",
     "setting",
 ]

@@ -13,6 +13,7 @@ from twinrl.backends.graph import ONLY_OUTPUT, Graph, Traceable, trace
 from twinrl.backends.network import Network
 from twinrl.backends.optimizers import ClipNorm, Optimizer
 from twinrl.backends.state import State, check_arrays
+from twinrl.backends.summaries import Summaries
 from twinrl.backends.tensor import Array, Parameter, Spec, fail
 from twinrl.errors import NonFiniteError
 
@@ -51,7 +52,8 @@ class Update:
 
     `function` returns a dict of tensors that has a scalar "loss". The step trains those
     parameters of `networks` that the loss's gradient reaches, and no others. It traces
-    `networks` in training mode, and writes what they assign to buffers.
+    `networks` in training mode, and writes what they assign to buffers. A `Summary` in the dict
+    comes back as a float.
     """
 
     def __init__(
@@ -63,7 +65,8 @@ class Update:
         clip: ClipNorm | None = None,
         rng: np.random.Generator | None = None,
     ) -> None:
-        self.graph = trace(function, inputs, trained=networks)
+        self._summaries = Summaries(function)
+        self.graph = trace(self._summaries.tensors, inputs, trained=networks)
         loss = self.graph.outputs.get("loss")
         if loss is None or loss.shape or loss.dtype != "float32":
             fail(f'an update must return a scalar float32 "loss", not {loss!r}')
@@ -74,6 +77,8 @@ class Update:
         if not self._trained:
             fail("the gradient of the loss reaches no parameter of the networks to train")
         self.count = 0
+        #: The norm of all the last step's gradients as one vector, before clipping.
+        self.gradient_norm = 0.0
         self._backend = backend = networks[0].backend
         self._optimizer = optimizer
         self._clip = clip
@@ -106,9 +111,11 @@ class Update:
                 )
         scales = self._clip.scales(norms) if self._clip else [1.0] * len(norms)
         self.count += 1
+        self.gradient_norm = math.hypot(*norms)
         self._trainer.step(scales, float(lr), self.count)
         for buffer, value in assigned:
             self._backend.write(buffer.storage, value)
+        self._summaries.reduce(outputs)
         return outputs
 
     def gradients(self) -> dict[str, Array]:

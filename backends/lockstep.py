@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from twinrl.backends.base import Backend, Storage
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Optimizer
+from twinrl.backends.summaries import UNCOMPARED
 from twinrl.backends.tensor import Array, Parameter, Shape, Tensor
 
 TOLERANCE = 1e-4
@@ -105,6 +106,8 @@ class _Outputs:
 
     def compare(self, first: Mapping[str, Array], second: Mapping[str, Array]) -> Differences:
         for name, value in first.items():
+            if name.startswith(UNCOMPARED):
+                continue
             self._scales[name] = max(self._scales.get(name, 0), float(np.linalg.norm(value * 1.0)))
         return {
             ("output", name): relative_difference(first[name], second[name], scale)

@@ -10,7 +10,9 @@ import numpy as np
 
 from twinrl.backends import Function, Layers, Network, Tensor, ops
 from twinrl.backends.tensor import Array
+from twinrl.common.agents import measures
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
 from twinrl.common.agents.off_policy import (
     Batch,
     Loss,
@@ -90,10 +92,15 @@ class ContinuousAgent(Agent[C]):
         with_actor = [self.actor, *self.add_networks()]
         self.noise = self.generator("noise")
         specs = self.replay.batch_specs(config.batch_size)
-        update = config.make_update(self._critic_step, specs, self.critics, self.noise)
+        self._diagnostics = Diagnostics()
+        watch = self._diagnostics.watch
+        # The actor's first, so that the critics' metrics give way to any names that it returns.
+        actor_update = config.make_update(
+            watch(self.actor_loss), {"obs": specs["obs"]}, with_actor, self.noise
+        )
+        update = config.make_update(watch(self._critic_step), specs, self.critics, self.noise)
         self.update = self.keep("critic update", update)
-        update = config.make_update(self.actor_loss, {"obs": specs["obs"]}, with_actor, self.noise)
-        self.actor_update = self.keep("actor update", update)
+        self.actor_update = self.keep("actor update", actor_update)
 
     def add_networks(self) -> list[Network]:
         """Make any further networks, and return those that the actor's loss trains."""
@@ -122,7 +129,12 @@ class ContinuousAgent(Agent[C]):
         next_value = self.next_value(batch.next_obs)
         require_per_sample("next_value", next_value, self.config.batch_size)
         target = ops.stop_gradient(batch.reward + batch.discount * next_value)
-        first, *others = (critic(batch.obs, batch.action) - target for critic in self.critics)
+        values = [critic(batch.obs, batch.action) for critic in self.critics]
+        log_values(values[0], target)
+        if len(values) > 1:
+            for number, value in enumerate(values, 1):
+                log_builtin(f"critic{number}_loss", measures.mean_squared_distance, value, target)
+        first, *others = (value - target for value in values)
         squares = sum(map(ops.square, others), ops.square(first))
         return Loss(squares / self.num_critics, priority=abs(first))
 
@@ -137,17 +149,18 @@ class ContinuousAgent(Agent[C]):
         self.replay.add(steps)
 
     def learn(self) -> Iterator[Metrics]:
-        config, step = self.config, self.step
+        config, step, report = self.config, self.step, self._diagnostics.report
         for _ in range(config.updates_due(step, len(self.replay))):
             lr = config.lr_at(step)
             indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
-            yield {"loss": outputs["loss"], "lr": lr}
+            yield report(outputs, lr=lr, gradient_norm=self.update.gradient_norm)
             if self.update.count % config.policy_delay == 0:
                 outputs = self.actor_update({"obs": batch["obs"]}, lr)
                 self.move_targets(config.tau)
-                yield {"actor_loss": outputs.pop("loss"), **outputs}
+                outputs = {"actor_loss": outputs.pop("loss"), **outputs}
+                yield report(outputs, actor_gradient_norm=self.actor_update.gradient_norm)
 
     def explore(self, obs: Array, mask: Array) -> Array:
         if self.step < self.config.update_start:

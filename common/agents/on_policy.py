@@ -3,7 +3,7 @@
 import functools
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numpy as np
 from twinrl.backends import Network, Spec, Tensor, Update
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.diagnostics import Diagnostics
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
@@ -72,6 +73,7 @@ class OnPolicyAgent(Agent[R]):
         self.rollout = self.keep("rollout", rollout)
         self._batch_size = min(config.batch_size or rollout.size, rollout.size)
         self._batch_rng = self.generator("batches")
+        self._diagnostics = Diagnostics()
         self._reward_scaler = None
         if config.normalize_rewards:
             self._reward_scaler = self.keep("reward scaler", RewardScaler(envs))
@@ -94,11 +96,16 @@ class OnPolicyAgent(Agent[R]):
             scale = self.task.observations.scale
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
         columns, lr = self.training_columns(), self.config.lr_at(self.step)
-        for _ in range(self.config.epochs):
-            for batch in shuffled_batches(columns, self._batch_size, self._batch_rng):
-                yield self.update(batch, lr)
+        yield from self._make_updates(columns, lr)
         yield {"lr": lr}
         self.rollout.clear()
+
+    def _make_updates(self, columns: Mapping[str, Array], lr: float) -> Iterator[Metrics]:
+        """Each update is made only when its metrics are asked for."""
+        for _ in range(self.config.epochs):
+            for batch in shuffled_batches(columns, self._batch_size, self._batch_rng):
+                outputs = self.update(batch, lr)
+                yield self._diagnostics.report(outputs, gradient_norm=self.update.gradient_norm)
 
     def returns(self, value: Callable[..., Array], lam: float) -> tuple[Array, Array]:
         """Return each row's λ-return, and the `value(obs=, mask=)` of its observation."""

@@ -12,6 +12,8 @@ import numpy as np
 from twinrl.backends import Function, Layers, Network, Spec, Tensor, ops
 from twinrl.backends.layers import filled, orthogonal
 from twinrl.backends.tensor import Array
+from twinrl.common.agents import measures
+from twinrl.common.agents.diagnostics import log_builtin
 from twinrl.common.agents.exploration import greedy, greedy_choices
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import A2C_PRESETS
@@ -97,7 +99,8 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         number = Spec(())
         inputs = self.batch_specs(*_STORED, old_log_prob=number, advantage=number, target=number)
         trained = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
-        update = self.config.make_update(self.loss, inputs, trained, self._batch_rng)
+        step = self._diagnostics.watch(self.loss)
+        update = self.config.make_update(step, inputs, trained, self._batch_rng)
         self.update = self.keep("update", update)
         self._values = self.compile(self.value)
         self._log_probs = Function(
@@ -127,18 +130,24 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         target: Tensor,
     ) -> dict[str, Tensor]:
         config, policy = self.config, self.distribution(obs, mask)
-        policy_loss = self.policy_loss(policy.log_prob(action), old_log_prob, advantage).mean()
+        log_prob = policy.log_prob(action)
+        policy_losses = self.policy_loss(log_prob, old_log_prob, advantage)
         value_loss = ops.square(self.value(obs) - target).mean()
         entropy = policy.entropy().mean()
-        loss = policy_loss + config.value_weight * value_loss
+        loss = policy_losses.mean() + config.value_weight * value_loss
         if config.entropy_weight:
             loss -= config.entropy_weight * entropy
+        log_builtin("approx_kl", measures.approx_kl, log_prob, old_log_prob)
+        # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
+        log_builtin("policy_loss", measures.mean, policy_losses, compared=False)
         return {"loss": loss, "value_loss": value_loss, "entropy": entropy}
 
     def training_columns(self) -> dict[str, Array]:
         target, values = self.returns(
             lambda obs, mask: self._values(obs=obs), self.config.gae_lambda
         )
+        if (explained := measures.explained_variance(values, target)) is not None:
+            self.means.add(self._diagnostics.report({}, explained_variance=explained))
         advantage = target - values
         if self.config.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)

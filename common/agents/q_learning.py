@@ -1,6 +1,7 @@
 """What Q-learners share: a target network, replay, and the choice of the next state's value."""
 
 import dataclasses
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.graph import trace
-from twinrl.common.agents import mistakes
+from twinrl.common.agents import measures, mistakes
+from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
 from twinrl.common.agents.off_policy import (
     Batch,
     Loss,
@@ -69,13 +71,34 @@ class QAgent(ValueAgent[Q]):
         self.replay = self.keep("experience", replay)
         self.target = self.make_target(self.q)
         inputs = replay.batch_specs(self.config.batch_size)
-        update = self.config.make_update(self._training_step, inputs, [self.q], self.noise)
+        self._diagnostics = Diagnostics()
+        step = self._diagnostics.watch(self._training_step)
+        update = self.config.make_update(step, inputs, [self.q], self.noise)
         self.update = self.keep("update", update)
         self._refuse_if_ignored("double")
         self._refuse_if_ignored("munchausen")
 
     def _training_step(self, **fields: Tensor) -> dict[str, Tensor]:
-        return update_outputs(self.loss(Batch(**fields)), fields["weight"], self.config.prioritized)
+        self._backups.clear()
+        loss = self.loss(Batch(**fields))
+        self._log_what_the_loss_used(Batch(**fields))
+        return update_outputs(loss, fields["weight"], self.config.prioritized)
+
+    @functools.cached_property
+    def _backups(self) -> list[tuple[Batch, Tensor, Backup]]:
+        """The arguments and result of each call of `backup` in the loss."""
+        return []
+
+    def _log_what_the_loss_used(self, batch: Batch) -> None:
+        """For a loss that does not call `log_values`: `self.q` and `self.backup` saw enough."""
+        outputs = self._outputs_in_loss.get(batch.obs)
+        if outputs is None:
+            return
+        chosen = ops.take(self.values(outputs), batch.action)
+        log_builtin("mean_q", measures.mean, chosen)
+        for given, next_outputs, (reward, select) in self._backups:
+            if given.obs is batch.obs:
+                log_values(chosen, reward + given.discount * select(self.values(next_outputs)))
 
     def steps_until_due(self) -> int:
         until_target = steps_until(self.config.target_update_interval, self.step)
@@ -91,7 +114,7 @@ class QAgent(ValueAgent[Q]):
             indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
-            yield {"loss": outputs["loss"], "lr": lr}
+            yield self._diagnostics.report(outputs, lr=lr, gradient_norm=self.update.gradient_norm)
         if step % config.target_update_interval == 0:
             self.target.follow(self.q, config.tau)
 
@@ -100,9 +123,12 @@ class QAgent(ValueAgent[Q]):
         judged = self.q(batch.next_obs) if self.config.double else next_outputs
         next_values = legal(self.values(ops.stop_gradient(judged)), batch.next_mask)
         if self.config.munchausen:
-            return self._munchausen_backup(batch, next_values)
-        best = next_values.argmax(axis=1)
-        return Backup(batch.reward, lambda outputs: ops.take(outputs, best))
+            backup = self._munchausen_backup(batch, next_values)
+        else:
+            best = next_values.argmax(axis=1)
+            backup = Backup(batch.reward, lambda outputs: ops.take(outputs, best))
+        self._backups.append((batch, next_outputs, backup))
+        return backup
 
     def _munchausen_backup(self, batch: Batch, next_values: Tensor) -> Backup:
         """Vieillard et al., 2020: a softmax policy, its entropy, and a bonus for likely actions."""
@@ -123,19 +149,20 @@ class QAgent(ValueAgent[Q]):
         )
 
     def _refuse_if_ignored(self, option: str) -> None:
-        """Trace the loss again without an option that the user turned on, and compare."""
+        """Trace the loss with and without an option that the user turned on, and compare."""
         config = self.config
         default = getattr(self.config_type, option)
         if not getattr(config, option) or self.presets[config.preset or ""].get(option, default):
             return
+        specs = self.replay.batch_specs(config.batch_size)
+        with_it = trace(self._training_step, specs, trained=[self.q])
         changes: dict[str, Any] = {option: False}
         self.config = dataclasses.replace(config, **changes)
         try:
-            specs = self.replay.batch_specs(config.batch_size)
             without = trace(self._training_step, specs, trained=[self.q])
         finally:
             self.config = config
-        if without.outline() == self.update.graph.outline():
+        if without.outline() == with_it.outline():
             problem = f"{flag(option)} does not change the loss of {self.name}"
             mistakes.refuse(UsageError(f"{problem}; to support it, the loss must call self.backup"))
 

@@ -42,11 +42,16 @@ class ValueAgent(Agent[V]):
 
     def build_policy(self) -> None:
         body = self.body(self.config.network)
+        #: What `self.q(obs)` gave a loss, for each `obs`. A second call would draw new noise.
+        self._outputs_in_loss: dict[Tensor, Tensor] = {}
 
         def forward(layers: Layers, obs: Tensor, noise: bool = True, **options: Any) -> Tensor:
             task = self.task
             net = ValueLayers(layers, self.config, task.observations, task.num_actions, body, noise)
-            return self.network(net, self.inputs(obs), **options)
+            outputs = self.network(net, self.inputs(obs), **options)
+            if layers.training and not options:
+                self._outputs_in_loss.setdefault(obs, outputs)
+            return outputs
 
         self.q = self.make_network("q_func", forward, self.task.observations.spec)
         self.exploration, self.noise = self.generator("exploration"), self.generator("noise")
