@@ -235,12 +235,15 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         decayed = schedules.multiplicative(config.lr_at(self.step), config.lr_decay, every=1000)
         lr = decayed(self._counts.rounds)
         columns = {name: self.replay.arrays[name][: len(self.replay)] for name in _SCORED}
+        steps = []
         for _ in range(config.learn_iterations):
             rows = draw(config.sample_mode, columns, config.batch_size, self._sampling)
             batch = self.replay.gather(rows)
             apply_symmetries(batch, self._symmetries, self._sampling)
             outputs = self.update({name: batch[name] for name in ("obs", "action", "reward")}, lr)
-            yield self._diagnostics.report(outputs, lr=lr, gradient_norm=self.update.gradient_norm)
+            steps.append(self.update.summaries.latest)
+            yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
+        yield self._diagnostics.report(self.update.summaries.reduce(steps))
         self._counts.rounds += 1
 
     def log_setup(self) -> None:

@@ -1,19 +1,26 @@
 """PPO: learn from each rollout many times, but gain nothing by moving far from its policy."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from twinrl.backends import Tensor, ops
+from twinrl.backends.tensor import Array
 from twinrl.common.agents import measures
 from twinrl.common.agents.diagnostics import log_builtin
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
 from twinrl.common.agents.presets import ON_POLICY_IMAGE, ON_POLICY_VECTOR, Presets, Settings
 from twinrl.common.commands import script
+from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
+from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(PolicyGradientConfig):
     clip_ratio: float = setting(0.2, "change in an action's probability that still pays", above=0)
+    target_kl: float | None = setting(
+        None, "skip a rollout's other updates after one whose approx_kl is above this", above=0
+    )
 
 
 _BASE: Settings = {
@@ -95,8 +102,21 @@ class PPO(PolicyGradientAgent[PPOConfig]):
         ratio, width = ops.exp(log_prob - old_log_prob), self.config.clip_ratio
         # Where the minimum picks the clipped ratio, that is at a bound and so has no gradient.
         clipped = ops.clip(ops.stop_gradient(ratio), 1 - width, 1 + width)
-        log_builtin("clip_fraction", measures.clip_fraction, ratio, clipped)
+        log_builtin("clip_fraction", lambda ratio: measures.clip_fraction(ratio, width), ratio)
         return -ops.minimum(ratio * advantage, clipped * advantage)
+
+    def build_learner(self) -> None:
+        super().build_learner()
+        if self.config.target_kl and "approx_kl" not in self._diagnostics:
+            raise UsageError(f"--target-kl needs approx_kl, which the loss of {self.name} lacks")
+
+    def _make_updates(self, columns: Mapping[str, Array], lr: float) -> Iterator[Metrics]:
+        first, limit = self.update.count, self.config.target_kl
+        for outputs in super()._make_updates(columns, lr):
+            yield outputs
+            if limit and (self.update.summaries.reduce() | dict(outputs))["approx_kl"] > limit:
+                break
+        self.means.add({"rollout_updates": self.update.count - first})
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ class Update:
     `function` returns a dict of tensors that has a scalar "loss". The step trains those
     parameters of `networks` that the loss's gradient reaches, and no others. It traces
     `networks` in training mode, and writes what they assign to buffers. A `Summary` in the dict
-    comes back as a float.
+    is not returned, but kept in `summaries`.
     """
 
     def __init__(
@@ -65,8 +65,8 @@ class Update:
         clip: ClipNorm | None = None,
         rng: np.random.Generator | None = None,
     ) -> None:
-        self._summaries = Summaries(function)
-        self.graph = trace(self._summaries.tensors, inputs, trained=networks)
+        self.summaries = Summaries(function)
+        self.graph = trace(self.summaries.tensors, inputs, trained=networks)
         loss = self.graph.outputs.get("loss")
         if loss is None or loss.shape or loss.dtype != "float32":
             fail(f'an update must return a scalar float32 "loss", not {loss!r}')
@@ -115,7 +115,7 @@ class Update:
         self._trainer.step(scales, float(lr), self.count)
         for buffer, value in assigned:
             self._backend.write(buffer.storage, value)
-        self._summaries.reduce(outputs)
+        self.summaries.take_from(outputs)
         return outputs
 
     def gradients(self) -> dict[str, Array]:

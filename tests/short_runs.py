@@ -122,6 +122,7 @@ CHANGES = {
     "entropy_weight": (0.5, {}),
     "log_std": (-1, PENDULUM),
     "clip_ratio": (1e-3, {}),
+    "target_kl": (1e-9, {}),
     "policy_delay": (3, {}),
     "noise": ("ou", {}),
     "noise_sigma": (0.5, {}),

@@ -47,7 +47,7 @@ def log_metric(name: str, value: Tensor) -> None:
         if name in logged.own:
             raise _taken(name)
         # It may be a count or all but 0, which two right backends can disagree on.
-        logged.own[name] = Summary(measures.mean, [value.to_float()], compared=False)
+        logged.own[name] = Summary(measures.mean, [value.to_float().mean()[None]], compared=False)
 
 
 def log_builtin(
@@ -82,6 +82,10 @@ class Diagnostics:
         self._builtin: set[str] = set()
         self._own: set[str] = set()
         self._warned: set[str] = set()
+
+    @property
+    def has_own(self) -> bool:
+        return bool(self._own)
 
     def __contains__(self, name: str) -> bool:
         return name in self._returned | self._builtin | self._own
@@ -120,8 +124,8 @@ class Diagnostics:
         return {**outputs, **builtin, **logged.own}
 
     def report(self, outputs: Metrics, **builtin: float) -> dict[str, float]:
-        """What to log of an update's outputs, and of numbers from the host: all that are finite."""
-        metrics = {name: float(value) for name, value in outputs.items() if name != "priority"}
+        """What to log of an update's outputs, and of further numbers: all that are finite."""
+        metrics = {name: float(value) for name, value in outputs.items()}
         for name, value in builtin.items():
             if name not in self._returned:
                 metrics[name] = value

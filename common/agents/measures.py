@@ -1,4 +1,4 @@
-"""The formulas of the built-in metrics. They run on the host, after every update."""
+"""The formulas of the built-in metrics. They run on the host."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -9,6 +9,8 @@ from twinrl.backends.tensor import Array
 
 #: From a batch of distributions to their means.
 Value: TypeAlias = Callable[[Array], Array]
+
+_FLOAT32 = np.finfo(np.float32)
 
 
 def mean(x: Array) -> float:
@@ -29,14 +31,15 @@ def row_means(x: Array) -> Array:
     return means
 
 
-def approx_kl(log_prob: Array, old_log_prob: Array) -> float:
+def approx_kl(ratio: Array) -> float:
     """The mean of ρ − 1 − log ρ, which estimates KL(old ‖ new) and is never negative."""
-    log_ratio = (log_prob - old_log_prob).astype(np.float64)
-    return mean(np.expm1(log_ratio) - log_ratio)
+    # A ratio that float32 rounded to 0 or infinity still counts as a large step.
+    ratio = ratio.clip(_FLOAT32.tiny, _FLOAT32.max).astype(np.float64)
+    return mean(ratio - 1 - np.log(ratio))
 
 
-def clip_fraction(ratio: Array, clipped: Array) -> float:
-    return np.count_nonzero(ratio != clipped) / ratio.size
+def clip_fraction(ratio: Array, width: float) -> float:
+    return np.count_nonzero(abs(ratio - 1) > width) / ratio.size
 
 
 def explained_variance(values: Array, returns: Array) -> float | None:

@@ -77,6 +77,11 @@ class OffPolicyConfig(ReplayConfig):
         ready = step >= self.update_start and stored >= self.batch_size
         return self.gradient_steps if ready and step % self.update_interval == 0 else 0
 
+    def is_measured(self, update: int) -> bool:
+        """Whether to reduce this update's diagnostics, which takes 5% as long as a small update."""
+        few = self.log_interval * self.gradient_steps < 200 * self.update_interval
+        return few or update % 10 == 1
+
     def beta_at(self, step: int) -> float:
         return schedules.linear(self.importance_exponent, 1, self.importance_duration)(step)
 

@@ -96,16 +96,19 @@ class OnPolicyAgent(Agent[R]):
             scale = self.task.observations.scale
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
         columns, lr = self.training_columns(), self.config.lr_at(self.step)
-        yield from self._make_updates(columns, lr)
-        yield {"lr": lr}
+        steps, report = [], self._diagnostics.report
+        for outputs in self._make_updates(columns, lr):
+            steps.append(self.update.summaries.latest)
+            yield report(outputs, gradient_norm=self.update.gradient_norm)
+        # All at once, since NumPy takes hardly longer for a rollout than for a batch.
+        yield report(self.update.summaries.reduce(steps)) | {"lr": lr}
         self.rollout.clear()
 
     def _make_updates(self, columns: Mapping[str, Array], lr: float) -> Iterator[Metrics]:
-        """Each update is made only when its metrics are asked for."""
+        """Each update is made only when its outputs are asked for."""
         for _ in range(self.config.epochs):
             for batch in shuffled_batches(columns, self._batch_size, self._batch_rng):
-                outputs = self.update(batch, lr)
-                yield self._diagnostics.report(outputs, gradient_norm=self.update.gradient_norm)
+                yield self.update(batch, lr)
 
     def returns(self, value: Callable[..., Array], lam: float) -> tuple[Array, Array]:
         """Return each row's λ-return, and the `value(obs=, mask=)` of its observation."""

@@ -137,9 +137,9 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         loss = policy_losses.mean() + config.value_weight * value_loss
         if config.entropy_weight:
             loss -= config.entropy_weight * entropy
-        log_builtin("approx_kl", measures.approx_kl, log_prob, old_log_prob)
+        log_builtin("approx_kl", measures.approx_kl, ops.exp(log_prob - old_log_prob))
         # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
-        log_builtin("policy_loss", measures.mean, policy_losses, compared=False)
+        log_builtin("policy_loss", measures.mean, policy_losses.reshape(-1), compared=False)
         return {"loss": loss, "value_loss": value_loss, "entropy": entropy}
 
     def training_columns(self) -> dict[str, Array]:

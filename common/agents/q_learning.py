@@ -114,7 +114,9 @@ class QAgent(ValueAgent[Q]):
             indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
-            yield self._diagnostics.report(outputs, lr=lr, gradient_norm=self.update.gradient_norm)
+            yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
+            if config.is_measured(self.update.count) or self._diagnostics.has_own:
+                yield self._diagnostics.report(self.update.summaries.reduce())
         if step % config.target_update_interval == 0:
             self.target.follow(self.q, config.tau)
 

@@ -58,7 +58,7 @@ def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     defaults = {name: getattr(Config, name) for name in ("wrapper", "frame_stack", "eval_env")}
     # Where the encoding matters, it nearly always shows in the preset as well.
-    return defaults | {"space_encoding": NEWEST_ENCODING} | settings
+    return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
 
 
 def group_runs(folders: Sequence[Path]) -> list[Group]:
