@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.reports.curves import group_runs
-from twinrl.common.reports.plots import plot_runs
+from twinrl.common.reports.plots import plot_runs, runs_with
 
 
 def main(argv: Sequence[str]) -> None:
@@ -14,6 +14,19 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--output", required=True, type=Path, metavar="FILE", help=".png, .svg or .pdf"
     )
+    parser.add_argument(
+        "--metric",
+        nargs="+",
+        action="extend",
+        metavar="NAME",
+        help="logged metrics to draw, a panel each [the returns and the loss]",
+    )
     args = parser.parse_args(argv)
-    plot_runs(group_runs(args.runs), args.output)
+    groups, metrics = group_runs(args.runs), list(dict.fromkeys(args.metric or ()))
+    plot_runs(groups, args.output, metrics)
+    for metric in metrics:
+        for group in groups:
+            if lacking := len(group.runs) - runs_with(metric, [group]):
+                which = f"{lacking} of " if lacking < len(group.runs) else ""
+                print(f"note: {metric} was not logged by {which}{group.label}")
     print(f"wrote {args.output}")

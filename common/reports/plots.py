@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from twinrl.backends.tensor import Array
+from twinrl.common.core.settings import suggestion
 from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.reports.curves import Band, Group
 from twinrl.common.runs.files import replacing
@@ -30,20 +31,25 @@ _PANELS = {
 
 
 @matplotlib.rc_context({"text.parse_math": False})
-def plot_runs(groups: Sequence[Group], path: Path) -> None:
-    present = [group.metrics() for group in groups]
-    panels = [metric for metric in _PANELS if any(metric in metrics for metrics in present)]
+def plot_runs(groups: Sequence[Group], path: Path, chosen: Sequence[str] = ()) -> None:
+    """Draw the `chosen` metrics, or else the usual ones."""
+    present = [group.metrics() - {"step"} for group in groups]
+    logged = set().union(*present)
+    panels = {metric: title for metric, title in _PANELS.items() if metric in logged}
+    games = [g for g, metrics in zip(groups, present, strict=True) if metrics & _MILESTONES.keys()]
+    if chosen and logged:
+        _require_logged(chosen, logged)
+        panels, games = {metric: _title_of(metric, groups) for metric in chosen}, []
     if not panels:
         raise UsageError(
             "there is nothing to draw yet: no episode has ended, and no update was made"
         )
-    games = [g for g, metrics in zip(groups, present, strict=True) if metrics & _MILESTONES.keys()]
     count = len(panels) + len(games)
     rows, columns = -(-count // 3), min(count, 3)
     figure = Figure((max(4.4 * columns, 8), 3.2 * rows + 0.25 * len(groups)), layout="constrained")
     places = (figure.add_subplot(rows, columns, number + 1) for number in range(count))
-    for metric in panels:
-        axes = _titled(next(places), _PANELS[metric])
+    for metric, title in panels.items():
+        axes = _titled(next(places), title)
         for number, group in enumerate(groups):
             _draw_band(axes, group.band(metric), number)
     for group in games:
@@ -55,6 +61,24 @@ def plot_runs(groups: Sequence[Group], path: Path) -> None:
             axes.legend(fontsize="small")
     _legend(figure, [group.label for group in groups])
     _save(figure, path)
+
+
+def runs_with(metric: str, groups: Sequence[Group]) -> int:
+    return sum(any(metric in record for record in run) for group in groups for run in group.runs)
+
+
+def _require_logged(chosen: Sequence[str], logged: set[str]) -> None:
+    for metric in chosen:
+        if metric not in logged:
+            hint = suggestion(metric.lower(), logged) or "."
+            raise UsageError(
+                f"no run has logged {metric!r}{hint} These are logged: {', '.join(sorted(logged))}"
+            )
+
+
+def _title_of(metric: str, groups: Sequence[Group]) -> str:
+    having, total = runs_with(metric, groups), sum(len(group.runs) for group in groups)
+    return textwrap.fill(metric, 45) + (f"\n({having} of {total} runs)" if having < total else "")
 
 
 @matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"})
