@@ -29,6 +29,7 @@ class Mellowmax(kit.QAgent[MellowmaxConfig]):
         chosen = ops.take(self.q(batch.obs), batch.action)
         later = mellowmax(self.target(batch.next_obs), batch.next_mask, self.config.omega)
         error = chosen - ops.stop_gradient(batch.reward + batch.discount * later)
+        kit.log_metric("soft_value", later)
         return kit.Loss(ops.square(error), priority=abs(error))
 
 
