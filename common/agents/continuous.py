@@ -155,17 +155,15 @@ class ContinuousAgent(Agent[C]):
             indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
-            yield report(
-                {"loss": outputs["loss"], "lr": lr}, gradient_norm=self.update.gradient_norm
-            )
-            if config.is_measured(self.update.count) or self._diagnostics.has_own:
+            yield report({"loss": outputs["loss"]}, lr=lr, gradient_norm=self.update.gradient_norm)
+            if config.is_measured(self.update.count) or self._diagnostics.own:
                 yield report(self.update.summaries.reduce())
             if self.update.count % config.policy_delay == 0:
                 outputs = self.actor_update({"obs": batch["obs"]}, lr)
                 self.move_targets(config.tau)
                 outputs = {"actor_loss": outputs.pop("loss"), **outputs}
                 yield report(outputs, actor_gradient_norm=self.actor_update.gradient_norm)
-                if self._diagnostics.has_own:
+                if self._diagnostics.own:
                     yield report(self.actor_update.summaries.reduce())
 
     def explore(self, obs: Array, mask: Array) -> Array:

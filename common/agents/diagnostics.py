@@ -80,15 +80,12 @@ class Diagnostics:
     def __init__(self) -> None:
         self._returned: set[str] = set()
         self._builtin: set[str] = set()
-        self._own: set[str] = set()
+        #: The names that came through `log_metric`.
+        self.own: set[str] = set()
         self._warned: set[str] = set()
 
-    @property
-    def has_own(self) -> bool:
-        return bool(self._own)
-
     def __contains__(self, name: str) -> bool:
-        return name in self._returned | self._builtin | self._own
+        return name in self._returned | self._builtin | self.own
 
     def watch(self, step: Traceable) -> Traceable:
         """Return `step` with an output for each metric that it logs."""
@@ -117,13 +114,13 @@ class Diagnostics:
             if name not in self._returned and _noise(summary.tensors) <= drawn
         }
         self._builtin |= builtin.keys()
-        clashes = self._own & logged.own.keys()
-        self._own |= logged.own.keys()
-        if clashes := clashes | self._own & (self._returned | self._builtin):
+        repeated = self.own & logged.own.keys()
+        self.own |= logged.own.keys()
+        if clashes := repeated | (self.own & (self._returned | self._builtin)):
             raise _taken(min(clashes))
         return {**outputs, **builtin, **logged.own}
 
-    def report(self, outputs: Metrics, **builtin: float) -> dict[str, float]:
+    def report(self, outputs: Metrics, /, **builtin: float) -> dict[str, float]:
         """What to log of an update's outputs, and of further numbers: all that are finite."""
         metrics = {name: float(value) for name, value in outputs.items()}
         for name, value in builtin.items():

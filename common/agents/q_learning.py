@@ -97,7 +97,7 @@ class QAgent(ValueAgent[Q]):
         chosen = ops.take(self.values(outputs), batch.action)
         log_builtin("mean_q", measures.mean, chosen)
         for given, next_outputs, (reward, select) in self._backups:
-            if given.obs is batch.obs:
+            if given.obs is batch.obs and reward.shape == given.discount.shape == chosen.shape:
                 log_values(chosen, reward + given.discount * select(self.values(next_outputs)))
 
     def steps_until_due(self) -> int:
@@ -115,7 +115,7 @@ class QAgent(ValueAgent[Q]):
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
             yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
-            if config.is_measured(self.update.count) or self._diagnostics.has_own:
+            if config.is_measured(self.update.count) or self._diagnostics.own:
                 yield self._diagnostics.report(self.update.summaries.reduce())
         if step % config.target_update_interval == 0:
             self.target.follow(self.q, config.tau)
