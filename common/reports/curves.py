@@ -60,7 +60,7 @@ def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
     defaults = {name: getattr(Config, name) for name in newer}
     # Where the encoding matters, it nearly always shows in the preset as well.
-    return defaults | {"space_encoding": NEWEST_ENCODING} | settings
+    return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
 
 
 def group_runs(folders: Sequence[Path]) -> list[Group]:
