@@ -55,7 +55,8 @@ def graph_writer(file_format: str) -> Callable[[Graph, Path], None]:
 
         return export.write
     _require_nnabla(f"the {file_format} format", "choose another format")
-    from twinrl.backends.nnabla.export import write_nnb, write_nnp
+    from twinrl.backends.nnabla.export import write_nnp
+    from twinrl.backends.nnabla.nnb import write_nnb
 
     return write_nnp if file_format == "nnp" else write_nnb
 

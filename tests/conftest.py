@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import c_runtime
 import numpy as np
 import pytest
 import toy_envs  # noqa: F401  Registers them.
+from nnb_reader import Nnb
 
 from twinrl.backends import get_backend
 from twinrl.cli.main import main
@@ -19,6 +21,7 @@ HAS_NNABLA = importlib.util.find_spec("nnabla") is not None
 def pytest_addoption(parser):
     parser.addoption("--require-nnabla", action="store_true", help="fail rather than skip nnabla")
     parser.addoption("--gpu", action="store_true", help="put the tested lowerings on GPU 0")
+    parser.addoption("--c-runtime", help="a checkout of nnabla-c-runtime, to run .nnb files on")
 
 
 def pytest_configure(config):
@@ -86,6 +89,24 @@ def exported_outputs():
             return json.loads(user.stdout.readline())
 
         yield run
+
+
+@pytest.fixture(scope="session", params=[on_nnabla("reader"), on_nnabla("c-runtime")])
+def nnb_outputs(request, tmp_path_factory):
+    """Runs an .nnb file on each row of its inputs, and gives a flat output for each."""
+
+    def read(policy, *arrays):
+        nnb = Nnb(policy)
+        return np.stack([nnb(*(x[None] for x in row)).ravel() for row in zip(*arrays, strict=True)])
+
+    if request.param == "reader":
+        return read
+    checkout = request.config.getoption("--c-runtime")
+    if not checkout:
+        pytest.skip("--c-runtime names no checkout of nnabla's C runtime")
+    checkout = request.config.invocation_params.dir / Path(checkout).expanduser()
+    program = c_runtime.build(checkout, tmp_path_factory.mktemp("c_runtime"))
+    return lambda policy, *arrays: c_runtime.run(program, policy, arrays)
 
 
 class Result(NamedTuple):

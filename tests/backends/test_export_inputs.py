@@ -1,7 +1,6 @@
 """Exports with several named inputs."""
 
 import json
-import struct
 import subprocess
 import sys
 
@@ -76,10 +75,12 @@ def test_the_runner_reads_named_inputs_from_a_file(exported):
     assert_allclose([*whole, *first], live(**arrays)[[0, 1, 0]], rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.nnabla
-def test_nnb_has_each_input_that_is_used(exported):
-    *_, inputs, _, outputs = struct.unpack_from("<11i", exported("nnb")[0].read_bytes())
-    assert (inputs, outputs) == (len(INPUTS) - 1, 1)
+def test_nnb_takes_the_inputs_that_are_used_in_their_order(exported, nnb_outputs):
+    path, live = exported("nnb")
+    rng = np.random.default_rng(1)
+    arrays = {n: rng.uniform(0, 3, (4, *s.shape)).astype(s.dtype) for n, s in INPUTS.items()}
+    used = [array for name, array in arrays.items() if name != "obs/unused"]
+    assert_allclose(nnb_outputs(path, *used), live(**arrays), rtol=1e-5, atol=1e-6)
 
 
 def test_a_number_that_follows_the_batch_size_is_refused(make_backend):

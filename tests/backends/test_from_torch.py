@@ -267,16 +267,31 @@ def test_exports_match_the_live_network(
     assert_allclose(first, acted(net, x[:1]), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.nnabla
+def assert_nnb_matches(net, shape, nnb_outputs):
+    x = batch_of(shape)
+    update_of(net, x)({"x": x}, lr=0.01)
+    graph = portable_graph(net.backend, lambda obs: net(obs), {"obs": Spec(shape)})
+    graph_writer("nnb")(graph, "policy.nnb")
+    expected = acted(net, x).reshape(len(x), -1)
+    assert_allclose(nnb_outputs("policy.nnb", x), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("make", MODULES)
+def test_nnb_matches_the_live_network(make_backend, nnb_outputs, make):
+    net = network_of(make_backend("torch"), twinrl.from_torch(make()), MODULES[make])
+    assert_nnb_matches(net, MODULES[make], nnb_outputs)
+
+
 @pytest.mark.parametrize(
-    "forward", [lambda m, x: m.fc(x) * m.fc.weight.sum(), lambda m, x: F.linear(x, m.fc.weight * 2)]
+    "forward",
+    [
+        lambda m, x: m.fc(x) * (m.fc.weight * x[:, :1, None]).sum(2),
+        lambda m, x: F.linear(x, m.fc.weight * 2),
+    ],
 )
-def test_nnb_refuses_a_weight_that_its_converter_would_spoil(make_backend, tmp_path, forward):
+def test_nnb_holds_a_weight_that_is_shared_or_computed(make_backend, nnb_outputs, forward):
     body = twinrl.from_torch(Custom(forward, fc=nn.Linear(6, 2)))
-    net = network_of(make_backend("torch"), body, VECTOR)
-    graph = portable_graph(net.backend, lambda obs: net(obs), {"obs": Spec(VECTOR)})
-    with pytest.raises(UsageError, match="nnb cannot hold"):
-        graph_writer("nnb")(graph, tmp_path / "policy.nnb")
+    assert_nnb_matches(network_of(make_backend("torch"), body, VECTOR), VECTOR, nnb_outputs)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import erf, expit
 
 from twinrl.backends import Function, Spec, ops
+from twinrl.backends.export.portable import portable_graph
 from twinrl.backends.graph import trace
 from twinrl.backends.norms import batch_norm
+from twinrl.backends.registry import graph_writer
 from twinrl.backends.tensor import elementwise
+from twinrl.errors import UsageError
 
 
 def windows(x, kernel, stride, padding, fill=0):
@@ -271,6 +274,73 @@ def test_ties_and_bounds(backend, case):
     assert_array_equal(value, np.array(expected, value.dtype))
     for found, wanted in zip(gradients, expected_gradients, strict=True):
         assert_array_equal(found, wanted)
+
+
+@pytest.fixture
+def through_nnb(make_backend, nnb_outputs):
+    """Exports a function and runs the file. Arrays after the first `fed` become constants."""
+
+    def run(function, arrays, fed=None):
+        inputs = arrays[:fed]
+        specs = {str(i): Spec(x.shape) for i, x in enumerate(inputs)}
+
+        def policy(**xs):
+            constants = map(ops.constant, arrays[len(inputs) :])
+            return function(*(x[0] for x in xs.values()), *constants)
+
+        graph_writer("nnb")(portable_graph(make_backend("nnabla"), policy, specs), "policy.nnb")
+        # Twice, since the second run finds the first one's values in the buffers.
+        first, second = nnb_outputs("policy.nnb", *(np.stack([x, x]) for x in inputs))
+        assert_array_equal(first, second)
+        return second
+
+    return run
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "scatter_add"])
+def test_nnb_values_match_numpy(through_nnb, case):
+    function, reference, shapes = CASES[case]
+    rng = np.random.default_rng(0)
+    arrays = [np.asarray(rng.standard_normal(shape), np.float32) for shape in shapes]
+    expected = np.ravel(reference(*(array.astype(np.float64) for array in arrays)))
+    for fed in {1, len(arrays)}:
+        assert_allclose(through_nnb(function, arrays, fed), expected, rtol=1e-5, atol=1e-5)
+
+
+NNB_EDGES = {case: edge[:3] for case, edge in EDGES.items()} | {
+    "where spares NaN": (lambda x: ops.where(x > 0, ops.sqrt(x), x), [[-1, 4]], [-1, 2]),
+    "where keeps infinities": (
+        lambda x: ops.where(x < 0, x, -x),
+        [[INF, -INF, 2]],
+        [-INF, -INF, -2],
+    ),
+    "equal infinities": (lambda a, b: a == b, [[INF, -INF, INF], [INF, -INF, 1]], [1, 1, 0]),
+    "less for infinities": (lambda a, b: a < b, [[INF, -INF, 1], [INF, 1, INF]], [0, 1, 1]),
+    "floor of wholes and halves": (ops.floor, [[-2, -1.5, -0.5, 0, 0.5, 3]], [-2, -2, -1, 0, 0, 3]),
+    "take beside infinities": (lambda x: ops.take(x, (-x).argmax(1)), [[[INF, -3, 2]]], [-3]),
+    "softplus far out": (ops.softplus, [[-200, 200]], [0, 200]),
+    "scalars": (lambda x: ops.maximum(x.sum() * x.max(), 2) / ops.constant(4), [[1, 2]], [1.5]),
+    "the input itself": (ops.stop_gradient, [[1, 2]], [1, 2]),
+}
+
+
+@pytest.mark.parametrize("case", NNB_EDGES)
+def test_nnb_ties_and_bounds(through_nnb, case):
+    function, inputs, expected = NNB_EDGES[case]
+    found = through_nnb(function, [np.array(x, np.float32) for x in inputs])
+    assert_array_equal(found, np.ravel(expected).astype(np.float32))
+
+
+@pytest.mark.parametrize(("op", "reference", "reach"), [("cos", np.cos, 1e4), ("erf", erf, 6)])
+def test_nnb_series_hold_over_a_wide_range(through_nnb, op, reference, reach):
+    x = np.linspace(-reach, reach, 20001, dtype=np.float32)
+    found = through_nnb(lambda x: elementwise(op, x), [x])
+    assert_allclose(found, reference(x.astype(np.float64)), rtol=0, atol=1e-6)
+
+
+def test_nnb_refuses_scatter_add_by_name(through_nnb):
+    with pytest.raises(UsageError, match="uses scatter_add, which nnabla's C runtime lacks"):
+        through_nnb(CASES["scatter_add"][0], [np.ones(M, np.float32)] * 2)
 
 
 @pytest.mark.parametrize("activated", [False, True])

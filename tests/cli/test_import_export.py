@@ -1,4 +1,3 @@
-import struct
 from collections import OrderedDict
 from pathlib import Path
 
@@ -7,6 +6,7 @@ import gymnasium as gym
 import h5py
 import numpy as np
 import pytest
+from nnb_reader import Nnb
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import twinrl as package
@@ -127,12 +127,11 @@ def test_a_users_network_keeps_a_free_batch_size(exported_outputs):
 
 @pytest.mark.nnabla
 def test_nnb_holds_the_graph_and_every_weight(twinrl):
-    """nnabla's Python package cannot run this format, so this reads its header and its bytes."""
     twinrl("dqn --env CartPole-v1 --final-step 0 --logdir run")
     assert twinrl("export run --format nnb --output policy.nnb").status == 0
-    data = Path("policy.nnb").read_bytes()
-    *_, functions, _, inputs, _, outputs = struct.unpack_from("<11i", data)
-    assert (functions, inputs, outputs) == (5, 1, 1)  # three affines and two ReLUs
+    nnb, data = Nnb("policy.nnb"), Path("policy.nnb").read_bytes()
+    assert nnb.api_level == 44
+    assert [name for name, *_ in nnb.functions] == ["Affine", "ReLU", "Affine", "ReLU", "Affine"]
     for name, weight in package.load("run").q.state().items():
         assert weight.tobytes() in data or weight.T.tobytes() in data, name
 
