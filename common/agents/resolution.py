@@ -1,16 +1,14 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
-
-import psutil
 
 from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents.presets import Presets
 from twinrl.common.core import naming
 from twinrl.common.core.config import NEWEST_ENCODING
+from twinrl.common.core.limits import usable_cores
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting_types, suggestion
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, name_of_env
@@ -110,7 +108,7 @@ def _whole_config(
     _refuse_unknown(name, config_type, presets[preset])
     chosen = {**NEW_RUN, **presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
-        chosen["threads"] = _cores() if task.observations.has_images else 1
+        chosen["threads"] = usable_cores() if task.observations.has_images else 1
     if "num_envs" not in given:
         chosen["num_envs"] = task.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
     if traced and "normalize_obs" in chosen and "normalize_obs" not in given:
@@ -124,8 +122,3 @@ def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[
     unknown = [key for key in settings if key not in known]
     if unknown:
         raise UsageError(f"{name} has no setting {unknown[0]!r}{suggestion(unknown[0], known)}")
-
-
-def _cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or 1)

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 
 from twinrl.backends import Spec
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
+from twinrl.common.core.limits import free_memory
 from twinrl.common.memory.frames import Frames, Pieces, planes_of
 from twinrl.errors import UsageError
 
@@ -94,7 +94,7 @@ def check_size(
 
 
 def require_memory(flag: str, count: int, each: int) -> None:
-    available = psutil.virtual_memory().available
+    available = free_memory()
     if count * each > available:
         raise UsageError(
             f"{flag} {count:,} needs about {count * each / 1e9:,.1f} GB ({each:,} "
