@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeAlias
 
 from twinrl.backends.graph import Graph
@@ -10,6 +11,9 @@ from twinrl.backends.tensor import Array, Parameter
 
 #: A backend's own handle to one float32 array.
 Storage: TypeAlias = Any
+
+#: What `Backend.own_threads` gives when the thread count is right already.
+UNCHANGED = nullcontext()
 
 
 class Program(Protocol):
@@ -34,6 +38,13 @@ class Backend(ABC):
     name: str
     #: That of the large layers in training steps. It is float32 wherever bf16 is not to be had.
     precision = "float32"
+
+    def own_threads(self) -> AbstractContextManager[None]:
+        """Have this backend's thread count within the block, and the earlier one after it.
+
+        Each call that computes does this itself. A block around a loop spares them the switch.
+        """
+        return UNCHANGED
 
     @abstractmethod
     def allocate(self, name: str, value: Array) -> Storage:

@@ -40,7 +40,9 @@ class Network:
             self.parameters[key] = Parameter(f"{name}/{key}", shape, storage, trainable)
             return self.parameters[key]
 
-        forward(Layers(create), *(Tensor("input", [], s.resolve(), s.dtype) for s in inputs))
+        # Orthogonal weights are drawn with BLAS.
+        with backend.own_threads():
+            forward(Layers(create), *(Tensor("input", [], s.resolve(), s.dtype) for s in inputs))
 
     def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
         """`training=True` or `False` sets the mode of this call, and of the networks it calls."""

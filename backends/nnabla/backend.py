@@ -1,19 +1,21 @@
 """Parameter storage, gradients and optimiser steps on nnabla."""
 
 import importlib.util
+import os
 from collections.abc import Container, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import nnabla as nn
 import nnabla.functions as F
 import numpy as np
 from nnabla.ext_utils import get_extension_context, import_extension_module
-from threadpoolctl import threadpool_limits
 
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.nnabla.blas import on_blas
 from twinrl.backends.nnabla.lowering import to_variables
 from twinrl.backends.nnabla.memory import CPU, DeviceMemory, HostMemory
+from twinrl.backends.nnabla.threads import blas_threads
 from twinrl.backends.optimizers import Optimizer
 from twinrl.backends.tensor import Array, Parameter, Tensor
 from twinrl.errors import UsageError
@@ -33,8 +35,10 @@ class NnablaBackend(Backend):
         self.context = CPU if gpu is None else _cudnn_context(gpu)
         self.stock = stock or gpu is not None
         self.memory = DeviceMemory(self.context) if self.stock else HostMemory()
-        if threads is not None:
-            threadpool_limits(threads, "blas")
+        self._threads = threads
+
+    def own_threads(self) -> AbstractContextManager[None]:
+        return blas_threads(self._threads)
 
     def allocate(self, name: str, value: Array) -> nn.NdArray:
         storage = nn.NdArray(value.shape)
@@ -92,6 +96,7 @@ class NnablaProgram:
             # nnabla cannot run a variable that no function computes.
             self._root = F.sink(first, *others) if others or first.parent is None else first
         self._memory = backend.memory
+        self._own_threads = backend.own_threads
         self._feeds = [variables[feed].data for feed in graph.feeds]
         self._results = [
             (name, x.data, graph.outputs[name].dtype) for name, x in self.outputs.items()
@@ -99,7 +104,7 @@ class NnablaProgram:
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
         # As on torch, overflow is not a warning: the caller checks the results.
-        with np.errstate(all="ignore"):
+        with self._own_threads(), np.errstate(all="ignore"):
             return self.forward(feeds)
 
     def forward(self, feeds: Sequence[Array]) -> dict[str, Array]:
@@ -120,6 +125,7 @@ class NnablaTrainer:
     ) -> None:
         self._program = NnablaProgram(backend, graph, storage, slots)
         self._memory = backend.memory
+        self._own_threads = backend.own_threads
         self._gradients = [self._program.parameters[p].grad for p in slots]
         tensors = [(storage[p], *own) for p, own in slots.items()]
         self._stepper = backend.memory.stepper(optimizer, tensors)
@@ -127,7 +133,7 @@ class NnablaTrainer:
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
         for gradient in self._gradients:
             gradient.zero()
-        with np.errstate(all="ignore"):
+        with self._own_threads(), np.errstate(all="ignore"):
             outputs = self._program.forward(feeds)
             # From the loss, since a sink would send a gradient into every other output too.
             self._program.outputs["loss"].backward()
@@ -147,6 +153,8 @@ def _cudnn_context(index: int) -> nn.Context:
             "nnabla needs its CUDA extension to use a GPU. Install twinrl with the extra for your "
             "CUDA version (cuda110, cuda116 or cuda120), or drop --gpu to train on the CPU."
         )
+    # cuDNN would otherwise be free to pick convolutions that add in a different order each time.
+    os.environ.setdefault("NNABLA_CUDNN_DETERMINISTIC", "1")
     try:
         found = import_extension_module("cudnn").get_device_count()
     except (ImportError, RuntimeError) as error:

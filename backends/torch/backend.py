@@ -1,15 +1,17 @@
 """Parameter storage, gradients and optimiser steps on torch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
 
-from twinrl.backends.base import Backend
+from twinrl.backends.base import UNCHANGED, Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
+from twinrl.backends.torch import private
 from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
 from twinrl.backends.torch.runners import make_runner
 from twinrl.errors import UsageError
@@ -24,8 +26,16 @@ class TorchBackend(Backend):
         self.device = torch.device("cpu") if gpu is None else _cuda_device(gpu)
         if precision == "bf16" and _has_bf16(self.device):
             self.precision = precision
+        self._threads = threads
         if threads is not None:
-            torch.set_num_threads(threads)
+            # The first such call sizes torch's other pool for good, so it gets the host's count.
+            # It also stops MKL from choosing a count of its own for each product.
+            torch.set_num_threads(torch.get_num_threads())
+
+    def own_threads(self) -> AbstractContextManager[None]:
+        if self._threads is None or self._threads == torch.get_num_threads():
+            return UNCHANGED
+        return _using_threads(self._threads)
 
     def allocate(self, name: str, value: Array) -> torch.Tensor:
         layout = torch.channels_last if value.ndim == 4 else torch.contiguous_format
@@ -42,15 +52,17 @@ class TorchBackend(Backend):
 
     def write(self, storage: torch.Tensor, value: Array) -> None:
         # A copy, since torch refuses negative strides and warns about read-only memory.
-        storage.copy_(torch.from_numpy(value.copy()))
+        with self.own_threads():
+            storage.copy_(torch.from_numpy(value.copy()))
 
     def blend(
         self, targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor], tau: float
     ) -> None:
-        if tau == 1:
-            torch._foreach_copy_(list(targets), list(sources))
-        else:
-            torch._foreach_lerp_(list(targets), list(sources), tau)
+        with self.own_threads():
+            if tau == 1:
+                private.copy_each(targets, sources)
+            else:
+                private.lerp_each(targets, sources, tau)
 
     def lower(self, graph: Graph, storage: Mapping[Parameter, torch.Tensor]) -> "TorchProgram":
         return TorchProgram(self, graph, storage)
@@ -72,10 +84,12 @@ class TorchProgram:
         parameters = {p: torch.nn.Parameter(value, False) for p, value in storage.items()}
         module = to_module(graph, parameters, backend.device)
         self._names = list(graph.outputs)
+        self._own_threads = backend.own_threads
         self._runner = make_runner(graph, lambda *xs: (module.forward(*xs), []), backend.device)
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        return dict(zip(self._names, self._runner(feeds), strict=True))
+        with self._own_threads():
+            return dict(zip(self._names, self._runner(feeds), strict=True))
 
 
 class TorchTrainer:
@@ -103,6 +117,7 @@ class TorchTrainer:
             return [*outputs, torch.stack([g.dot(g) for g in gradients])], gradients
 
         self._runner = make_runner(graph, work, backend.device)
+        self._own_threads = backend.own_threads
         self._optimizer = optimizer
         self._values = [_flat(storage[p]) for p in slots]
         self._slots = [[_flat(slot) for slot in own] for own in slots.values()]
@@ -110,7 +125,8 @@ class TorchTrainer:
         self._count = torch.zeros((), dtype=torch.float32, device=backend.device)
 
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
-        *outputs, squares = self._runner(feeds)
+        with self._own_threads():
+            *outputs, squares = self._runner(feeds)
         return dict(zip(self._names, outputs, strict=True)), [*map(math.sqrt, squares.tolist())]
 
     def gradients(self) -> list[Array]:
@@ -118,14 +134,20 @@ class TorchTrainer:
         return [_to_numpy(g.as_strided(leaf.shape, leaf.stride())) for g, leaf in pairs]
 
     def step(self, scales: Sequence[float], lr: float, count: int) -> None:
-        optimizer, gradients = self._optimizer, self._runner.kept
-        if min(scales) < 1:
-            gradients = list(torch._foreach_mul(gradients, scales))
+        with self._own_threads():
+            gradients = self._runner.kept
+            self._step(
+                private.scale_each(gradients, scales) if min(scales) < 1 else gradients, lr, count
+            )
+
+    def _step(self, gradients: list[torch.Tensor], lr: float, count: int) -> None:
+        optimizer = self._optimizer
         # A subclass with a `step` of its own is another rule, which the fused kernel does not know.
-        if isinstance(optimizer, Adam) and type(optimizer).step is Adam.step:
+        fused_rule = type(optimizer).step if private.HAS_FUSED_ADAM else None
+        if isinstance(optimizer, Adam) and fused_rule is Adam.step:
             means, squares = self._slots_by_kind
             beta1, beta2 = optimizer.beta1, optimizer.beta2
-        elif isinstance(optimizer, RMSprop) and type(optimizer).step is RMSprop.step:
+        elif isinstance(optimizer, RMSprop) and fused_rule is RMSprop.step:
             # torch has no fused RMSprop, but it is Adam without momentum at a step so late that
             # bias correction is 1. The running mean is then the gradient itself.
             means, (squares,) = gradients, self._slots_by_kind
@@ -151,11 +173,21 @@ class TorchTrainer:
         )
 
 
+@contextmanager
+def _using_threads(count: int) -> Iterator[None]:
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
+
+
 def _has_bf16(device: torch.device) -> bool:
     """Whether the hardware computes in it. Emulated, it would be slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return private.cpu_has_bf16()
 
 
 def _cuda_device(index: int) -> torch.device:

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from twinrl.backends.torch.private import HAS_ONEDNN_PRODUCT
+
 
 def gains(device: torch.device, rows: int, weights: int) -> bool:
     """Whether a layer is large enough to pay for the slower call."""
     wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return wide and rows >= 16 and rows * weights >= 2**22
+    return HAS_ONEDNN_PRODUCT and wide and rows >= 16 and rows * weights >= 2**22
 
 
 def dense(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, relu: bool) -> Any:

@@ -10,7 +10,13 @@ import torch
 
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Array, Tensor
-from twinrl.backends.torch import tape
+
+try:
+    from twinrl.backends.torch import tape
+except ImportError:  # It rests on private modules of torch.
+    _HAS_TAPE = False
+else:
+    _HAS_TAPE = True
 
 #: From the feeds to the tensors that go back to the host, and those that stay on the device.
 Work: TypeAlias = Callable[..., tuple[list[torch.Tensor], list[torch.Tensor]]]
@@ -20,7 +26,7 @@ def make_runner(graph: Graph, work: Work, device: torch.device) -> "Runner":
     if device.type == "cuda":
         return CudaGraphRunner(graph.feeds, work, device)
     # Convolutions cannot write in place, and are too large to gain from a tape.
-    eager = any(node.op == "conv2d" for node in graph.nodes)
+    eager = not _HAS_TAPE or any(node.op == "conv2d" for node in graph.nodes)
     return (Runner if eager else TapeRunner)(graph.feeds, work, device)
 
 

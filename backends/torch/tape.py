@@ -13,6 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from twinrl.backends.torch.private import copy_each
+
 T = TypeVar("T")
 
 
@@ -80,5 +82,5 @@ def _in_place(op: Any, args: Any, kwargs: Any, result: Any) -> Callable[[], obje
         targets = tree_leaves(result)
         if len(targets) == 1:
             return lambda: result.copy_(op(*args, **kwargs))
-        return lambda: torch._foreach_copy_(targets, op(*args, **kwargs))
+        return lambda: copy_each(targets, op(*args, **kwargs))
     return kernel
