@@ -41,6 +41,15 @@ def _slice(node: Tensor, x: nn.Variable) -> nn.Variable:
     return F.slice(x, start, stop, [1] * node.ndim)
 
 
+def _concatenate(node: Tensor, *xs: nn.Variable) -> nn.Variable:
+    axis = node.attrs["axis"]
+    # On CUDA, nnabla skips the backward pass unless one of the first two inputs needs a gradient.
+    first = next((i for i, x in enumerate(xs) if x.need_grad), 0)
+    if first > 1:
+        xs = (F.concatenate(*xs[:first], axis=axis), *xs[first:])
+    return F.concatenate(*xs, axis=axis)
+
+
 def _take(node: Tensor, x: nn.Variable, index: nn.Variable) -> nn.Variable:
     column = F.reshape(index, (-1, 1), inplace=False)
     return _reshape(node, F.gather(x, column, axis=1, batch_dims=1))
@@ -114,7 +123,7 @@ LOWERINGS: dict[str, Lowering] = {
     "transpose": lambda node, x: F.transpose(x, node.attrs["axes"]),
     "broadcast": lambda node, x: F.broadcast(x, list(map(max, x.shape, node.shape))),
     "slice": _slice,
-    "concatenate": lambda node, *xs: F.concatenate(*xs, axis=node.attrs["axis"]),
+    "concatenate": _concatenate,
     "take": _take,
     "scatter_add": _scatter_add,
     "scale_channels": _scale_channels,

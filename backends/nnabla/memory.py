@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,9 @@ CPU = get_extension_context("cpu")
 # Elementwise formulas run on pieces of this many floats, so that temporaries stay in cache.
 _PIECE = 2**14
 
+# nnabla's `data_ptr` returns a C long, which on Windows holds only half of an address.
+HAS_WHOLE_ADDRESSES = sys.platform != "win32"
+
 #: A parameter, followed by its optimiser slots.
 _Tensors = Sequence[nn.NdArray]
 
@@ -28,9 +32,12 @@ def view(array: nn.NdArray, write_only: bool = False) -> Array:
 
     Keep it only for parameters and slots, which are never converted or cleared, and so never move.
 
-    `NdArray.data` gives the same, but tries to import the CUDA extension on every access,
+    `get_data` gives the same, but tries to import the CUDA extension on every access,
     which costs some 50 µs.
     """
+    if not HAS_WHOLE_ADDRESSES:
+        memory: Array = array.get_data("w" if write_only else "rw", np.float32)
+        return memory
     return _view_at(array.data_ptr(np.float32, CPU, write_only), array.shape)
 
 
