@@ -6,6 +6,9 @@ UV := $(shell command -v uv || echo build/uv/bin/uv)
 VENV := PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10
 PIP_INSTALL := $(UV) pip install --quiet
 NEWER_PYTHON ?= 3.12
+PLATFORM := $(shell uname -s)-$(shell uname -m)
+# Empty where nnabla has no wheel, as on a Mac. Everything then runs on torch alone.
+HAS_NNABLA := $(filter Linux-x86_64,$(PLATFORM))
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -13,10 +16,14 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/ready
 	$(BIN)/twinrl dqn --env CartPole-v1
+ifneq ($(HAS_NNABLA),)
 	$(BIN)/twinrl parity dqn --env PongNoFrameskip-v4
+else
+	@echo "The parity check is left out, since nnabla does not exist for $(PLATFORM)."
+endif
 
 test: .venv/ready
-	$(BIN)/pytest -n 2 --require-nnabla $(ARGS)
+	$(BIN)/pytest -n 2 $(if $(HAS_NNABLA),--require-nnabla) $(ARGS)
 
 lint: .venv/ready build/src/twinrl
 	$(BIN)/ruff check .
@@ -49,6 +56,9 @@ clean:
 	rm -rf .venv build
 
 .venv/ready: setup.cfg constraints.txt | $(UV)
+ifeq ($(PLATFORM),Darwin-x86_64)
+	$(error twinrl does not run on Intel Macs: torch and ale-py have no wheels for them)
+endif
 	$(VENV) .venv
 	$(PIP_INSTALL) --python .venv --constraint constraints.txt --editable '.[dev]'
 	touch $@

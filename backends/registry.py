@@ -1,11 +1,11 @@
 """Chooses a backend or an export format by name. A framework is imported only once it is chosen."""
 
 import importlib.util
-import platform
 from collections.abc import Callable
 from pathlib import Path
 
 from twinrl.backends.allocator import keep_freed_memory
+from twinrl.backends.availability import require_nnabla
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.traced import TracedNetwork
@@ -21,8 +21,8 @@ def get_backend(
 ) -> Backend:
     """Return a backend on the CPU, or on GPU number `gpu`.
 
-    `threads` sizes the framework's thread pool, which the whole process shares. `precision` is a
-    wish; the backend's attribute of that name says what it grants.
+    It computes on `threads` threads, or else on as many as the host program has set. `precision` is
+    a wish; the backend's attribute of that name says what it grants.
     """
     if precision not in PRECISIONS:
         raise UsageError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
@@ -32,7 +32,7 @@ def get_backend(
 
         return TorchBackend(gpu, threads, precision)
     if name == "nnabla":
-        _require_nnabla("the nnabla backend", "use --backend torch")
+        require_nnabla("the nnabla backend", "use --backend torch")
         from twinrl.backends.nnabla.backend import NnablaBackend
 
         return NnablaBackend(gpu, threads)
@@ -54,7 +54,7 @@ def graph_writer(file_format: str) -> Callable[[Graph, Path], None]:
         from twinrl.backends.torch import export
 
         return export.write
-    _require_nnabla(f"the {file_format} format", "choose another format")
+    require_nnabla(f"the {file_format} format", "choose another format")
     from twinrl.backends.nnabla.export import write_nnp
     from twinrl.backends.nnabla.nnb import write_nnb
 
@@ -65,12 +65,3 @@ def trace_torch_module(module: object) -> TracedNetwork:
     from twinrl.backends.torch.tracing import trace_module
 
     return trace_module(module)
-
-
-def _require_nnabla(what: str, remedy: str) -> None:
-    if importlib.util.find_spec("nnabla") is None:
-        raise UsageError(
-            f"{what} needs the nnabla package, which exists only for Python 3.10 on x86-64 Linux "
-            f"and Windows (this is Python {platform.python_version()} on {platform.machine()} "
-            f"{platform.system()}). Install twinrl there, or {remedy}."
-        )

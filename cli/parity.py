@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from twinrl.backends import get_backend
+from twinrl.backends.availability import require_nnabla
 from twinrl.backends.lockstep import TOLERANCE
 from twinrl.backends.registry import BACKENDS
 from twinrl.cli.algorithm_argument import split_algorithm
@@ -28,6 +29,7 @@ def main(argv: Sequence[str]) -> None:
             f"parity compares float32 alone: nnabla has no --precision {config.precision}, "
             "whose rounding is far outside the tolerance"
         )
+    require_nnabla("parity compares torch with nnabla, so it")
     gpu = config.device if config.gpu else None
     first, second = (get_backend(name, gpu, config.threads) for name in BACKENDS)
 

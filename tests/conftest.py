@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import platform
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from twinrl.backends import get_backend
 from twinrl.cli.main import main
 
 HAS_NNABLA = importlib.util.find_spec("nnabla") is not None
+LACKS_BOX2D = sys.platform == "linux" and platform.machine() != "x86_64"
 
 
 def pytest_addoption(parser):
@@ -25,20 +27,28 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10")
+    config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10 on x86-64")
     if config.getoption("--require-nnabla") and not HAS_NNABLA:
         raise pytest.UsageError("nnabla is not installed, so its tests would be skipped")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("nnabla") and not HAS_NNABLA:
-        pytest.skip("nnabla needs Python 3.10")
+        pytest.skip("nnabla is not installed: it needs Python 3.10 on x86-64 Linux or Windows")
 
 
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path, monkeypatch):
     """Commands write to the working folder, and so does MuJoCo's log."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def skip_without_box2d(request):
+    """Box2D has no wheel for Linux on ARM. Anywhere else, its absence fails its tests."""
+    env = getattr(request.node, "callspec", None) and request.node.callspec.params.get("env")
+    if LACKS_BOX2D and env in ("LunarLander-v3", "BipedalWalker-v3"):
+        pytest.skip("Box2D does not exist for this platform")
 
 
 def on_nnabla(name):
