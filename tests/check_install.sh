@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs twinrl as users do, on a Python without nnabla and outside the checkout, and trains.
+# Installs twinrl as users do, outside the checkout, and trains: first on a Python without nnabla,
+# and then on Python 3.10 with the oldest versions that setup.cfg allows.
 set -euo pipefail
 python=$1
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -29,7 +30,7 @@ grep --quiet '"loss"' pong/metrics.jsonl
 status=0
 env/bin/twinrl dqn --backend nnabla 2>message || status=$?
 test "$status" = 2
-grep --quiet 'Python 3.10' message
+grep --quiet 'needs the nnabla package, which does not exist for' message
 
 # A run that nnabla trained opens here too.
 cp -r "$root/tests/cli/format_1/rainbow-cartpole" from-nnabla
@@ -43,3 +44,10 @@ env/bin/twinrl plot cartpole from-nnabla --output curves.png
 "$UV" pip install --quiet --python env --reinstall-package twinrl "git+file://$work/source"
 env/bin/twinrl dqn --env CartPole-v1 --load cartpole --final-step 100 --logdir from-git
 echo "install check passed on Python $python"
+
+# A floor shows only where it is a direct requirement, so they are read from setup.cfg.
+PYENV_VERSION=3.10 "$UV" venv --quiet --python 3.10 oldest
+"$UV" pip install --quiet --python oldest --resolution lowest-direct --requirements source/setup.cfg
+"$UV" pip install --quiet --python oldest --no-deps dist/*.whl
+oldest/bin/python "$root/tests/use_each_dependency.py"
+echo "install check passed at the oldest versions"

@@ -77,6 +77,7 @@ class Tracer(fx.Tracer):
                 torch.enable_grad(),
                 patch.object(torch.autograd.Function, "apply", _refuse_own_gradient),
                 patch.object(builtins, "isinstance", _checked_isinstance),
+                patch.object(torch, "reshape", _reshape),
             ):
                 self.trace(root)
         except Exception as error:
@@ -149,6 +150,11 @@ def _batch_norm(m: Any, input: Any) -> Any:
     return functional.batch_norm(
         input, m.running_mean, m.running_var, m.weight, m.bias, training, momentum, m.eps
     )
+
+
+def _reshape(input: Any, shape: Any) -> Any:
+    """torch 2.7's own function rejects a shape that starts with a traced size."""
+    return input.reshape(shape)
 
 
 def _refuse_own_gradient(*_: Any, **__: Any) -> NoReturn:
