@@ -16,7 +16,7 @@ from twinrl.algorithms.dqn import DQN
 from twinrl.cli.main import main
 
 SHORT = "--final-step 100 --update-start 50 --evaluate-episodes 1 --evaluate-max-steps 20"
-PONG = f"--env ALE/Pong-v5 {SHORT} --batch-size 16 --update-interval 25"
+PONG = f"--env ALE/Pong-v5 {SHORT} --hidden 128 --batch-size 16 --update-interval 25"
 
 
 def run(line):
@@ -26,9 +26,9 @@ def run(line):
 
 def run_the_commands():
     for seed in (0, 1):
-        run(f"dqn --env CartPole-v1 {SHORT} --log-interval 50 --seed {seed} --logdir runs/{seed}")
+        run(f"dqn --env CartPole-v1 {SHORT} --precision bf16 --seed {seed} --logdir runs/{seed}")
     run("ppo --env Pendulum-v1 --final-step 64 --num-envs 2 --rollout-steps 32 --workers 2")
-    run(f"rainbow {PONG} --precision bf16 --logdir frames")
+    run(f"c51 {PONG} --logdir frames")
     run("resume frames --final-step 125")
     run("eval runs/0 --episodes 1 --video episode.mp4")
     run("plot runs/0 runs/1 --output curves.png")
