@@ -1,41 +1,54 @@
 import importlib.util
 import json
+import platform
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import c_runtime
 import numpy as np
 import pytest
 import toy_envs  # noqa: F401  Registers them.
+from nnb_reader import Nnb
 
 from twinrl.backends import get_backend
 from twinrl.cli.main import main
 
 HAS_NNABLA = importlib.util.find_spec("nnabla") is not None
+LACKS_BOX2D = sys.platform == "linux" and platform.machine() != "x86_64"
 
 
 def pytest_addoption(parser):
     parser.addoption("--require-nnabla", action="store_true", help="fail rather than skip nnabla")
     parser.addoption("--gpu", action="store_true", help="put the tested lowerings on GPU 0")
+    parser.addoption("--c-runtime", help="a checkout of nnabla-c-runtime, to run .nnb files on")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10")
+    config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10 on x86-64")
     if config.getoption("--require-nnabla") and not HAS_NNABLA:
         raise pytest.UsageError("nnabla is not installed, so its tests would be skipped")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("nnabla") and not HAS_NNABLA:
-        pytest.skip("nnabla needs Python 3.10")
+        pytest.skip("nnabla is not installed: it needs Python 3.10 on x86-64 Linux or Windows")
 
 
 @pytest.fixture(autouse=True)
 def empty_working_folder(tmp_path, monkeypatch):
     """Commands write to the working folder, and so does MuJoCo's log."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def skip_without_box2d(request):
+    """Box2D has no wheel for Linux on ARM. Anywhere else, its absence fails its tests."""
+    env = getattr(request.node, "callspec", None) and request.node.callspec.params.get("env")
+    if LACKS_BOX2D and env in ("LunarLander-v3", "BipedalWalker-v3"):
+        pytest.skip("Box2D does not exist for this platform")
 
 
 def on_nnabla(name):
@@ -86,6 +99,24 @@ def exported_outputs():
             return json.loads(user.stdout.readline())
 
         yield run
+
+
+@pytest.fixture(scope="session", params=[on_nnabla("reader"), on_nnabla("c-runtime")])
+def nnb_outputs(request, tmp_path_factory):
+    """Runs an .nnb file on each row of its inputs, and gives a flat output for each."""
+
+    def read(policy, *arrays):
+        nnb = Nnb(policy)
+        return np.stack([nnb(*(x[None] for x in row)).ravel() for row in zip(*arrays, strict=True)])
+
+    if request.param == "reader":
+        return read
+    checkout = request.config.getoption("--c-runtime")
+    if not checkout:
+        pytest.skip("--c-runtime names no checkout of nnabla's C runtime")
+    checkout = request.config.invocation_params.dir / Path(checkout).expanduser()
+    program = c_runtime.build(checkout, tmp_path_factory.mktemp("c_runtime"))
+    return lambda policy, *arrays: c_runtime.run(program, policy, arrays)
 
 
 class Result(NamedTuple):
