@@ -14,7 +14,7 @@ from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.off_policy import least_memory
-from twinrl.common.agents.running import why_it_ended
+from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.commands.trust import vet
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
@@ -96,7 +96,7 @@ def resume(
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):
                 log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
-            agent.train_in(folder, quiet, callbacks)
+            Stretch(agent, folder, quiet).train(callbacks)
         except BaseException:
             # The caller never gets the agent, and so cannot close it.
             agent.close()

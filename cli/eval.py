@@ -67,6 +67,7 @@ def _watch(agent: Agent[Any], player: Player, video: Path | None) -> Evaluation:
             Normalizers(env).switch(False)
         if video:
             player.watchers.append(stack.enter_context(recording(env, video)))
+        stack.enter_context(agent.backend.own_threads())
         return play(agent.task, [env], player)
 
 

@@ -20,7 +20,7 @@ from twinrl.backends.tensor import Array
 from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import loading, resolution
 from twinrl.common.agents.acting import Acting
-from twinrl.common.agents.callbacks import Callbacks, UsersCallback, as_callbacks
+from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.copying import rebuilt
 from twinrl.common.agents.exploration import starts_at_random
 from twinrl.common.agents.optimization import OptimizerConfig
@@ -28,6 +28,7 @@ from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.rows import RowLearner, is_overridden
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.agents.source import source_of
+from twinrl.common.agents.steering import Steering
 from twinrl.common.agents.unheeded import warn_of_unheeded
 from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
@@ -41,7 +42,7 @@ from twinrl.common.envs.task import Task
 from twinrl.common.nets.bodies import find_body
 from twinrl.common.nets.torsos import Body
 from twinrl.common.runs.export import Inputs, export
-from twinrl.common.runs.folder import Bookmark, RunFolder
+from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.runs.weights import (
     holds_weights_of,
@@ -57,7 +58,6 @@ from twinrl.common.training.history import History
 from twinrl.common.training.loop import Loop
 from twinrl.common.training.progress import showing_logs
 from twinrl.common.training.statistics import Means, Statistics
-from twinrl.common.training.stopping import Scores
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -103,13 +103,6 @@ class Agent(Acting, Generic[C]):
         #: The file that its weights came from, and that file's notes.
         self.loaded_from: str | None = None
         self.loaded_notes: dict[str, Any] = {}
-        #: Where it left its last run folder, and the trackers' ids of a run that has no folder.
-        self.bookmark: Bookmark | None = None
-        self.tracked_as: dict[str, str] = {}
-        #: The rate that a callback has set, and the settings whose place it has taken.
-        self._fixed_lr: float | None = None
-        self._lr_schedule: dict[str, Any] = {}
-        self._is_training = False
         self._acting_rng = seeding.generator(self.config.seed, "acting")
         self._assemble()
         if "stored_environment" not in settings:
@@ -145,7 +138,7 @@ class Agent(Acting, Generic[C]):
             clock=self.clock,
         )
         self.loop = self.keep("loop", Loop(self.collector, self.clock, self.statistics, self.means))
-        self.callbacks = Callbacks(self)
+        self.steering = Steering(self)
 
     def _fit_schedule(self, final_step: int) -> None:
         """Stretch the preset's fall in learning rate over a longer run that has yet to start."""
@@ -202,10 +195,7 @@ class Agent(Acting, Generic[C]):
                 f"{self.backend.name} has no {config.precision} on this hardware, "
                 f"so updates are in {self.backend.precision}"
             )
-        if self._fixed_lr is None:
-            config.log_lr_schedule()
-        else:
-            log.info(f"a callback has fixed the learning rate at {self._fixed_lr:.3g}")
+        self.steering.log_lr()
         if self.loaded_from and not self.step and starts_at_random(config):
             log.info("training begins with mostly random actions; --fine-tune would not")
 
@@ -287,7 +277,7 @@ class Agent(Acting, Generic[C]):
 
         Files are written only to `logdir`. If that is where it left off, the run there goes on.
         """
-        if self._is_training:
+        if self.steering.is_training:
             raise UsageError("a callback cannot call train on the agent that is training")
         configured, callbacks = self.config.final_step, as_callbacks(callbacks)
         require_tracker(self.config.track)
@@ -304,8 +294,8 @@ class Agent(Acting, Generic[C]):
             stack.enter_context(self.collector.closing_on_errors())
             run = None
             if logdir is not None:
-                run = stack.enter_context(RunFolder.create(Path(logdir), self.bookmark))
-            self.train_in(run, quiet, callbacks, history if self.keeps_history else None)
+                run = stack.enter_context(RunFolder.create(Path(logdir), self.steering.bookmark))
+            Stretch(self, run, quiet).train(callbacks, history if self.keeps_history else None)
         return history
 
     def _warn_of_nothing_to_train(self) -> None:
@@ -333,8 +323,8 @@ class Agent(Acting, Generic[C]):
         twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
         twin._acting_rng = copy.deepcopy(self._acting_rng)
         twin._preset_lr_duration = self._preset_lr_duration
-        twin._fixed_lr, twin._lr_schedule = self._fixed_lr, self._lr_schedule
-        twin.loop.scores, twin.clock.seconds = copy.copy(self.loop.scores), self.clock.seconds
+        twin.steering.copy_from(self.steering)
+        twin.clock.seconds = self.clock.seconds
         twin.task.moments = copy.deepcopy(self.weight_notes()["normalizers"])
         if self.collector.is_closed:
             twin._parts.copy_from(self._parts, but="loop")
@@ -405,27 +395,7 @@ class Agent(Acting, Generic[C]):
                 "That therefore takes observations that have been normalised already"
             )
 
-    # What commands and callbacks call.
-
-    def train_in(
-        self,
-        run: RunFolder | None,
-        quiet: bool,
-        callbacks: Sequence[UsersCallback] = (),
-        history: History | None = None,
-    ) -> None:
-        """Run the loop, for a new run folder, a resumed one, or none."""
-        self._is_training = True
-        try:
-            Stretch(self, run, quiet).train(callbacks, history)
-        finally:
-            self._is_training = False
-
-    def fix_lr(self, lr: float) -> None:
-        """Put one rate in the place of the schedule. config.json goes on showing the schedule."""
-        names = ("lr", "final_lr_scale", "lr_duration")
-        self._lr_schedule = self._lr_schedule or {x: getattr(self.config, x) for x in names}
-        self._fixed_lr, self.config = lr, self.config.with_constant_lr(lr)
+    # What commands call.
 
     def player(self) -> Player:
         """For one evaluation, as the config has it."""
@@ -438,7 +408,7 @@ class Agent(Acting, Generic[C]):
                 f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
                 "evaluation gathers new ones and may score less than training did"
             )
-        with self.collector.in_use():
+        with self.collector.in_use(), self.backend.own_threads():
             return evaluate(self.task, self.collector, player, self.config)
 
     def state(self) -> State:
@@ -448,22 +418,14 @@ class Agent(Acting, Generic[C]):
         self._parts.load_state(state)
 
     def checkpoint(self) -> State:
-        steering = {
-            "scores": dataclasses.asdict(self.loop.scores),
-            "lr": self._fixed_lr,
-            "callbacks": self.callbacks.state(),
-        }
-        return {"agent": self.state(), "steering": steering}
+        return {"agent": self.state(), "steering": self.steering.state()}
 
     def load_checkpoint(self, checkpoint: State) -> None:
         self.load_state(checkpoint["agent"])
         self.clock.seconds = checkpoint["seconds"]
         # Older checkpoints have none.
-        if steering := checkpoint.get("steering"):
-            self.loop.scores = Scores(**steering["scores"])
-            self.callbacks.load_state(steering["callbacks"])
-            if steering["lr"] is not None:
-                self.fix_lr(steering["lr"])
+        if "steering" in checkpoint:
+            self.steering.load_state(checkpoint["steering"])
 
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
@@ -471,7 +433,7 @@ class Agent(Acting, Generic[C]):
         return {
             "algorithm": self.name,
             "source": source_of(type(self)),
-            "settings": stored_settings(self.config) | self._lr_schedule,
+            "settings": stored_settings(self.config) | self.steering.replaced,
             "environment": self.task.facts,
             "loaded_from": self.loaded_from,
         } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})

@@ -49,7 +49,7 @@ class Event:
         rate = _number(lr, "the learning rate")
         if not 0 <= rate < math.inf:
             raise UsageError(f"the learning rate must be finite and at least 0, not {rate}")
-        self.agent.fix_lr(rate)
+        self.agent.steering.fix_lr(rate)
 
     def set_env(self, **attributes: Any) -> None:
         """Set attributes of every training environment."""

@@ -30,16 +30,18 @@ class Stretch:
 
     def __init__(self, agent: "Agent[Any]", run: RunFolder | None, quiet: bool) -> None:
         self._agent, self._run, self._quiet = agent, run, quiet
-        self._callbacks: list[Callback] = [agent.callbacks]
+        self._callbacks: list[Callback] = [agent.steering.callbacks]
         self._alarms: list[Alarm] = []
         self._stack = ExitStack()
 
-    def train(self, users: Sequence[UsersCallback], history: History | None) -> None:
+    def train(self, users: Sequence[UsersCallback], history: History | None = None) -> None:
         agent, config, loop = self._agent, self._agent.config, self._agent.loop
         agent.log_setup()
-        callers = agent.callbacks.take_on(users)
+        callers = agent.steering.callbacks.take_on(users)
         with self._stack as stack:
-            loop.stop_requested = False
+            loop.stop_requested, agent.steering.is_training = False, True
+            stack.callback(setattr, agent.steering, "is_training", False)
+            stack.enter_context(agent.backend.own_threads())
             stack.enter_context(agent.collector.in_use())
             opened = [self._track(name) for name in trackers.wanted_trackers(config.track)]
             if self._run:
@@ -66,7 +68,11 @@ class Stretch:
         """Before the folder is written, so that a tracker that cannot start leaves nothing."""
         description = self._agent.description()
         settings = {"algorithm": description["algorithm"], **description["settings"]}
-        ids = self._run.config.setdefault("tracked_as", {}) if self._run else self._agent.tracked_as
+        ids = (
+            self._run.config.setdefault("tracked_as", {})
+            if self._run
+            else self._agent.steering.tracked_as
+        )
         title = self._run.path.resolve().name if self._run else None
         tracker = trackers.open_tracker(name, trackers.Tracked(title, settings, ids.get(name)))
         self._stack.callback(tracker.end, finished=False)
@@ -85,7 +91,7 @@ class Stretch:
         self._alarms += recorder.alarms
 
     def _leave_bookmark(self, run: RunFolder) -> None:
-        self._agent.bookmark = run.bookmark(self._agent.step)
+        self._agent.steering.bookmark = run.bookmark(self._agent.step)
 
     def _report_hang(self, text: str) -> None:
         assert self._run
