@@ -4,14 +4,18 @@ import importlib.util
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from twinrl.common.sweeps.plan import Trial
+from twinrl.common.sweeps.signals import starting_deaf_processes
 from twinrl.errors import UsageError
 
 
@@ -75,11 +79,36 @@ def connected(address: str | None, trials: Sequence[Trial]) -> Iterator[Any]:
 def _session(**options: Any) -> Iterator[Any]:
     import ray
 
+    others = set(psutil.Process().children(recursive=True))
     try:
-        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise UsageError(f"cannot reach Ray at {options['address']}: {error}") from error
-    try:
+        _init(ray, options)
         yield ray
     finally:
-        ray.shutdown()
+        _shut_down(ray, others)
+
+
+def _shut_down(ray: Any, others: set[psutil.Process]) -> None:
+    """End every process under this one but `others`."""
+    own = psutil.Process()
+    # Listed first, since workers and agents are nobody's children once their node has gone.
+    started = set(own.children(recursive=True)) - others
+    for process in started:
+        with suppress(psutil.Error):
+            # Ray's monitors. It would wait a second for each to answer SIGTERM.
+            if process.ppid() == own.pid and process.exe() == own.exe():
+                process.kill()
+    ray.shutdown()
+    for process in started:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _init(ray: Any, options: dict[str, Any]) -> None:
+    try:
+        with starting_deaf_processes():
+            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot reach Ray at {options['address']}: {error}") from error
+    except SystemExit:
+        # Ray's own handler of SIGTERM, which exits with 1 or 15.
+        raise SystemExit(128 + signal.SIGTERM) from None

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,23 @@ _MAX_BARS = 20
 
 
 class Display:
-    def __init__(self, storage: Path, trials: Sequence[Trial]) -> None:
-        self.failed = 0
+    """`total` is how many outcomes are to come."""
+
+    def __init__(self, storage: Path, total: int) -> None:
         self._storage = storage
-        self._left = {trial.name: trial for trial in trials}
-        self._total = len(trials)
+        self._watched: dict[str, Trial] = {}
+        self._told, self._total = 0, total
         self._bars: dict[str, tqdm[Any]] = {}
-        self._overall = tqdm(total=len(trials), unit="trial", disable=not sys.stderr.isatty())
+        self._overall = tqdm(total=total, unit="trial", disable=not sys.stderr.isatty())
         self._said = self._drawn = time.monotonic()
+
+    def watch(self, trial: Trial) -> None:
+        self._watched[trial.name] = trial
+
+    def forget(self, trial: Trial) -> None:
+        del self._watched[trial.name]
+        if trial.name in self._bars:
+            self._bars.pop(trial.name).close()
 
     def refresh(self) -> None:
         now = time.monotonic()
@@ -43,15 +51,9 @@ class Display:
                     self._bars[trial.name].update(step - self._bars[trial.name].n)
             self._overall.refresh()
 
-    def end(self, trial: Trial, error: str | None) -> None:
-        del self._left[trial.name]
-        if trial.name in self._bars:
-            self._bars.pop(trial.name).close()
-        self.failed += error is not None
-        score = latest_record(self._storage / trial.name).get("eval_return")
-        done = "finished" if score is None else f"evaluation return {score:.1f}"
-        count = f"[{self._total - len(self._left)}/{self._total}]"
-        self._say(f"{count} {trial.name}: {done if error is None else f'FAILED: {error}'}")
+    def tell(self, outcome: str) -> None:
+        self._told += 1
+        self._say(f"[{self._told}/{self._total}] {outcome}")
         self._overall.update()
 
     def close(self) -> None:
@@ -59,8 +61,9 @@ class Display:
             bar.close()
 
     def _begun(self) -> list[tuple[Trial, int]]:
-        names = sorted(self._left.keys() & os.listdir(self._storage))
-        return [(self._left[x], latest_record(self._storage / x).get("step", 0)) for x in names]
+        there = set(os.listdir(self._storage))
+        names = sorted(name for name in self._watched if name.partition("/")[0] in there)
+        return [(self._watched[x], latest_record(self._storage / x).get("step", 0)) for x in names]
 
     def _say(self, line: str) -> None:
         tqdm.write(line)

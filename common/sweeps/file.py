@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli
 
@@ -48,22 +48,31 @@ class Block:
         return math.prod(len(axis.values) for axis in (self.seeds, *self.axes.values()))
 
 
-def read_sweep(path: Path) -> tuple[list[Block], Path | None]:
-    """Return the file's blocks, and its storage folder if it names one."""
+class Sweep(NamedTuple):
+    blocks: list[Block]
+    storage: Path | None
+    #: The [search] table as it is written, or None.
+    search: Any
+
+
+def read_sweep(path: Path) -> Sweep:
     top = _parse(path)
-    _require_known(top, (*_BLOCK_KEYS, "storage", "runs"), "")
+    _require_known(top, (*_BLOCK_KEYS, "storage", "runs", "search"), "")
     storage, runs = top.get("storage"), top.get("runs", [{}])
     if not (storage is None or (isinstance(storage, str) and storage.isprintable() and storage)):
         raise UsageError("storage: must be a folder's path; write one with \\ in 'single quotes'")
     if not (isinstance(runs, list) and runs and all(isinstance(run, dict) for run in runs)):
         raise UsageError("runs: start each block with [[runs]], in double brackets")
+    if "runs" in top and any("search" in table for table in (top, *runs)):
+        raise UsageError("search: cannot be combined with [[runs]]; give each block its own file")
     blocks, total = [], 0
     for number, own in enumerate(runs, 1):
         blocks.append(_block(top, own, f"[[runs]] {number}, " if "runs" in top else ""))
         total += blocks[-1].size
         if total > MAX_RUNS:
             raise UsageError(f"it asks for {total:,} runs or more, and the limit is {MAX_RUNS:,}")
-    return blocks, path.parent / Path(storage).expanduser() if storage else None
+    named = path.parent / Path(storage).expanduser() if storage else None
+    return Sweep(blocks, named, top.get("search"))
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -114,13 +123,19 @@ def _flags(table: dict[str, Any], where: str) -> dict[str, Axis]:
         if not isinstance(table.get(section, {}), dict):
             raise UsageError(f"{where}{section}: must be a table, such as {section}.lr = ...")
         for key, value in table.get(section, {}).items():
-            name, place = key.lstrip("-").replace("-", "_"), f"{where}{section}.{key}"
-            if name in _SET_BY or name in _BLOCK_KEYS:
-                raise UsageError(f"{place}: set {_SET_BY.get(name, name)}, above [{section}]")
+            place = f"{where}{section}.{key}"
+            name = setting_name(key, place, section)
             if name in axes:
                 raise UsageError(f"{place}: is also given as {axes[name].place}")
             axes[name] = _axis(value if section == "grid" else [value], place)
     return axes
+
+
+def setting_name(key: str, place: str, section: str) -> str:
+    name = key.lstrip("-").replace("-", "_")
+    if name in _SET_BY or name in _BLOCK_KEYS:
+        raise UsageError(f"{place}: set {_SET_BY.get(name, name)}, above [{section}]")
+    return name
 
 
 def _axis(values: Any, place: str) -> Axis:

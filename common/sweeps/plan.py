@@ -35,6 +35,26 @@ class Trial(NamedTuple):
         return " ".join(f"{k}={json.dumps(v)}" for k, v in self.settings.items() if k not in named)
 
 
+class Base(NamedTuple):
+    """One combination of a block's values, without a seed."""
+
+    #: The algorithm as the file names it, and as a worker finds it.
+    written: str
+    source: str
+    algorithm: type[Agent[Any]]
+    settings: dict[str, Any]
+    #: What tells it from the block's others, for an error.
+    place: str
+
+    def stem(self, settings: dict[str, Any]) -> str:
+        """The start of a folder's name, given its settings in their plain form."""
+        identity = json.dumps([self.written, settings], sort_keys=True)
+        digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        names = self.algorithm.name, settings["env"]
+        words = (re.sub(r"[^\w-]", "-", name, flags=re.A)[-60:] for name in names)
+        return "_".join([*words, settings["backend"], digest])
+
+
 class Planner:
     """`find` looks up an algorithm, and `folder` is where the file's own paths start."""
 
@@ -48,72 +68,80 @@ class Planner:
         return list(found.values())
 
     def _expand(self, block: Block) -> Iterator[Trial]:
-        with _at(block.seeds.place):
-            seeds = [checked(Config, "seed", seed) for seed in block.seeds.values]
-        algorithms = {name: self._algorithm(name, block) for name in _names(block)}
-        for settings in block.combinations():
-            written = settings.pop("algorithm")
-            source, algorithm = algorithms[written]
-            config = self._config(algorithm, settings, block)
-            settings = {name: getattr(config, name) for name in settings}
-            identity = json.dumps([written, settings], sort_keys=True)
-            digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-            words = (
-                re.sub(r"[^\w-]", "-", x, flags=re.A)[-60:] for x in (algorithm.name, config.env)
-            )
-            stem = "_".join([*words, config.backend, digest])
+        seeds = seeds_of(block)
+        for base in self.bases(block, "give it a [[runs]] block of its own"):
+            with at(base.place):
+                config = self.config(base.algorithm, base.settings)
+            settings = {name: getattr(config, name) for name in base.settings}
+            stem = base.stem(settings)
             for seed in seeds:
                 own = settings | {"seed": seed}
                 yield Trial(
-                    f"{stem}_seed{seed}", source, own, block.cpus, block.gpus, config.final_step
+                    f"{stem}_seed{seed}",
+                    base.source,
+                    own,
+                    block.cpus,
+                    block.gpus,
+                    config.final_step,
                 )
 
-    def _algorithm(self, name: str, block: Block) -> tuple[str, type[Agent[Any]]]:
-        """Find it, and check each of the block's values alone, so that an error has one place."""
+    def bases(self, block: Block, if_unknown: str) -> Iterator[Base]:
+        """Each value is checked alone first, so that an error has one place."""
+        found = {name: self._algorithm(name, block, if_unknown) for name in _names(block)}
+        for settings in block.combinations():
+            written = settings.pop("algorithm")
+            source, algorithm = found[written]
+            varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
+            listed = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
+            yield Base(written, source, algorithm, settings, f"{algorithm.name} with {listed}")
+
+    def _algorithm(self, name: str, block: Block, if_unknown: str) -> tuple[str, type[Agent[Any]]]:
         source = str((self._folder / name).resolve()) if re.search(r"\.py(:|$)", name) else name
-        with _at(block.axes["algorithm"].place):
+        with at(block.axes["algorithm"].place):
             algorithm = self._find(source)
-        known = list(setting_types(algorithm.config_type))
         for key, axis in block.axes.items():
             if key == "algorithm":
                 continue
-            with _at(axis.place):
-                if key not in known:
-                    hint = suggestion(key, known) or "; give it a [[runs]] block of its own"
-                    raise UsageError(f"{algorithm.name} has no setting {key!r}{hint}")
+            with at(axis.place):
+                require_setting(algorithm, key, if_unknown)
                 for value in axis.values:
                     checked(algorithm.config_type, key, value)
         return source, algorithm
 
-    def _config(
-        self, algorithm: type[Agent[Any]], settings: dict[str, Any], block: Block
+    def config(
+        self, algorithm: type[Agent[Any]], settings: dict[str, Any], always_build: bool = False
     ) -> Config:
-        varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
-        listed = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
-        with _at(f"{algorithm.name} with {listed}"):
-            config: OptimizerConfig = algorithm.resolve(settings | {"threads": 1}, self._task)[0]
-            self._build_if_new(algorithm, config, settings)
+        """Refuse the settings as the algorithm would."""
+        config: OptimizerConfig = algorithm.resolve(settings | {"threads": 1}, self._task)[0]
+        # Some mistakes show only when an agent is built. A plain number's hardly ever do.
+        named = {k: v for k, v in settings.items() if not isinstance(v, int | float) or v is True}
+        pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}
+        pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
+        if always_build or not pairs <= self._tried:
+            algorithm(**dataclasses.asdict(config) | least_memory(vars(config)))
+            self._tried |= pairs
         # A trial's own warnings stay in its worker. Without an --lr-duration it needs none.
         if "lr_duration" in settings:
             config.log_lr_schedule()
         return config
-
-    def _build_if_new(
-        self, algorithm: type[Agent[Any]], config: Config, settings: dict[str, Any]
-    ) -> None:
-        """Some mistakes show only when an agent is built. A plain number's never do."""
-        named = {k: v for k, v in settings.items() if not isinstance(v, int | float) or v is True}
-        pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}
-        pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
-        if not pairs <= self._tried:
-            self._tried |= pairs
-            algorithm(**dataclasses.asdict(config) | least_memory(vars(config)))
 
     def _task(self, config: TaskConfig, objects: Objects) -> Task:
         key = json.dumps([getattr(config, name) for name in TASK_SETTINGS])
         if key not in self._tasks:
             self._tasks[key] = find_task(config, objects)
         return self._tasks[key]
+
+
+def seeds_of(block: Block) -> list[int]:
+    with at(block.seeds.place):
+        return [checked(Config, "seed", seed) for seed in block.seeds.values]
+
+
+def require_setting(algorithm: type[Agent[Any]], name: str, if_unknown: str) -> None:
+    known = list(setting_types(algorithm.config_type))
+    if name not in known:
+        hint = suggestion(name, known) or f"; {if_unknown}"
+        raise UsageError(f"{algorithm.name} has no setting {name!r}{hint}")
 
 
 def _names(block: Block) -> Sequence[str]:
@@ -124,7 +152,7 @@ def _names(block: Block) -> Sequence[str]:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def at(place: str) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

@@ -16,8 +16,12 @@ from numpy.testing import assert_equal
 from safetensors.numpy import load_file
 
 from twinrl.algorithms.dqn import DQN
+from twinrl.common.runs.checkpoint import load_checkpoint
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.cluster import loopback_only
+from twinrl.common.sweeps.plan import Trial
+from twinrl.common.sweeps.pool import open_pool
+from twinrl.common.sweeps.signals import holding_signals
 
 SMALL = {"object_store_memory": 80 * 2**20}
 SETTINGS = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
@@ -41,7 +45,8 @@ def sweep(*flags, env=None):
         yield process
     finally:
         kill_tree(process)
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 @contextmanager
@@ -63,6 +68,12 @@ def kill_tree(process):
         for member in [process, *process.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_for(condition, process):
@@ -87,6 +98,37 @@ def assert_on_loopback(process):
             hosts += [end.ip for c in member.net_connections() for end in (c.laddr, c.raddr) if end]
     assert hosts
     assert set(hosts) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def assert_stops_in_order(process, send, number, runs):
+    started = process.children(recursive=True)
+    # As when a terminal closes.
+    process.stdout.close()
+    send(process.pid, number)
+    assert process.wait(120) == 128 + number
+    # Left to themselves, Ray's agents would stay for a minute.
+    deadline = time.monotonic() + 20
+    while left := list(filter(is_alive, started)):
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)
+    for run in runs:
+        assert load_checkpoint(run / "checkpoint")["step"] >= latest_record(run)["step"] > 0
+        assert not (run / "error.txt").exists()
+
+
+def assert_only_gpu_trials_get_new_workers(address):
+    def note_worker(trial, storage, *_):
+        (storage / trial.name).write_text(str(os.getpid()))
+
+    gpus = {"gpu-a": 1, "gpu-b": 1, "cpu-a": 0, "cpu-b": 0}
+    trials = [Trial(name, "", {}, 1, share, 0) for name, share in gpus.items()]
+    with open_pool(note_worker, Path.cwd(), address, trials) as pool:
+        for trial in trials:
+            pool.start(trial)
+            assert pool.wait(120) == [(trial, None)]
+    first, second, third, fourth = (Path(name).read_text() for name in gpus)
+    assert first != second
+    assert third == fourth
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +168,29 @@ def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twin
     assert "| failed |" in twinrl("report 'é $(x)'").out
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two trials need two cores")
+def test_sigterm_to_the_whole_group_lets_the_trials_save_and_leaves_no_process():
+    endless = "seeds = 2\nflags = { final_step = 1e9, checkpoint_interval = 0 }"
+    Path("sweep.toml").write_text(f'algorithms = "dqn"\nenvs = "CartPole-v1"\n{endless}')
+
+    def both_runs():
+        runs = list(filter(latest_record, Path("é $(x)").glob("dqn*")))
+        return len(runs) == 2 and runs
+
+    with sweep() as process:
+        runs = wait_for(both_runs, process)
+        assert_stops_in_order(process, os.killpg, signal.SIGTERM, runs)
+
+
+def test_sighup_stays_ignored_under_nohup():
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with holding_signals():
+            assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    finally:
+        signal.signal(signal.SIGHUP, before)
+
+
 def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
     Path("sweep.toml").write_text(SWEEP)
     with cluster() as nodes:
@@ -140,8 +205,11 @@ def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
             kill_tree(raylet)
             assert not json.loads((run / "config.json").read_text())["finished"]
             nodes.remove_node(first, allow_graceful=False)
-            nodes.add_node(num_cpus=1, **SMALL)
+            # Ray takes a node's word for its GPUs.
+            nodes.add_node(num_cpus=1, num_gpus=1, **SMALL)
             out = driver.communicate(timeout=240)[0]
+        # Here, since a process keeps its first token, and so can start only one cluster.
+        assert_only_gpu_trials_get_new_workers(nodes.address)
     assert driver.returncode == 0, out
     assert_equal(load_file(run / "model.safetensors"), unbroken)
 
