@@ -15,9 +15,9 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="searched for runs at any depth")
     parser.add_argument("--output", type=Path, metavar="DIR", help="for the files (DIR/report)")
     args = parser.parse_args(argv)
-    runs = results.read_runs(args.folder)
+    runs, searches = results.read_runs(args.folder)
     groups = results.group(runs)
-    tables = make_tables(runs, groups)
+    tables = make_tables(runs, groups, searches)
     shown = [table for table in tables if table.rows]
     files = {
         "report.html": formats.as_html(args.folder.resolve().name, shown, make_pictures(groups)),

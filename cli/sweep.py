@@ -1,10 +1,12 @@
-"""Run every combination in a TOML file on Ray. Run it again to finish what is left."""
+"""Run a TOML file's combinations, or its search, on Ray. Run it again to finish what is left."""
 
+import argparse
 import gc
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,28 +17,39 @@ from twinrl.common.commands.arguments import Parser
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import FORMAT_VERSION, write_atomically
 from twinrl.common.sweeps.file import read_sweep
-from twinrl.common.sweeps.plan import Planner, Trial
+from twinrl.common.sweeps.plan import Planner, Trial, at
 from twinrl.common.sweeps.pool import open_pool
-from twinrl.common.sweeps.schedule import run_trials
+from twinrl.common.sweeps.schedule import run_searches, run_trials
+from twinrl.common.sweeps.search import Search
+from twinrl.common.sweeps.search_advice import require_optuna
+from twinrl.common.sweeps.search_outline import outline
+from twinrl.common.sweeps.search_plan import SearchPlan, plan_searches
 from twinrl.common.sweeps.signals import hear_sigterm
 from twinrl.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl sweep", description=__doc__)
-    parser.add_argument("file", type=Path, metavar="FILE", help="see docs/sweeps.md")
+    parser.add_argument("file", type=Path, metavar="FILE", help="see docs/sweeps.md and tuning.md")
     parser.add_argument(
         "--storage", type=Path, metavar="DIR", help="holds the run folders (logs/<file's name>)"
     )
     parser.add_argument("--address", help="of a Ray cluster; by default one starts on this machine")
     parser.add_argument("--dry-run", action="store_true", help="check the file and list its trials")
     args = parser.parse_args(argv)
-    try:
-        blocks, named, _ = read_sweep(args.file)
-        trials = Planner(algorithms.find, args.file.parent).trials(blocks)
-    except UsageError as error:
-        raise UsageError(f"{args.file}: {error}") from error
+    with at(str(args.file)):
+        blocks, named, search = read_sweep(args.file)
+        planner = Planner(algorithms.find, args.file.parent)
+        trials = planner.trials(blocks) if search is None else []
+        plans = [] if search is None else plan_searches(planner, blocks[0], search)
     storage = (args.storage or named or Path("logs", args.file.stem)).expanduser().resolve()
+    if plans:
+        _search(plans, storage, args)
+    else:
+        _sweep(trials, storage, args)
+
+
+def _sweep(trials: Sequence[Trial], storage: Path, args: argparse.Namespace) -> None:
     left = [trial for trial in trials if not folder.is_finished(storage / trial.name)]
     if args.dry_run:
         for trial in left:
@@ -44,19 +57,44 @@ def main(argv: Sequence[str]) -> None:
     print(f"{len(left):,} of {len(trials):,} trials to run, in {storage}", flush=True)
     if args.dry_run:
         return
+    with _claimed(storage, trials):
+        if not left:
+            return
+        with open_pool(run_trial, storage, args.address, left) as pool:
+            failed = run_trials(pool, left, storage)
+    if failed:
+        sys.exit(f"{failed:,} of {len(trials):,} trials failed; each has an {folder.ERROR}")
+    if unfinished := sum(not folder.is_finished(storage / trial.name) for trial in left):
+        print(f"{unfinished:,} of {len(trials):,} trials are unfinished; the same command goes on")
+
+
+def _search(plans: Sequence[SearchPlan], storage: Path, args: argparse.Namespace) -> None:
+    with at(str(args.file)):
+        print("\n".join(outline(plans, storage)), flush=True)
+    if args.dry_run:
+        return
+    require_optuna()
+    with _claimed(storage, []):
+        searches = [Search(plan, storage) for plan in plans]
+        if first_runs := [run for search in searches if (run := search.next_run())]:
+            with open_pool(run_trial, storage, args.address, first_runs) as pool:
+                run_searches(pool, searches, storage)
+    for search in searches:
+        print("", *search.news, *search.summary(), sep="\n")
+    if wrong := [search.plan.name for search in searches if search.went_wrong]:
+        sys.exit(f"not all went well in {', '.join(wrong)}; a failed run has an {folder.ERROR}")
+
+
+@contextmanager
+def _claimed(storage: Path, trials: Sequence[Trial]) -> Iterator[None]:
     storage.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(storage / ".sweep.lock", blocking=False):
             listed = {"format_version": FORMAT_VERSION, "trials": [t.name for t in trials]}
             write_atomically(storage / folder.SWEEP, json.dumps(listed, indent=1).encode())
-            if not left:
-                return
-            with open_pool(run_trial, storage, args.address, left) as pool:
-                failed = run_trials(pool, left, storage)
+            yield
     except filelock.Timeout:
         raise UsageError(f"another sweep is running in {storage}") from None
-    if failed:
-        sys.exit(f"{failed:,} of {len(trials):,} trials failed; each has an {folder.ERROR}")
 
 
 def run_trial(

@@ -1,9 +1,10 @@
 """Finds the runs under a folder, reduces each to its result, and groups those that are alike."""
 
+import functools
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +13,7 @@ from typing import Any
 from twinrl.backends.tensor import Array
 from twinrl.common.reports import curves
 from twinrl.common.reports.atari_baselines import baselines
+from twinrl.common.reports.searches import Search, read_search
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import read_versioned_json
 from twinrl.common.runs.metrics import METRICS, read_metrics
@@ -20,6 +22,8 @@ from twinrl.errors import UsageError
 CURVES = {"episode_return": "training return", "eval_return": "evaluation return"}
 #: A run without evaluations is scored by the mean of its last training episodes.
 _LAST_EPISODES = 20
+#: The state of a run that a search chose among, and whose score is therefore no result.
+TUNING = "tuning"
 #: Settings that have a column of their own, or that no score depends on.
 _NOT_VARIANTS = (curves.INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
 
@@ -64,16 +68,27 @@ class Group:
         return ", ".join(filter(None, [self.algorithm, self.backend, self.variant]))
 
 
-def read_runs(root: Path) -> list[Run]:
+def read_runs(root: Path) -> tuple[list[Run], dict[str, Search]]:
+    """Return the runs, and the searches that any of them belong to, by name."""
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder")
-    runs = [_read(path, root) for path in sorted(set(_run_folders(root)))]
+    search_in = functools.cache(read_search)
+    runs, searches = [], {}
+    for path in sorted(set(_run_folders(root, search_in))):
+        runs.append(run := _read(path, root))
+        # Resolved, so that a link to a search's trial does not make a result of it.
+        real = path.resolve()
+        if search := search_in(real.parent):
+            searches[os.path.relpath(real.parent, root.resolve().parent)] = search
+            if real.name not in search.final_runs:
+                run.state, run.score = TUNING, None
+                run.note = search.notes.get(real.name, "not one of the search's present final runs")
     if not runs:
         raise UsageError(f"there are no runs in {root}")
-    return runs
+    return runs, searches
 
 
-def _run_folders(root: Path) -> Iterator[Path]:
+def _run_folders(root: Path, search_in: Callable[[Path], Search | None]) -> Iterator[Path]:
     seen = set()
     for place, folders, files in os.walk(root, followlinks=True):
         path = Path(place)
@@ -86,6 +101,8 @@ def _run_folders(root: Path) -> Iterator[Path]:
             yield from (
                 path / x for x in read_versioned_json(path / folder.SWEEP, "trials")["trials"]
             )
+        elif search := search_in(real):
+            yield from (path / name for name in search.final_runs)
         seen.add(real)
         folders.sort()
 
@@ -132,7 +149,7 @@ def group(runs: Sequence[Run]) -> list[Group]:
     """Runs are pooled only if every setting that bears on the score is equal."""
     alike: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in runs:
-        if run.settings:
+        if run.settings and run.state != TUNING:
             alike[run.settings["env"], run.settings["algorithm"]].append(run)
     groups: dict[tuple[str, ...], Group] = {}
     for (env, algorithm), members in sorted(alike.items()):

@@ -1,7 +1,7 @@
 """What a report says, as tables of plain values."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from twinrl.common.reports import atari_baselines
 from twinrl.common.reports.estimates import MIN_RUNS, Estimate, iqm, iqm_difference
-from twinrl.common.reports.results import Group, Run
+from twinrl.common.reports.results import TUNING, Group, Run
+from twinrl.common.reports.searches import Search
 
 
 class Table(NamedTuple):
@@ -21,7 +22,10 @@ class Table(NamedTuple):
     rows: list[dict[str, Any]]
 
 
-def make_tables(runs: Sequence[Run], groups: Sequence[Group]) -> list[Table]:
+def make_tables(
+    runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, Search]
+) -> list[Table]:
+    left_out = [run for run in runs if run.state not in ("finished", TUNING)]
     return [
         Table(
             "scores",
@@ -48,10 +52,17 @@ def make_tables(runs: Sequence[Run], groups: Sequence[Group]) -> list[Table]:
             list(_backend_differences(groups)),
         ),
         Table(
+            "searches",
+            "Searches",
+            "A search's trials are in no figure or curve, since the best of many is partly luck. "
+            "Only the runs of its chosen settings on fresh seeds are counted.",
+            [_search(name, search) for name, search in searches.items()],
+        ),
+        Table(
             "left_out",
             "Not counted",
             "These runs are in no figure or curve.",
-            [_run(run, "Run", "State", "Step", "Note") for run in runs if run.state != "finished"],
+            [_run(run, "Run", "State", "Step", "Note") for run in left_out],
         ),
     ]
 
@@ -129,6 +140,15 @@ def _backend_differences(groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
                 "Final": iqm_difference(*(group.scores for group in pair)),
                 "Whole run": evaluated,
             }
+
+
+def _search(name: str, search: Search) -> dict[str, Any]:
+    counts = Counter(search.states).most_common()
+    return {
+        "Search": name,
+        "Trials": ", ".join(f"{count} {state}" for state, count in counts),
+        "Chosen settings": search.chosen or "none yet",
+    }
 
 
 def _run(run: Run, *columns: str) -> dict[str, Any]:

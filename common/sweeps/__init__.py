@@ -1,1 +1,1 @@
-"""Many runs from one file: the plan, the Ray that runs it, and its display."""
+"""Many runs from one file: the plan or the search, the Ray that runs it, and its display."""

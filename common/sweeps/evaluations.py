@@ -1,8 +1,10 @@
 """Reads the evaluations of runs that may still be going."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 from twinrl.common.runs.metrics import METRICS
 
@@ -24,3 +26,17 @@ def read_curve(run: Path) -> Curve:
 
 def last_score(curve: Curve) -> float | None:
     return curve[max(curve)] if curve else None
+
+
+def score_at(curve: Curve, step: int) -> float:
+    """A run that has ended early keeps its last score. Before its first, it has that one."""
+    return curve[step if step in curve else max((x for x in curve if x < step), default=min(curve))]
+
+
+def mean_curve(going: Sequence[Curve], finished: Sequence[Curve]) -> Curve:
+    """Over the steps that every run which is still going has reached."""
+    curves = [*going, *finished]
+    if not all(curves):
+        return {}
+    steps = set.intersection(*map(set, going)) if going else set().union(*finished)
+    return {step: fmean(score_at(curve, step) for curve in curves) for step in sorted(steps)}

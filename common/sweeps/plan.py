@@ -31,8 +31,13 @@ class Trial(NamedTuple):
 
     @property
     def flags(self) -> str:
-        named = ("env", "backend", "seed")
-        return " ".join(f"{k}={json.dumps(v)}" for k, v in self.settings.items() if k not in named)
+        return listed(self.settings)
+
+
+def listed(settings: dict[str, Any]) -> str:
+    """Those that a folder's name does not show."""
+    named = ("env", "backend", "seed")
+    return " ".join(f"{k}={json.dumps(v)}" for k, v in settings.items() if k not in named)
 
 
 class Base(NamedTuple):
@@ -92,8 +97,8 @@ class Planner:
             written = settings.pop("algorithm")
             source, algorithm = found[written]
             varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
-            listed = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
-            yield Base(written, source, algorithm, settings, f"{algorithm.name} with {listed}")
+            values = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
+            yield Base(written, source, algorithm, settings, f"{algorithm.name} with {values}")
 
     def _algorithm(self, name: str, block: Block, if_unknown: str) -> tuple[str, type[Agent[Any]]]:
         source = str((self._folder / name).resolve()) if re.search(r"\.py(:|$)", name) else name

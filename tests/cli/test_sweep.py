@@ -182,6 +182,66 @@ def test_sigterm_to_the_whole_group_lets_the_trials_save_and_leaves_no_process()
         assert_stops_in_order(process, os.killpg, signal.SIGTERM, runs)
 
 
+PAID = """
+import os, time
+import gymnasium as gym
+
+class Paid(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(2), gym.spaces.Discrete(2)
+
+    def __init__(self, pay):
+        self.pay, self.steps = pay, 0
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        if not self.pay and self.steps > int(os.environ.get("SLOW_AFTER", 999)):
+            time.sleep(0.5)
+        return 0, self.pay, True, False, {}
+"""
+SEARCH = """
+algorithms = "dqn"
+envs = "paid:Paid"
+flags = { final_step = 900, evaluate_interval = 100 }
+[search]
+trials = 6
+final_seeds = 2
+space.env_kwargs = [{pay = 0}, {pay = 1}, {pay = 2}, {pay = 3}, {pay = 4}, {pay = 5}]
+"""
+
+
+def test_a_search_goes_on_after_sighup_and_stops_a_pruned_trial(twinrl):
+    Path("paid.py").write_text(PAID)
+    Path("sweep.toml").write_text(SEARCH)
+    folder = Path("é $(x)", twinrl("sweep sweep.toml --dry-run").out.split()[0])
+    folder.mkdir(parents=True)
+    # Format 1, as the manual gives it. Only the trial that pays nothing is left to sample.
+    trials = [
+        {"number": pay - 1, "settings": {"env_kwargs": {"pay": pay}}, "state": "finished"}
+        | {"note": "", "curve": [[100, pay], [900, pay]], "runs": []}
+        for pay in range(1, 6)
+    ]
+    record = {"format_version": 1, "seeds": [0], "trials": trials, "best": None, "final_runs": []}
+    (folder / "search.json").write_text(json.dumps(record))
+    run = folder / "trial005_seed0"
+    # The tests themselves may be running under nohup.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with sweep(env=os.environ | {"SLOW_AFTER": "20"}) as first:
+        signal.signal(signal.SIGHUP, before)
+        wait_for(lambda: latest_record(run), first)
+        assert_stops_in_order(first, os.kill, signal.SIGHUP, [run])
+    with sweep(env=os.environ | {"SLOW_AFTER": "310"}) as second:
+        out = second.communicate(timeout=240)[0]
+    assert second.returncode == 0, out
+    assert "pruned: at step 300" in out
+    assert 300 <= load_checkpoint(run / "checkpoint")["step"] < 900
+    assert not (run / "error.txt").exists()
+    assert "trial 4 on 2 fresh seeds: mean 5.0, standard deviation 0.0" in out
+    assert """--env-kwargs '{"pay": 5}' --seed 1000""" in out
+
+
 def test_sighup_stays_ignored_under_nohup():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
