@@ -8,7 +8,7 @@ from typing import Any
 
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import write_atomically
-from twinrl.common.sweeps.evaluations import Curve, last_score, mean_curve, read_curve
+from twinrl.common.sweeps.evaluations import Curve, last_score, mean_curve, read_curve, score_at
 from twinrl.common.sweeps.outcomes import Failure, outcome
 from twinrl.common.sweeps.plan import Trial, listed
 from twinrl.common.sweeps.search_advice import propose, should_prune
@@ -171,8 +171,7 @@ class Search:
         finished = [x for x in self.record.candidates if x.state == "finished"]
         if not finished:
             return
-        # Where several reach a task's ceiling, the one that got there soonest.
-        best = max(finished, key=lambda x: (last_score(x.curve), fmean(x.curve.values())))
+        best = _best(finished)
         self._final_runs = self._runs("final", best, self.plan.final_seeds)
         self._choose(best.number, [Path(run.name).name for run in self._final_runs])
         self.record.save(self._folder)
@@ -196,3 +195,14 @@ class Search:
 
     def _is_finished(self, run: Trial) -> bool:
         return folder.is_finished(self._storage / run.name)
+
+
+def _best(finished: list[Candidate]) -> Candidate:
+    """Where several reach a task's ceiling, the one that got there soonest."""
+    steps = {step for candidate in finished for step in candidate.curve}
+
+    def rank(candidate: Candidate) -> tuple[float, float]:
+        curve = candidate.curve
+        return curve[max(curve)], fmean(score_at(curve, step) for step in steps)
+
+    return max(finished, key=rank)

@@ -90,7 +90,7 @@ def _check(plan: SearchPlan) -> None:
         for value in dimension.examples:
             try:
                 _first_accepted(plan, {name: value})
-            except UsageError as error:
+            except Exception as error:
                 problem = f"{plan.table.space[name].place} = {json.dumps(value)}: {error}"
                 if isinstance(dimension, Choices):
                     raise UsageError(problem) from error
@@ -100,12 +100,13 @@ def _check(plan: SearchPlan) -> None:
 
 def _first_accepted(plan: SearchPlan, held: dict[str, Any]) -> Config:
     rng = random.Random(0)
-    refusals: dict[str, UsageError] = {}
+    refusals: dict[str, Exception] = {}
     for _ in range(_TRIES):
         sampled = {name: rng.choice(x.examples) for name, x in plan.space.items()} | held
         if repr(sampled) not in refusals:
             try:
                 return plan.config(sampled)
-            except UsageError as error:
+            except Exception as error:
+                # A user's own algorithm may refuse a combination with any error.
                 refusals[repr(sampled)] = error
     raise next(iter(refusals.values()))

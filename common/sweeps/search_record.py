@@ -74,7 +74,8 @@ def _candidate(number: int, stored: dict[str, Any]) -> Candidate:
     curve = {int(step): float(score) for step, score in own["curve"]}
     if own["state"] == "finished" and not curve:
         raise ValueError(f"trial {number} is finished, but has no score")
-    return Candidate(**own | {"curve": curve, "settings": dict(own["settings"])})
+    own |= {"curve": curve, "settings": dict(own["settings"])}
+    return Candidate(**own)
 
 
 def _misfit(record: Record, plan: SearchPlan) -> str | None:

@@ -8,7 +8,7 @@ from twinrl.errors import UsageError
 
 #: Each choice is made from all earlier trials, so the cost grows with the square of their number.
 MAX_TRIALS = 10_000
-_DEFAULTS = {"final_seeds": 5, "sampler_seed": 0, "prune": True}
+_DEFAULTS: dict[str, Any] = {"final_seeds": 5, "sampler_seed": 0, "prune": True}
 _KEYS = ("trials", "space", *_DEFAULTS)
 _BOUNDS = {"trials": (1, MAX_TRIALS), "final_seeds": (2, 1000), "sampler_seed": (0, 2**63 - 1)}
 #: Trials can be compared only if these are the same for all.
@@ -60,7 +60,8 @@ def read_search_table(table: Any, block: Block) -> SearchTable:
     total = block.size * given["trials"] + searches * given["final_seeds"]
     if total > MAX_RUNS:
         raise UsageError(f"it asks for {total:,} runs, and the limit is {MAX_RUNS:,}")
-    return SearchTable(**given | {"space": _space(table.get("space"), block)})
+    given["space"] = _space(table.get("space"), block)
+    return SearchTable(**given)
 
 
 def _space(table: Any, block: Block) -> dict[str, Written]:

@@ -145,7 +145,8 @@ def test_a_small_space_is_sampled_once_each_and_ties_go_to_the_quickest():
 
     def reach_the_ceiling(search, run):
         head_start = run.settings["n_step"] * len(run.settings["hidden"])
-        write(run, [head_start] + [500] * 5, finished=True)
+        # The quickest ends as soon as it is there, which must not count against it.
+        write(run, [head_start] + [500] * (1 if head_start == 12 else 5), finished=True)
         search.end(run, None)
 
     complete(search, reach_the_ceiling)
@@ -337,6 +338,23 @@ def test_a_mistake_is_named_with_its_place(twinrl, content, message):
     assert result.status == 2
     assert result.err.startswith("twinrl sweep: error: s.toml: ")
     assert message in result.err
+
+
+def test_an_algorithm_of_your_own_may_refuse_with_any_error():
+    Path("picky.py").write_text(
+        "from twinrl.algorithms.dqn import DQN\n"
+        "class Picky(DQN):\n"
+        "    def build(self):\n"
+        "        assert self.config.n_step < 3, 'too far'\n"
+        "        super().build()\n"
+    )
+    search = open_search(text(space="n_step = { low = 1, high = 4 }").replace("dqn", "picky.py"))
+    complete(search, train_unwatched)
+    refused = [x for x in stored()["trials"] if x["state"] == "refused"]
+    assert sorted((x["settings"]["n_step"], x["note"]) for x in refused) == [
+        (3, "too far"),
+        (4, "too far"),
+    ]
 
 
 def test_what_would_waste_trials_is_warned_of(twinrl, caplog):

@@ -120,15 +120,15 @@ def assert_only_gpu_trials_get_new_workers(address):
     def note_worker(trial, storage, *_):
         (storage / trial.name).write_text(str(os.getpid()))
 
-    gpus = {"gpu-a": 1, "gpu-b": 1, "cpu-a": 0, "cpu-b": 0}
+    gpus = {"cpu-a": 0, "cpu-b": 0, "gpu-a": 1, "gpu-b": 1}
     trials = [Trial(name, "", {}, 1, share, 0) for name, share in gpus.items()]
     with open_pool(note_worker, Path.cwd(), address, trials) as pool:
         for trial in trials:
             pool.start(trial)
             assert pool.wait(120) == [(trial, None)]
     first, second, third, fourth = (Path(name).read_text() for name in gpus)
-    assert first != second
-    assert third == fourth
+    assert first == second
+    assert third != fourth
 
 
 @pytest.fixture(scope="module")
