@@ -13,7 +13,7 @@ import pytest
 from twinrl import algorithms
 from twinrl.common.commands.script import settings_parser
 from twinrl.common.sweeps.file import read_sweep
-from twinrl.common.sweeps.outcomes import Failure
+from twinrl.common.sweeps.outcomes import Failure, outcome
 from twinrl.common.sweeps.plan import Planner
 from twinrl.common.sweeps.search import Search
 from twinrl.common.sweeps.search_advice import propose
@@ -212,6 +212,7 @@ def test_a_run_that_returns_before_its_end_is_not_scored():
 
     for _ in ("a trial", "the final runs"):
         stopped = complete(search := open_search(text(trials=1)), out_of_time)
+        assert outcome(STORAGE / stopped[0].name, None) == "unfinished at step 100"
         assert "no score yet" in search.summary()[-1]
         assert not search.went_wrong
         assert not list(STORAGE.glob("*/best.json"))
