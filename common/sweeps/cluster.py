@@ -15,7 +15,6 @@ from typing import Any
 import psutil
 
 from twinrl.common.sweeps.plan import Trial
-from twinrl.common.sweeps.signals import starting_deaf_processes
 from twinrl.errors import UsageError
 
 
@@ -105,8 +104,7 @@ def _shut_down(ray: Any, others: set[psutil.Process]) -> None:
 
 def _init(ray: Any, options: dict[str, Any]) -> None:
     try:
-        with starting_deaf_processes():
-            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
+        ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise UsageError(f"cannot reach Ray at {options['address']}: {error}") from error
     except SystemExit:

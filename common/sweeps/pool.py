@@ -13,7 +13,7 @@ from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.cluster import connected, home_variables
 from twinrl.common.sweeps.outcomes import Failure
 from twinrl.common.sweeps.plan import Trial
-from twinrl.common.sweeps.signals import holding_signals
+from twinrl.common.sweeps.signals import holding_signals, starting_deaf_processes
 from twinrl.errors import NonFiniteError
 
 #: How often Ray starts a trial again after its worker or node has died.
@@ -31,9 +31,11 @@ def open_pool(
     """However the block ends, running trials save first. `examples` show what trials will need."""
     # Not as a runtime environment, for which Ray would throw away the workers that it has started.
     variables = {} if address else home_variables()
-    with ExitStack() as until_ray_has_gone, connected(address, examples) as ray:
-        # Only now, since Ray sets a handler of its own as it starts.
-        raise_if_signalled = until_ray_has_gone.enter_context(holding_signals())
+    with ExitStack() as until_ray_has_gone, ExitStack() as connection:
+        with starting_deaf_processes():
+            ray = connection.enter_context(connected(address, examples))
+            # After Ray has set its own handler, and before a signal that came meanwhile is let in.
+            raise_if_signalled = until_ray_has_gone.enter_context(holding_signals())
         pool = Pool(ray, runner, storage, variables, raise_if_signalled)
         try:
             yield pool
