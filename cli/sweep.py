@@ -116,4 +116,5 @@ def run_trial(
         runs.resume(run, quiet=True, **resources).close()
     else:
         with algorithms.find(trial.algorithm)(**trial.settings, **resources) as agent:
+            agent.keeps_history = False
             agent.train(logdir=run, quiet=True)

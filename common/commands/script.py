@@ -60,7 +60,7 @@ def add_setting(
     declared = setting_types(config_type)[name]
     options = dict(_ARGUMENTS[declared.kind])
     if declared.several:
-        options["nargs"] = "+"
+        options["nargs"] = "*" if name == "hidden" else "+"
     if name == "wrapper":
         options["action"] = "extend"
     if declared.choices:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinrl.common.runs.files import read_versioned_json
+from twinrl.common.runs.folder import SEARCH
 from twinrl.errors import UsageError
 
-SEARCH = "search.json"
 _RUN_NAME = re.compile(r"(trial|final)\d+_seed\d+")
 
 

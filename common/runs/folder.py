@@ -35,6 +35,8 @@ CONFIG, CHECKPOINT, STATISTICS = "config.json", "checkpoint", "statistics.json"
 ERROR, _LOCK = "error.txt", ".lock"
 #: Beside a sweep's run folders, the list of those that it is to have.
 SWEEP = "sweep.json"
+#: Beside a search's run folders, the record of its trials.
+SEARCH = "search.json"
 _WEIGHTS = ("model*.safetensors", BEST)
 _OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, *_WEIGHTS, "tensorboard")
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from twinrl.common.runs.folder import SEARCH
 from twinrl.common.sweeps.plan import listed
 from twinrl.common.sweeps.search_plan import SearchPlan
-from twinrl.common.sweeps.search_record import RECORD, read_record
+from twinrl.common.sweeps.search_record import read_record
 
 
 def outline(plans: Sequence[SearchPlan], storage: Path) -> Iterator[str]:
@@ -20,6 +21,6 @@ def outline(plans: Sequence[SearchPlan], storage: Path) -> Iterator[str]:
             f"and then the best on seeds {plan.final_seeds}"
         )
     yield f"in {storage}"
-    stored = {path.parent.name for path in storage.glob(f"*/{RECORD}")}
+    stored = {path.parent.name for path in storage.glob(f"*/{SEARCH}")}
     for name in sorted(stored - {plan.name for plan in plans}):
         yield f"the search {name} there has other fixed settings, and is left as it is"

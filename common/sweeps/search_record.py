@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, write_atomically
+from twinrl.common.runs.folder import SEARCH
 from twinrl.common.sweeps.evaluations import Curve
 from twinrl.common.sweeps.search_plan import SearchPlan
 from twinrl.errors import UsageError
 
-RECORD = "search.json"
 STATES = ("finished", "pruned", "diverged", "refused", "failed", "unfinished")
 
 
@@ -46,12 +46,12 @@ class Record:
             "final_runs": self.final_runs,
         }
         folder.mkdir(exist_ok=True)
-        write_atomically(folder / RECORD, json.dumps(content).encode())
+        write_atomically(folder / SEARCH, json.dumps(content).encode())
 
 
 def read_record(plan: SearchPlan, storage: Path) -> Record:
     """Refuse one that the file, as it is now, cannot go on with."""
-    path = storage / plan.name / RECORD
+    path = storage / plan.name / SEARCH
     if not path.exists():
         if any(path.parent.glob("trial*")):
             raise UsageError(f"{path} is missing, so the trials beside it cannot be used")
