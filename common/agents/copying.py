@@ -24,7 +24,7 @@ def rebuilt(agent: A, given: Mapping[str, Any], has_own_init: bool) -> A:
     if has_own_init:
         raise UsageError(f"{agent.name} cannot be copied, as it has its own __init__. {_REMEDY}")
     objects = {name: given[name] for name in _OBJECTS if name in given}
-    if any(is_env(thing) for thing in objects.values()):
+    if agent.task.instance is not None or any(map(is_env, objects.values())):
         raise UsageError(
             "this agent cannot be copied, since the two would share one environment. Give it a "
             f"function that makes environments. Or: {_REMEDY}"

@@ -33,6 +33,7 @@ class Stretch:
         self._callbacks: list[Callback] = [agent.steering.callbacks]
         self._alarms: list[Alarm] = []
         self._stack = ExitStack()
+        self._first_step = agent.step
 
     def train(self, users: Sequence[UsersCallback], history: History | None = None) -> None:
         agent, config, loop = self._agent, self._agent.config, self._agent.loop
@@ -101,9 +102,13 @@ class Stretch:
         end_hung_workers()
 
     def _stop_for_time(self) -> None:
-        if not self._agent.loop.stop_requested:
-            log.info(f"--max-minutes {self._agent.config.max_minutes:g} have passed")
-            self._agent.loop.request_stop()
+        agent = self._agent
+        if agent.loop.stop_requested:
+            return
+        log.info(f"--max-minutes {agent.config.max_minutes:g} have passed")
+        if agent.step == self._first_step:
+            log.warning("warning: the evaluation alone takes longer, so raise --max-minutes")
+        agent.loop.request_stop()
 
     def _evaluate(self) -> Evaluation:
         player = self._agent.player()

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -13,13 +13,21 @@ class Whereabouts:
 
     def __init__(self, folder: Path, inside: str) -> None:
         self._path = folder
+        self._opened = ExitStack()
         # Windows lets nobody move a folder that has an open file.
-        self._can_move = os.name == "posix"
-        if self._can_move:
-            self._folder, self._file = (os.open(x, os.O_RDONLY) for x in (folder, folder / inside))
+        self._can_follow = os.name == "posix"
+        if self._can_follow:
+            self._folder, self._file = self._open(folder), self._open(folder / inside)
+            # Some network file systems give a folder no lasting number to be known by.
+            self._can_follow = self._is_at(folder)
+
+    def _open(self, path: Path) -> int:
+        descriptor = os.open(path, os.O_RDONLY)
+        self._opened.callback(os.close, descriptor)
+        return descriptor
 
     def path(self) -> Path:
-        if self._can_move and not self._is_at(self._path):
+        if self._can_follow and not self._is_at(self._path):
             self._path = self._find()
         return self._path
 
@@ -35,7 +43,5 @@ class Whereabouts:
         raise OSError(errno.ESTALE, "the run folder has been deleted", str(self._path))
 
     def close(self) -> None:
-        if self._can_move:
-            self._can_move = False
-            os.close(self._folder)
-            os.close(self._file)
+        self._can_follow = False
+        self._opened.close()

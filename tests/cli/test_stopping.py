@@ -121,6 +121,13 @@ def test_a_time_limit_stops_each_command_and_the_run_is_the_same(twinrl):
     assert_equal(outcome("run"), outcome("whole"))
 
 
+def test_a_time_limit_that_no_evaluation_fits_into_is_warned_of(twinrl):
+    line = "dqn --env CoinToss-v0 --evaluate-interval 1 --max-minutes 1e-9 --logdir run"
+    assert "raise --max-minutes" not in twinrl(line).out
+    assert "raise --max-minutes" in twinrl("resume run").out
+    assert not evaluated()
+
+
 def test_the_last_evaluation_begins_with_everything_saved():
     class Peeking(Coin):
         def pay(self, action):

@@ -95,7 +95,9 @@ def test_what_cannot_be_copied_is_refused():
         def __init__(self):
             super().__init__("CartPole-v1")
 
-    with pytest.raises(UsageError, match="would share one environment"):
-        copy.deepcopy(quick("dqn", Climb()))
+    env = Climb()
+    for given in (env, lambda: env):
+        with pytest.raises(UsageError, match="would share one environment"):
+            copy.deepcopy(quick("dqn", given))
     with pytest.raises(UsageError, match="its own __init__"):
         copy.deepcopy(Own())
