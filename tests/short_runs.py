@@ -37,6 +37,8 @@ ATARI = {
     "convs": (2, 8, 8),
     "final_step": 36,
 }
+GOALS = {"env": "goal_envs:Line", "env_kwargs": None}
+CONTINUOUS_GOALS = GOALS | {"env_kwargs": {"continuous": True}}
 EVALUATED = {"evaluate_interval": 70, "evaluate_episodes": 2}
 LARGE_REWARDS = {"env": "Counter-v0", "env_kwargs": {"lengths": [5], "rewards": [3, 0.5, -2]}}
 #: Lookahead's rate first falls after a thousand episodes.
@@ -94,6 +96,8 @@ CHANGES = {
     "priority_exponent": (0.1, {"prioritized": True}),
     "importance_exponent": (0.9, {"prioritized": True}),
     "importance_duration": (30, {"prioritized": True}),
+    "hindsight": ("future", GOALS),
+    "hindsight_share": (0.3, GOALS | {"hindsight": "future"}),
     "target_update_interval": (5, {}),
     "tau": (0.5, {}),
     "double": (True, {"double": False, "lr": 0.1}),
@@ -137,6 +141,8 @@ CONTINUOUS_CHANGES = {
     "env": ("MountainCarContinuous-v0", {}),
     "convs": ((4, 2, 2), PIXELS | {"env_kwargs": {"continuous": True}}),
     "clip_rewards": (True, {}),
+    "hindsight": ("future", CONTINUOUS_GOALS),
+    "hindsight_share": (0.3, CONTINUOUS_GOALS | {"hindsight": "future"}),
     "eval_env": ("Pendulum-v1", EVALUATED),
     "space_encoding": (1, PIXELS | {"env_kwargs": {"continuous": True}}),
     "evaluate_episodes": (3, EVALUATED),

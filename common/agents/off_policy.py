@@ -12,14 +12,24 @@ from twinrl.backends import Spec, Tensor
 from twinrl.common.agents import mistakes
 from twinrl.common.core import schedules
 from twinrl.common.core.clock import steps_until
+from twinrl.common.core.goals import Goals
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.catalog import TaskConfig
+from twinrl.common.envs.goal_rules import GoalRules
 from twinrl.common.envs.task import Task
 from twinrl.common.memory.columns import Columns, check_size
 from twinrl.common.memory.frames import pieces_of
+from twinrl.common.memory.hindsight import (
+    HINDSIGHT_FIELDS,
+    STRATEGIES,
+    HindsightReplay,
+    Relabelling,
+    Returns,
+)
 from twinrl.common.memory.n_step import NStep
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.memory.replay import Replay
+from twinrl.common.memory.trajectories import Trajectories
 from twinrl.common.memory.transforms import Symmetry
 from twinrl.errors import ShapeError, UsageError
 
@@ -68,6 +78,21 @@ class OffPolicyConfig(ReplayConfig):
         0.4, "beta at first; it rises linearly to 1", at_least=0, at_most=1
     )
     importance_duration: int = setting(10_000_000, "steps that this rise takes", at_least=1)
+    hindsight: str | None = setting(
+        None,
+        "replay steps with goals that their episodes reached (HER); alone it means future",
+        choices=STRATEGIES,
+        alone="future",
+    )
+    hindsight_share: float = setting(0.8, "samples that get such a goal", above=0, at_most=1)
+
+    def check(self) -> None:
+        super().check()
+        if self.hindsight and self.symmetries:
+            raise UsageError("--hindsight cannot be used with --symmetries; add --no-symmetries")
+        least = _least_rows(self.batch_size, self.num_envs)
+        if self.hindsight and self.buffer_size < least:
+            raise UsageError(f"with --hindsight, --buffer-size must be at least {least}")
 
     def steps_until_update(self, step: int) -> int:
         waiting = max(self.update_start - 1 - step, 0)
@@ -91,7 +116,16 @@ class OffPolicyConfig(ReplayConfig):
 
 def least_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Changes that leave an agent next to no replay buffer, for when it is not going to train."""
-    return {"buffer_size": settings.get("batch_size")} if "buffer_size" in settings else {}
+    if "buffer_size" not in settings:
+        return {}
+    if settings.get("hindsight"):
+        return {"buffer_size": _least_rows(settings["batch_size"], settings["num_envs"])}
+    return {"buffer_size": settings.get("batch_size")}
+
+
+def _least_rows(batch_size: int, num_envs: int) -> int:
+    """Up to half of the rows of `Trajectories` hold only an episode's last observation."""
+    return 2 * batch_size + 4 * num_envs
 
 
 class Batch(SimpleNamespace):
@@ -118,7 +152,9 @@ class Loss(NamedTuple):
 
 def make_replay(
     config: OffPolicyConfig, task: Task, rng: np.random.Generator, **extra_fields: Spec
-) -> Replay:
+) -> Replay | HindsightReplay:
+    if config.hindsight:
+        return _make_hindsight_replay(config, task, rng, extra_fields)
     obs, number = task.observations.spec, Spec(())
     fields = {"obs": obs, "action": task.actions.spec, "reward": number, "discount": number}
     fields["next_obs"] = obs
@@ -134,6 +170,34 @@ def make_replay(
         config.symmetries_of(task),
         rng,
     )
+
+
+def _make_hindsight_replay(
+    config: OffPolicyConfig, task: Task, rng: np.random.Generator, extra_fields: Mapping[str, Spec]
+) -> HindsightReplay:
+    assert config.hindsight
+    goals = Goals(task.observations, task.id)
+    relabelling = Relabelling(
+        goals, GoalRules(task, goals), config.hindsight, config.hindsight_share
+    )
+    return HindsightReplay(
+        make_trajectories(config.buffer_size, config, task, {**HINDSIGHT_FIELDS, **extra_fields}),
+        relabelling,
+        Returns(config.n_step, config.gamma, config.clip_rewards),
+        Priorities(config.buffer_size, config.priority_exponent if config.prioritized else 0),
+        rng,
+    )
+
+
+def make_trajectories(
+    rows: int, config: ReplayConfig, task: Task, row_fields: Mapping[str, Spec]
+) -> Trajectories:
+    fields = {"obs": task.observations.spec, "action": task.actions.spec, **row_fields}
+    if task.is_discrete:
+        fields["mask"] = Spec((task.num_actions,), "bool")
+    pieces = pieces_of(task.observations)
+    check_size(rows, fields, task.example, pieces)
+    return Trajectories(Columns(rows, fields, config.num_envs, 1, pieces), config.num_envs)
 
 
 def log_size(columns: Columns, task: Task) -> None:

@@ -65,7 +65,10 @@ def add_setting(
         options["action"] = "extend"
     if declared.choices:
         options["metavar"] = "|".join(map(str, declared.choices))
-    text = config_type.__dataclass_fields__[name].metadata.get("help", "") + note
+    rules = config_type.__dataclass_fields__[name].metadata
+    if rules.get("alone"):
+        options |= {"nargs": "?", "const": rules["alone"]}
+    text = rules.get("help", "") + note
     shown = text.replace("%", "%%") if listed else argparse.SUPPRESS
     parser.add_argument(flag(name), default=argparse.SUPPRESS, help=shown, **options)
 

@@ -38,10 +38,14 @@ def setting(
     above: float | None = None,
     at_most: float | None = None,
     choices: Sequence[str] | None = None,
+    alone: str | None = None,
 ) -> T:
-    """Declare a field of a config. It becomes a flag and a keyword, checked against the bounds."""
+    """Declare a field of a config. It becomes a flag and a keyword, checked against the bounds.
+
+    `alone` is the choice that the flag means without a value, and that the keyword means as True.
+    """
     rules = {"at_least": at_least, "above": above, "at_most": at_most, "choices": choices}
-    return dataclasses.field(default=default, metadata={"help": help, **rules})
+    return dataclasses.field(default=default, metadata={"help": help, "alone": alone, **rules})
 
 
 def flag(name: str) -> str:
@@ -71,6 +75,8 @@ def checked(config_type: type[Any], name: str, value: Any) -> Any:
     """Return one setting's value in its plain form, or refuse it."""
     declared = setting_types(config_type)[name]
     rules = config_type.__dataclass_fields__[name].metadata
+    if rules.get("alone") and isinstance(value, bool):
+        value = rules["alone"] if value else None
     if value is None and declared.optional:
         return None
     if not declared.several:

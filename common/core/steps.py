@@ -32,6 +32,7 @@ class Transition(NamedTuple):
     env: int
     episode: Episode | None = None
     ends_round: bool = False
+    next_info: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -63,6 +64,8 @@ class Steps:
     extras: Mapping[str, Any] = field(default_factory=dict)
     #: The last row ends a round. Only environments that can sit a round out need to say so.
     ends_round: bool = False
+    #: The `info` that came with `next_obs`. A source that has none leaves it empty.
+    next_infos: Sequence[dict[str, Any]] = ()
 
     def __len__(self) -> int:
         return len(self.env)
@@ -83,6 +86,7 @@ class Steps:
             episodes=self.episodes[rows],
             extras={name: column[rows] for name, column in self.extras.items()},
             ends_round=self.ends_round and rows.indices(len(self))[1] == len(self),
+            next_infos=self.next_infos[rows],
         )
 
     def with_extras(self, **columns: Any) -> "Steps":
@@ -104,6 +108,7 @@ class Steps:
                 env=self.env.item(row),
                 episode=self.episodes[row],
                 ends_round=self.ends_round and row == len(self) - 1,
+                next_info=self.next_infos[row] if self.next_infos else None,
             )
 
     @classmethod
@@ -123,4 +128,5 @@ class Steps:
             episodes=[step.episode],
             extras={name: [value] for name, value in extras.items()},
             ends_round=step.ends_round,
+            next_infos=[step.next_info or {}],
         )

@@ -152,9 +152,13 @@ def look(lanes: Sequence[Lane]) -> tuple[Array, Array]:
 
 
 def episode_numbers(info: Mapping[str, Any], score: float, length: int) -> dict[str, float]:
-    """An episode's return and length, with any numbers that `info["statistics"]` offers."""
+    """An episode's return and length, its success, and the numbers in `info["statistics"]`."""
     offered = info.get("statistics")
     if not isinstance(offered, dict):
         offered = {}
+    # The two names that goal environments have for it.
+    success = info.get("is_success", info.get("success"))
+    if isinstance(success, Real | np.bool_):
+        offered = {"success": float(success)} | offered
     own = {k: float(x) for k, x in offered.items() if isinstance(x, Real) and math.isfinite(x)}
     return own | {"return": score, "length": length}

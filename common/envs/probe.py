@@ -1,7 +1,7 @@
 """What one look at an environment shows, before any training."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ import gymnasium as gym
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core import stored_spaces
+from twinrl.common.core.goals import has_goals
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
+from twinrl.common.envs.layers import layers_of
 from twinrl.common.envs.normalizers import Normalizers, moments_in
 from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
@@ -111,6 +113,8 @@ class Probe:
         self.render_modes = env.metadata.get("render_modes") or []
         self.normalizes = bool(moments_in(Normalizers(env).state()).get("obs_rms"))
         self.facts = self.origin.facts(env)
+        #: They outlive the copy's closing, so they are taken only from a goal environment.
+        self.goal_methods = _goal_methods(env) if has_goals(self.spaces.observation) else {}
 
     def _reset(self, env: Any, observations: Observations) -> None:
         obs, self.info = checked_call(env.reset, "reset", seed=0)
@@ -139,3 +143,17 @@ class Probe:
                 self.origin.instance = first
                 stack.pop_all()
                 other.pop_all()
+
+
+def _goal_methods(env: Any) -> dict[str, Callable[..., Any]]:
+    """Each from the outermost layer that has it, and in a SyncVectorEnv from the first copy."""
+    layers = layers_of(env)
+    if isinstance(layers[-1], gym.vector.SyncVectorEnv):
+        layers += layers_of(layers[-1].envs[0])
+    methods = {}
+    for layer in reversed(layers):
+        for name in ("compute_reward", "compute_terminated"):
+            method = getattr(layer, name, None)
+            if callable(method) and not getattr(method, "__isabstractmethod__", False):
+                methods[name] = method
+    return methods

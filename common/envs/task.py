@@ -56,6 +56,11 @@ class Task:
         return Probe(self._find_eval_origin(), self.spaces.record(), self._newest)
 
     @property
+    def has_probe(self) -> bool:
+        """Whether anything has needed the environment yet."""
+        return "probe" in vars(self)
+
+    @property
     def num_actions(self) -> int:
         """A policy has an output for each discrete option and each continuous number."""
         return self.actions.size
@@ -67,7 +72,7 @@ class Task:
     @property
     def example(self) -> Array:
         """A first observation. It is blank if nothing has needed the environment yet."""
-        if "probe" not in vars(self):
+        if not self.has_probe:
             return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
         example: Array = self.observations.with_frames(self.probe.frame[None])[0]
         return example
@@ -93,7 +98,7 @@ class Task:
     @property
     def instance(self) -> Any:
         """The user's own environment, if training has one and has looked at it."""
-        return self.probe.origin.instance if "probe" in vars(self) else None
+        return self.probe.origin.instance if self.has_probe else None
 
     def num_envs(self, wanted: int) -> int:
         """How many environments there can be, where a preset wants some."""

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import Actions
+from twinrl.common.core.goals import numbers_in
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
@@ -20,7 +21,7 @@ from twinrl.common.envs.lane import episode_numbers
 from twinrl.common.envs.layers import has_state_dict
 from twinrl.common.envs.normalizers import moments_in
 from twinrl.common.envs.outputs import checked_call, read_ends, read_rewards
-from twinrl.common.envs.vector_infos import Infos, info_of
+from twinrl.common.envs.vector_infos import Infos, StepInfos, info_of
 from twinrl.common.envs.vector_masks import VectorMasks
 
 _ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]
@@ -143,6 +144,7 @@ class VectorEnvs:
             terminal=terminal[rows],
             last=last[rows],
             infos=Infos(earlier_info, envs.tolist()),
+            next_infos=StepInfos(info, envs.tolist()),
             episodes=episodes,
             ends_round=True,
         )
@@ -253,10 +255,15 @@ def _where(rows: Array, chosen: Array, others: Array) -> Array:
 
 def _saved(steps: Steps) -> State:
     episodes = [episode and episode.numbers for episode in steps.episodes]
-    return {name: getattr(steps, name) for name in _ARRAYS} | {"episodes": episodes}
+    saved = {name: getattr(steps, name) for name in _ARRAYS} | {"episodes": episodes}
+    infos = [list(numbers_in(info).items()) for info in steps.next_infos]
+    return saved | {"next_infos": infos} if any(infos) else saved
 
 
 def _loaded(state: State) -> Steps:
     episodes = [numbers and Episode(numbers, {}) for numbers in state["episodes"]]
     arrays = {name: state[name] for name in _ARRAYS}
-    return Steps(**arrays, infos=[{}] * len(episodes), episodes=episodes, ends_round=True)
+    infos = [dict(pairs) for pairs in state.get("next_infos", [])]
+    return Steps(
+        **arrays, infos=[{}] * len(episodes), next_infos=infos, episodes=episodes, ends_round=True
+    )

@@ -23,8 +23,20 @@ class Infos(Sequence[dict[str, Any]]):
 
     def __getitem__(self, rows: int | slice) -> "dict[str, Any] | Infos":
         if isinstance(rows, slice):
-            return Infos(self._info, self._envs[rows])
-        return info_of(self._info, self._envs[rows])
+            return type(self)(self._info, self._envs[rows])
+        return self._of(self._envs[rows])
+
+    def _of(self, env: int) -> dict[str, Any]:
+        return info_of(self._info, env)
+
+
+class StepInfos(Infos):
+    """Those of the steps themselves. In same-step mode, an episode's last is under `final_info`."""
+
+    def _of(self, env: int) -> dict[str, Any]:
+        own = info_of(self._info, env)
+        final: dict[str, Any] = own.get("final_info", own)
+        return final
 
 
 def info_of(info: Mapping[str, Any], env: int) -> dict[str, Any]:

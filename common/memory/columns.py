@@ -42,11 +42,14 @@ class Columns:
     def add(self, record: Mapping[str, Any]) -> int:
         """Store a record in place of the oldest, and return its index."""
         index = self.added % self.capacity
+        self.put(index, record)
+        self.added += 1
+        return index
+
+    def put(self, index: int, record: Mapping[str, Any]) -> None:
         for name, column in self.arrays.items():
             packer = self._packed.get(name)
             column[index] = packer.pack(record[name]) if packer else record[name]
-        self.added += 1
-        return index
 
     def gather(self, indices: Array) -> dict[str, Array]:
         batch = {name: column.take(indices, axis=0) for name, column in self.arrays.items()}
@@ -57,21 +60,27 @@ class Columns:
         return batch
 
     def state(self) -> State:
-        columns = {name: column[: len(self)] for name, column in self.arrays.items()}
+        return {"added": self.added} | self.state_of(slice(len(self)))
+
+    def load_state(self, state: State) -> None:
+        self.added = state["added"]
+        self.load_rows(slice(len(self)), state)
+
+    def state_of(self, rows: slice | Array) -> State:
+        columns = {name: column[rows] for name, column in self.arrays.items()}
         # Each distinct plane is saved once, and the columns hold its number.
         numbers: dict[bytes, int] = {}
         for name in self._packed:
             packed = columns[name]
             numbered = (numbers.setdefault(plane, len(numbers)) for plane in packed.flat)
             columns[name] = np.fromiter(numbered, np.uint32, packed.size).reshape(packed.shape)
-        return {"added": self.added, "columns": columns, "frames": list(numbers)}
+        return {"columns": columns, "frames": list(numbers)}
 
-    def load_state(self, state: State) -> None:
-        self.added = state["added"]
+    def load_rows(self, rows: slice | Array, state: State) -> None:
         planes = np.array(state["frames"], object)
         for name, column in self.arrays.items():
             saved = state["columns"][name]
-            column[: len(self)] = planes[saved] if name in self._packed else saved
+            column[rows] = planes[saved] if name in self._packed else saved
 
     def bytes_per_record(self, example: Array) -> int:
         return bytes_per_record(self.fields, example, self._pieces)

@@ -22,6 +22,13 @@ class Priorities:
     def add(self, index: int) -> None:
         self._tree.set(index, self._highest)
 
+    def remove(self, index: int) -> None:
+        """It is not drawn until it is added again."""
+        self._tree.set(index, 0)
+
+    def holds(self, index: int) -> bool:
+        return bool(self._tree.leaves[index])
+
     def update(self, indices: Array, errors: Array) -> None:
         if not np.isfinite(errors).all():
             raise NonFiniteError(f"a replay priority is {errors[~np.isfinite(errors)][0]}")
@@ -41,8 +48,7 @@ class Priorities:
         return weights.astype(np.float32)
 
     def state(self) -> State:
-        # Entries fill from the front, and none has priority 0.
-        used = np.count_nonzero(self._tree.leaves)
+        used = np.flatnonzero(self._tree.leaves).max(initial=-1) + 1
         return {"highest": self._highest, "leaves": self._tree.leaves[:used]}
 
     def load_state(self, state: State) -> None:
