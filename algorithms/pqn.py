@@ -63,9 +63,7 @@ class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):
     def build_learner(self) -> None:
         super().build_learner()
         inputs = self.batch_specs("obs", "action", target=Spec(()))
-        step = self._diagnostics.watch(self.loss)
-        update = self.config.make_update(step, inputs, [self.q], self.noise)
-        self.update = self.keep("update", update)
+        self.update = self.make_update(self.loss, inputs, [self.q], self.noise)
 
     def loss(self, obs: Tensor, action: Tensor, target: Tensor) -> dict[str, Tensor]:
         chosen = ops.take(self.q(obs), action)

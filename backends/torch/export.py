@@ -28,6 +28,15 @@ class _FirstOutputOfSeveralInputs(torch.nn.Module):
         return outputs[0]
 
 
+class _AllOutputs(torch.nn.Module):
+    def __init__(self, policy: torch.nn.Module) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *obs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self.policy(*obs))
+
+
 def write(graph: Graph, path: Path) -> None:
     # With a batch of one, torch.export would take that size to be fixed.
     examples = tuple(
@@ -35,10 +44,10 @@ def write(graph: Graph, path: Path) -> None:
     )
     free = ({0: torch.export.Dim("batch")},) * len(examples)
     policy = to_module(graph, {}, torch.device("cpu"))
-    if len(examples) == 1:
+    if len(examples) == len(graph.outputs) == 1:
         program = torch.export.export(_FirstOutput(policy), examples, dynamic_shapes=free)
     else:
-        module = _FirstOutputOfSeveralInputs(policy)
+        module = (_AllOutputs if len(graph.outputs) > 1 else _FirstOutputOfSeveralInputs)(policy)
         program = torch.export.export(module, examples, dynamic_shapes={"obs": free})
     # The example would be saved too, as a pickle.
     program.example_inputs = None

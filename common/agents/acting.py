@@ -6,10 +6,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from twinrl.backends.tensor import Array
+from twinrl.backends.tensor import Array, Spec, Tensor
+from twinrl.common.agents.actor_state import ActorState
+from twinrl.common.agents.recurrence import Recurrence
 from twinrl.common.agents.rows import choose_by_rows, is_overridden
 from twinrl.common.core import masks
 from twinrl.common.envs.task import Task
+from twinrl.common.runs.export import Inputs
 from twinrl.errors import UsageError
 
 
@@ -20,8 +23,19 @@ class Acting(ABC):
     task: Task
     #: For `act` alone, so that sampling never changes training.
     _acting_rng: np.random.Generator
+    #: The part of the policy that remembers, if it has one.
+    recurrence: Recurrence | None = None
 
-    # What an algorithm defines, for batches of encoded observations.
+    @property
+    def policy_input(self) -> Spec:
+        """A row of the `obs` that hooks get: an encoded observation, or the recurrence's output."""
+        return Spec((self.recurrence.size,)) if self.recurrence else self.task.observations.spec
+
+    # What an algorithm defines, for batches of those.
+
+    @abstractmethod
+    def exported(self, obs: Tensor) -> dict[str, Tensor]:
+        """What an exported policy computes."""
 
     @abstractmethod
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
@@ -51,30 +65,88 @@ class Acting(ABC):
             return choose_by_rows(self.policy, obs, mask, rngs)
         return self.exploit(obs, mask, rngs)
 
+    # What an export holds.
+
+    def export_inputs(self, named: bool) -> Inputs:
+        return Inputs(self.task.observations, named, self._state_width)
+
+    def _whole_policy(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
+        if not self.recurrence:
+            return self.exported(obs)
+        features, after = self.recurrence.traced_step(obs, *state)
+        return self.exported(features) | {"next_state": after}
+
     # What users call.
 
-    def act(self, obs: Any, mask: Any = None, *, sample: bool = False) -> Any:
-        """Return the best legal action, or a sample of the policy. A batch gives a batch."""
-        query = Query.read(self.task, obs, mask)
+    def actor_state(self, num_envs: int = 1) -> ActorState:
+        """A state for new episodes, to pass as `state=`. An agent without memory needs none."""
+        return ActorState(num_envs, self._state_width)
+
+    def act(
+        self, obs: Any, mask: Any = None, *, sample: bool = False, state: ActorState | None = None
+    ) -> Any:
+        """Return the best legal action, or a sample of the policy. A batch gives a batch.
+
+        `state` is moved on, in place. No other method moves it.
+        """
+        query = self._query(obs, mask, state)
         if sample:
             actions = self.sample_actions(query.obs, query.mask, self._acting_rng)
         else:
             actions = self._exploit(query.obs, query.mask, [])
+        if state and query.next_state is not None:
+            state.array = query.next_state
         decoder = self.task.actions
         return decoder.decode(actions)[0] if query.is_single else decoder.decode_batch(actions)
 
-    def action_probabilities(self, obs: Any, mask: Any = None) -> Any:
+    def action_probabilities(
+        self, obs: Any, mask: Any = None, *, state: ActorState | None = None
+    ) -> Any:
         """How likely `act` is to sample each action. Several choices give a list, one for each."""
         if not self.task.actions.choices:
             raise UsageError(f"{self.task.id} has continuous actions, which have no probabilities")
-        query = Query.read(self.task, obs, mask)
+        query = self._query(obs, mask, state)
         found = [query.answer(x) for x in self.probabilities_of(query.obs, query.mask)]
         return found[0] if self.task.is_discrete else found
 
-    def state_values(self, obs: Any, mask: Any = None) -> Any:
+    def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
         """The discounted return that it expects from one observation, or from each of a batch."""
-        query = Query.read(self.task, obs, mask)
+        query = self._query(obs, mask, state)
         return query.answer(self.values_of(query.obs, query.mask))
+
+    @property
+    def _state_width(self) -> int:
+        return self.recurrence.width if self.recurrence else 0
+
+    def _query(self, obs: Any, mask: Any, state: ActorState | None) -> "Query":
+        query = Query.read(self.task, obs, mask)
+        seen, next_state = self._see(query.obs, state)
+        return query._replace(obs=seen, next_state=next_state)
+
+    def _see(self, obs: Array, state: ActorState | None) -> tuple[Array, Array | None]:
+        """Return the `policy_input` for encoded observations, and any state after them."""
+        if state is not None:
+            self._check_state(state, len(obs))
+        if not self.recurrence:
+            return obs, None
+        if state is None:
+            count = "" if len(obs) == 1 else len(obs)
+            raise UsageError(
+                f"this {self.name} is recurrent, so it needs a state. Make one with state = "
+                f"agent.actor_state({count}), pass state=state at every step, and call "
+                "state.reset() when a new episode starts"
+            )
+        return self.recurrence.step(obs, state.array)
+
+    def _check_state(self, state: Any, rows: int) -> None:
+        if not isinstance(state, ActorState) or state.array.shape[1] != self._state_width:
+            found = repr(state) if isinstance(state, ActorState) else f"a {type(state).__name__}"
+            raise UsageError(f"state must come from this agent's actor_state(), but is {found}")
+        if len(state.array) != rows:
+            raise UsageError(
+                f"the state is for {len(state.array)} environments, but the observations are "
+                f"for {rows}; use agent.actor_state({rows})"
+            )
 
 
 class Query(NamedTuple):
@@ -83,6 +155,7 @@ class Query(NamedTuple):
     obs: Array
     mask: Array
     is_single: bool
+    next_state: Array | None = None
 
     @classmethod
     def read(cls, task: Task, obs: Any, mask: Any) -> "Query":

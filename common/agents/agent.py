@@ -41,7 +41,7 @@ from twinrl.common.envs.opening import make_for_user, open_for_training
 from twinrl.common.envs.task import Task
 from twinrl.common.nets.bodies import find_body
 from twinrl.common.nets.torsos import Body
-from twinrl.common.runs.export import Inputs, export
+from twinrl.common.runs.export import export
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.runs.weights import (
@@ -176,10 +176,6 @@ class Agent(Acting, Generic[C]):
     def learn(self) -> Iterable[Metrics]:
         """Do whatever is due at this step, and yield numbers whose means are to be logged."""
 
-    @abstractmethod
-    def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        """What an exported policy computes from a batch of encoded observations."""
-
     def weight_notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self.collector.note_moments()
@@ -238,8 +234,8 @@ class Agent(Acting, Generic[C]):
     def compile(
         self, function: Callable[[Tensor], Any], rng: np.random.Generator | None = None
     ) -> Function:
-        """Compile a function of a batch of observations. `rng` draws its noise."""
-        inputs = {"obs": self.task.observations.spec.batched()}
+        """Compile a function of a batch of `policy_input`. `rng` draws its noise."""
+        inputs = {"obs": self.policy_input.batched()}
         return Function(self.backend, lambda obs: function(obs), inputs, rng)
 
     def body(self, name: str | None) -> Body | None:
@@ -263,7 +259,7 @@ class Agent(Acting, Generic[C]):
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
         config = dataclasses.replace(self.config, **changes)
-        return self.play(Player(self._exploit, config))
+        return self.play(Player(self._exploit, config, self.recurrence))
 
     def train(
         self,
@@ -387,8 +383,8 @@ class Agent(Acting, Generic[C]):
         self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
     ) -> None:
         """Write the policy as "onnx", "torch", "nnp" or "nnb", or the weights as "h5"."""
-        inputs, notes = Inputs(self.task.observations, named_inputs), self.weight_notes()
-        export(Path(path), format, self.exported, inputs, self.parts(Network), notes)
+        inputs, notes = self.export_inputs(named_inputs), self.weight_notes()
+        export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)
         if self.task.moments.get("obs_rms"):
             log.warning(
                 f"warning: NormalizeObservation is part of {self.task.id}, and not of {path}. "
@@ -399,7 +395,7 @@ class Agent(Acting, Generic[C]):
 
     def player(self) -> Player:
         """For one evaluation, as the config has it."""
-        return Player(self._exploit, self.config)
+        return Player(self._exploit, self.config, self.recurrence)
 
     def play(self, player: Player) -> Evaluation:
         has_moments = self.task.moments or self.collector.is_open

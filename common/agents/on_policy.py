@@ -3,13 +3,14 @@
 import functools
 import logging
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from twinrl.backends import Network, Spec, Tensor, Update
+from twinrl.backends.graph import Traceable
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.diagnostics import Diagnostics
@@ -17,15 +18,17 @@ from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps
+from twinrl.common.memory.recurrent_rollout import RecurrentRollout
 from twinrl.common.memory.returns import RewardScaler, lambda_returns
 from twinrl.common.memory.rollout import Rollout, Timeline, shuffled_batches
 from twinrl.common.nets.normalizer import fit_normalizer, normalizer
+from twinrl.common.nets.recurrent import RecurrentConfig
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig(OptimizerConfig):
+class OnPolicyConfig(OptimizerConfig, RecurrentConfig):
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
     rollout_steps: int = setting(
         2048, "steps between rounds of updates, summed over environments", at_least=1
@@ -34,6 +37,9 @@ class OnPolicyConfig(OptimizerConfig):
         None, "steps in one update; by default the whole rollout", at_least=1
     )
     epochs: int = setting(1, "passes over each rollout", at_least=1)
+    sequence_length: int = setting(
+        16, "steps that a recurrent layer's gradient goes back through, at most", at_least=1
+    )
     clip_rewards: bool = setting(False, "learn from rewards clipped to [-1, 1]")
     normalize_obs: bool = setting(False, "scale observations by their running mean and variance")
     normalize_rewards: bool = setting(False, "divide rewards by the running spread of returns")
@@ -66,12 +72,16 @@ class OnPolicyAgent(Agent[R]):
         return self.normalizer(floats) if self.normalizer else floats
 
     def build_learner(self) -> None:
-        """Make the rollout. A subclass adds `self.update`."""
+        """Make the rollout. A subclass adds `self.update`, from `make_update`."""
         config, task, envs = self.config, self.task, self.config.num_envs
         length, mask = -(-config.rollout_steps // envs), Spec((task.num_actions,), "bool")
-        rollout = Rollout(length, envs, task.observations.spec, mask, task.actions.spec)
+        sizes = length, envs, task.observations.spec, mask, task.actions.spec
+        rollout = RecurrentRollout(*sizes, self.recurrence) if self.recurrence else Rollout(*sizes)
         self.rollout = self.keep("rollout", rollout)
-        self._batch_size = min(config.batch_size or rollout.size, rollout.size)
+        self._sequence_length = min(config.sequence_length, length) if self.recurrence else 1
+        self._wanted_batch_size = min(config.batch_size or rollout.size, rollout.size)
+        self._num_sequences = -(-self._wanted_batch_size // self._sequence_length)
+        self._batch_size = self._num_sequences * self._sequence_length
         self._batch_rng = self.generator("batches")
         self._diagnostics = Diagnostics()
         self._reward_scaler = None
@@ -81,6 +91,30 @@ class OnPolicyAgent(Agent[R]):
     def batch_specs(self, *stored: str, **computed: Spec) -> dict[str, Spec]:
         specs = {name: self.rollout.specs[name] for name in stored} | computed
         return {name: spec.batched(self._batch_size) for name, spec in specs.items()}
+
+    def make_update(
+        self,
+        loss: Traceable,
+        inputs: Mapping[str, Spec],
+        networks: Sequence[Network],
+        rng: np.random.Generator,
+    ) -> Update:
+        """`loss` takes rows, whose `obs` is the `policy_input`. Any recurrence is trained too."""
+        if self.recurrence:
+            loss = functools.partial(self._loss_of_sequences, loss)
+            inputs = {**inputs, **self.batch_specs("state", restart=Spec((), "bool"))}
+            networks = list(dict.fromkeys([self.recurrence.network, *networks]))
+        step = self._diagnostics.watch(loss)
+        return self.keep("update", self.config.make_update(step, inputs, networks, rng))
+
+    def _loss_of_sequences(
+        self, loss: Traceable, /, obs: Tensor, state: Tensor, restart: Tensor, **others: Tensor
+    ) -> Any:
+        assert self.recurrence
+        shape = self._num_sequences, self._sequence_length
+        obs, state, restart = (x.reshape(*shape, *x.shape[1:]) for x in (obs, state, restart))
+        outputs, _ = self.recurrence.unroll(obs, state[:, 0], restart, fresh=state)
+        return loss(obs=outputs.reshape(self._batch_size, -1), **others)
 
     def steps_until_due(self) -> int:
         return self.rollout.room
@@ -95,6 +129,8 @@ class OnPolicyAgent(Agent[R]):
         if self.normalizer:
             scale = self.task.observations.scale
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
+        if isinstance(self.rollout, RecurrentRollout):
+            self.rollout.refresh()
         columns, lr = self.training_columns(), self.config.lr_at(self.step)
         steps, report = [], self._diagnostics.report
         for outputs in self._make_updates(columns, lr):
@@ -107,8 +143,14 @@ class OnPolicyAgent(Agent[R]):
     def _make_updates(self, columns: Mapping[str, Array], lr: float) -> Iterator[Metrics]:
         """Each update is made only when its outputs are asked for."""
         for _ in range(self.config.epochs):
-            for batch in shuffled_batches(columns, self._batch_size, self._batch_rng):
+            for batch in self._batches(columns):
                 yield self.update(batch, lr)
+
+    def _batches(self, columns: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+        if isinstance(self.rollout, RecurrentRollout):
+            shape = self._num_sequences, self._sequence_length
+            return self.rollout.sequence_batches(columns, *shape, self._batch_rng)
+        return shuffled_batches(columns, self._batch_size, self._batch_rng)
 
     def returns(self, value: Callable[..., Array], lam: float) -> tuple[Array, Array]:
         """Return each row's λ-return, and the `value(obs=, mask=)` of its observation."""
@@ -136,3 +178,10 @@ class OnPolicyAgent(Agent[R]):
             log.info(f"a rollout has {size:,} steps, to give each environment as many")
         if (self.config.batch_size or size) > size:
             log.info(f"a batch is the whole rollout of {size:,} steps")
+        if self.recurrence and self._sequence_length < self.config.sequence_length:
+            log.info(
+                f"sequences have only {self._sequence_length} steps, which is all that a rollout "
+                "has of each environment; raise --rollout-steps for longer ones"
+            )
+        if self._batch_size != self._wanted_batch_size:
+            log.info(f"a batch has {self._batch_size:,} steps, to hold whole sequences")

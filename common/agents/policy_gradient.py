@@ -17,6 +17,7 @@ from twinrl.common.agents.diagnostics import log_builtin
 from twinrl.common.agents.exploration import greedy, greedy_choices
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import A2C_PRESETS
+from twinrl.common.agents.recurrence import add_recurrence
 from twinrl.common.core.actions import CompositeActions, ContinuousActions
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.settings import setting
@@ -52,7 +53,10 @@ _STORED = ("obs", "mask", "action")
 
 
 class PolicyGradientAgent(OnPolicyAgent[P]):
-    """Actor and critic share their hidden layers on images, and have their own otherwise."""
+    """Actor and critic share their hidden layers on images or below a recurrent layer.
+
+    Otherwise each has its own.
+    """
 
     config_type = cast("type[P]", PolicyGradientConfig)
     presets = A2C_PRESETS
@@ -65,8 +69,9 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
     def build_policy(self) -> None:
         task, obs = self.task, self.task.observations.spec
         self._body = self.body(self.config.network)
+        self.recurrence = add_recurrence(self, self._hidden)
         self.torso = None
-        if task.observations.has_images:
+        if task.observations.has_images and not self.recurrence:
             self.torso = self.make_network("torso", self._hidden, obs)
         # So small a gain makes the first policy all but uniform.
         self.actor = self._make_head("actor", task.num_actions, gain=0.01)
@@ -85,10 +90,14 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
 
     def _make_head(self, name: str, units: int, gain: float) -> Network:
         def forward(layers: Layers, obs: Tensor) -> Tensor:
-            features = self.torso(obs) if self.torso else self._hidden(layers, obs)
-            return layers.dense("output", features, units, orthogonal(gain))
+            return layers.dense("output", self._features(layers, obs), units, orthogonal(gain))
 
-        return self.make_network(name, forward, self.task.observations.spec)
+        return self.make_network(name, forward, self.policy_input)
+
+    def _features(self, layers: Layers, obs: Tensor) -> Tensor:
+        if self.recurrence:
+            return obs
+        return self.torso(obs) if self.torso else self._hidden(layers, obs)
 
     def _log_std(self, layers: Layers) -> Tensor:
         shape = (1, self.task.actions.num_continuous)
@@ -99,14 +108,13 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         number = Spec(())
         inputs = self.batch_specs(*_STORED, old_log_prob=number, advantage=number, target=number)
         trained = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
-        step = self._diagnostics.watch(self.loss)
-        update = self.config.make_update(step, inputs, trained, self._batch_rng)
-        self.update = self.keep("update", update)
+        self.update = self.make_update(self.loss, inputs, trained, self._batch_rng)
         self._values = self.compile(self.value)
+        specs = self.rollout.specs | {"obs": self.policy_input}
         self._log_probs = Function(
             self.backend,
             lambda obs, mask, action: self.distribution(obs, mask).log_prob(action),
-            {name: self.rollout.specs[name].batched() for name in _STORED},
+            {name: specs[name].batched() for name in _STORED},
         )
 
     def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:

@@ -24,6 +24,7 @@ _CHOICES = {
     "epsilon_decay": ("epsilon_schedule", ("multiplicative",)),
     "final_epsilon": ("epsilon_schedule", ("linear", "multiplicative")),
 }
+_RECURRENT = ("recurrent_size", "sequence_length")
 
 
 def warn_of_unheeded(
@@ -50,6 +51,8 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
     for switch, names in _SWITCHES.items():
         if now.get(switch) is False:
             yield from ((name, f"without {flag(switch)}") for name in names)
+    if not now.get("recurrent"):
+        yield from ((name, "without --recurrent") for name in _RECURRENT if "recurrent" in now)
     for name, (other, values) in _CHOICES.items():
         if other in now and now[other] not in values:
             yield name, f"with {flag(other)} {now[other]}"

@@ -7,11 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Function, Layers, Tensor, Update
+from twinrl.backends import Function, Layers, Network, Tensor, Update
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.actor_state import ActorState
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.exploration import EpsilonConfig, epsilon_greedy, greedy, random_legal
 from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents.recurrence import add_recurrence
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.nets.heads import HeadConfig, ValueLayers
 
@@ -45,18 +47,45 @@ class ValueAgent(Agent[V]):
         #: What `self.q(obs)` gave a loss, for each `obs`. A second call would draw new noise.
         self._outputs_in_loss: dict[Tensor, Tensor] = {}
 
+        def value_layers(layers: Layers, noise: bool, follows_recurrence: bool) -> ValueLayers:
+            spaces = self.task.observations, self.task.num_actions
+            return ValueLayers(layers, self.config, *spaces, body, noise, follows_recurrence)
+
+        def torso(layers: Layers, obs: Tensor) -> Tensor:
+            return value_layers(layers, False, False).torso(self.inputs(obs))
+
         def forward(layers: Layers, obs: Tensor, noise: bool = True, **options: Any) -> Tensor:
-            task = self.task
-            net = ValueLayers(layers, self.config, task.observations, task.num_actions, body, noise)
-            outputs = self.network(net, self.inputs(obs), **options)
+            net = value_layers(layers, noise, self.recurrence is not None)
+            outputs = self.network(net, obs if self.recurrence else self.inputs(obs), **options)
             if layers.training and not options:
                 self._outputs_in_loss.setdefault(obs, outputs)
             return outputs
 
-        self.q = self.make_network("q_func", forward, self.task.observations.spec)
+        self.recurrence = add_recurrence(self, torso)
+        self.q = self.make_network("q_func", forward, self.policy_input)
+        #: All that an update trains: any recurrence's network, and then `self.q`.
+        self.q_networks = [self.recurrence.network, self.q] if self.recurrence else [self.q]
         self.exploration, self.noise = self.generator("exploration"), self.generator("noise")
         self._exploiting_values = self.compile(lambda obs: self.exported(obs)["q_values"])
         self._exploring_values = self.compile(lambda obs: self.values(self.q(obs)), self.noise)
+
+    def sequence_values(
+        self,
+        obs: Tensor,
+        state: Tensor,
+        first: Tensor | None = None,
+        networks: Sequence[Network] | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return a recurrent agent's (batch, time, actions) values, and the state after them.
+
+        `obs` is (batch, time, ...), and `state` is that before them. The state starts afresh where
+        `first`, (batch, time), is true. `networks` may be targets of `self.q_networks`.
+        """
+        assert self.recurrence
+        recurrent, q = networks or self.q_networks
+        features, after = self.recurrence.unroll(obs, state, first, network=recurrent)
+        values = self.values(q(features.reshape(-1, self.recurrence.size)))
+        return values.reshape(*obs.shape[:2], -1), after
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         return {"q_values": self.values(self.q(obs, noise=False))}
@@ -97,12 +126,12 @@ class ValueAgent(Agent[V]):
         best: Array = np.where(mask, values, -np.inf).max(axis=1)
         return best
 
-    def q_values(self, obs: Any) -> Array:
+    def q_values(self, obs: Any, *, state: ActorState | None = None) -> Array:
         """Return each action's value: (actions,) for one observation, or (batch, actions)."""
-        return self.call_on(self._exploiting_values, obs)
+        return self.call_on(self._exploiting_values, obs, state)
 
-    def call_on(self, function: Function, obs: Any) -> Array:
+    def call_on(self, function: Function, obs: Any, state: ActorState | None = None) -> Array:
         """Call a compiled function on one observation, or a batch, as the environment gives it."""
         batch, single = self.task.observations.encode_batch(obs)
-        result: Array = function(obs=batch)
+        result: Array = function(obs=self._see(batch, state)[0])
         return result[0] if single else result

@@ -49,6 +49,16 @@ class Envs(Protocol):
     def load_moments(self, moments: State) -> None: ...
 
 
+class Recurrent(Protocol):
+    """The part of a policy that remembers. Whoever calls it holds the state."""
+
+    #: A state has a row of this many floats for each episode, and they are 0 at its start.
+    width: int
+
+    def step(self, obs: Array, state: Array) -> tuple[Array, Array]:
+        """Return what the policy chooses from in place of `obs`, and the next state."""
+
+
 class Source(Stateful, Protocol):
     #: For messages.
     name: str

@@ -29,10 +29,13 @@ class Rollout:
     environments do to reset, it is full when another whole round would not fit.
     """
 
-    def __init__(self, length: int, num_envs: int, obs: Spec, mask: Spec, action: Spec) -> None:
+    def __init__(
+        self, length: int, num_envs: int, obs: Spec, mask: Spec, action: Spec, **more: Spec
+    ) -> None:
+        """`more` are further fields of `Steps`, or of their extras."""
         self.size = length * num_envs
         self.specs = {"obs": obs, "mask": mask, "action": action, "reward": Spec(())}
-        self.specs |= {"terminal": Spec((), "bool"), "last": Spec((), "bool")}
+        self.specs |= {"terminal": Spec((), "bool"), "last": Spec((), "bool"), **more}
         each = sum(math.prod(s.resolve()) * np.dtype(s.dtype).itemsize for s in self.specs.values())
         require_memory("--rollout-steps", self.size, each)
         self._columns = {name: _zeros(self.size, spec) for name, spec in self.specs.items()}
@@ -60,7 +63,7 @@ class Rollout:
             self._note_if_truncated(steps.env[row])
         rows, own = slice(self._used, self._used + len(steps)), _as_index(steps.env)
         for name, column in self._columns.items():
-            column[rows] = getattr(steps, name)
+            column[rows] = steps.extras[name] if name in steps.extras else getattr(steps, name)
         self._envs[rows], self._latest[own] = steps.env, self._rows[rows]
         self._next_obs[own], self._next_mask[own] = steps.next_obs, steps.next_mask
         self._used, self.room = rows.stop, self.size - rows.stop
@@ -82,8 +85,14 @@ class Rollout:
 
     def apply(self, function: Callable[..., Array], *names: str) -> Array:
         """Call a compiled function on every row of the named columns."""
-        columns = {name: self._columns[name][: self._used] for name in names}
-        return in_batches(function, columns, min(self.size, MAX_BATCH))
+        columns = self._policy_columns()
+        return in_batches(function, {x: columns[x] for x in names}, min(self.size, MAX_BATCH))
+
+    def _policy_columns(self) -> dict[str, Array]:
+        return self.columns
+
+    def _policy_input_after(self, rows: Array, next_obs: Array) -> Array:
+        return next_obs
 
     def values(self, value: Callable[..., Array]) -> tuple[Array, Array, Array]:
         """Return `value(obs=, mask=)` before and after each row, and whether a row continues it."""
@@ -91,6 +100,7 @@ class Rollout:
         next_values = timeline.by_row(np.roll(timeline.by_time(values), -1, axis=0))
         ends = [*self._truncations, *self._latest_ends()]
         rows, obs, masks = map(np.array, zip(*ends, strict=True))
+        obs = self._policy_input_after(rows, obs)
         next_values[rows] = in_batches(value, {"obs": obs, "mask": masks}, self._num_envs)
         continued = np.ones(self._used, bool)
         continued[rows] = False

@@ -40,9 +40,13 @@ class ValueLayers:
     num_actions: int
     body: Body | None
     noise: bool
+    #: The torso is part of a recurrence, whose output takes the place of observations here.
+    follows_recurrence: bool = False
 
     def torso(self, obs: Tensor) -> Tensor:
         """Everything below the last hidden layer, or the user's own network."""
+        if self.follows_recurrence:
+            return obs
         return self._hidden.features(obs, self.config.hidden[:-1])
 
     def head(self, features: Tensor, *each: int, prefix: str = "") -> Tensor:

@@ -17,6 +17,7 @@ from twinrl.common.runs.metrics import read_metrics
 INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
 INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track"}
+_OF_RECURRENCE = ("recurrent", "recurrent_size", "sequence_length")
 _POINTS = 100
 
 
@@ -59,6 +60,8 @@ def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
     defaults = {name: getattr(Config, name) for name in newer}
+    if not settings.get("recurrent"):
+        settings = {name: x for name, x in settings.items() if name not in _OF_RECURRENCE}
     # Where the encoding matters, it nearly always shows in the preset as well.
     return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
 

@@ -18,9 +18,12 @@ FORMATS = (*GRAPH_FORMATS, "h5")
 
 
 class Inputs:
-    """What an exported policy takes: one `obs`, or if `named` each part as the space has it."""
+    """What an exported policy takes: one `obs`, or if `named` each part as the space has it.
 
-    def __init__(self, observations: Observations, named: bool) -> None:
+    A recurrent policy takes its `state` after those.
+    """
+
+    def __init__(self, observations: Observations, named: bool, state_width: int = 0) -> None:
         self._observations, self._named = observations, named
         self._is_joined = bool(observations.parts[0].path)
         self.specs = {"obs": observations.spec}
@@ -30,6 +33,8 @@ class Inputs:
             self.specs = {_name_of(part): self._spec_of(part) for part in observations.parts}
             if len(self.specs) < len(observations.parts):
                 raise UsageError("two parts of the observation would have the same input name")
+        if state_width:
+            self.specs["state"] = Spec((state_width,))
 
     def _spec_of(self, part: Part) -> Spec:
         frames = self._observations.frames
@@ -68,7 +73,7 @@ def _encoded(part: Part, x: Tensor) -> Tensor:
 def export(
     path: Path,
     file_format: str,
-    policy: Callable[[Tensor], Mapping[str, Tensor]],
+    policy: Callable[..., Mapping[str, Tensor]],
     inputs: Inputs,
     networks: Sequence[Network],
     notes: Mapping[str, Any],
@@ -78,13 +83,16 @@ def export(
         raise UsageError(f"unknown format {file_format!r}; choose one of {', '.join(FORMATS)}")
     if file_format == "h5" and "obs" not in inputs.specs:
         raise UsageError("h5 holds only weights, so it has no --named-inputs")
+
+    def on_inputs(**given: Tensor) -> Mapping[str, Tensor]:
+        state = [given["state"]] if "state" in given else []
+        return policy(inputs.encode(given), *state)
+
     with replacing(path) as partial:
         if file_format == "h5":
             from twinrl.common.runs.nnabla_h5 import write_h5
 
             write_h5(partial, networks, notes)
         else:
-            graph = portable_graph(
-                networks[0].backend, lambda **given: policy(inputs.encode(given)), inputs.specs
-            )
+            graph = portable_graph(networks[0].backend, on_inputs, inputs.specs)
             graph_writer(file_format)(graph, partial)

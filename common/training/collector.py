@@ -17,6 +17,7 @@ from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import open_window
 from twinrl.common.envs.outputs import blaming
 from twinrl.common.envs.task import Task
+from twinrl.common.training.carry import Carry
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,8 @@ class Collector:
         clock: Clock,
     ) -> None:
         self.name = task.id
+        #: For a recurrent policy.
+        self.carry: Carry | None = None
         self._task = task
         self._make_envs = make_envs
         self._explore = explore
@@ -44,6 +47,8 @@ class Collector:
         self._parked: State | None = None
         #: How the user's own environment was when control last went back to the user.
         self._left_as: object = None
+        #: Since the last round began, episodes may have started again without having ended.
+        self._may_have_restarted = True
         self._is_in_use = False
         self._has_warned_of_lending = False
         self._window: Any = None
@@ -70,6 +75,7 @@ class Collector:
         return self._envs
 
     def _begun(self, envs: Envs) -> Envs:
+        self._may_have_restarted = True
         try:
             if self._parked:
                 self._warn_if_inexact(self._return_to_parked(envs))
@@ -85,14 +91,25 @@ class Collector:
         envs = self.open()
         try:
             while not len(envs.pending):
-                obs, mask = envs.look()
+                obs, mask = self._look(envs)
                 # It is 0, unless a resume has lost the actions of a round that had begun.
                 turn = self._clock.step % len(obs) if envs.take_turns else 0
                 envs.send(np.asarray(self._explore(obs, mask))[turn:])
-            return envs.receive(limit)
+            steps = envs.receive(limit)
         except BaseException:
             self._parked = envs.state()
             raise
+        return self.carry.move_on(steps) if self.carry else steps
+
+    def _look(self, envs: Envs) -> tuple[Array, Array]:
+        """What the policy chooses a round's actions from, and the masks."""
+        obs, mask = envs.look()
+        if not self.carry:
+            return obs, mask
+        if self._may_have_restarted:
+            self.carry.forget_restarted(envs)
+            self._may_have_restarted = False
+        return self.carry.see(obs), mask
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -103,7 +120,7 @@ class Collector:
         left_as, self._left_as = self._left_as, None
         if self._envs and left_as is not None and left_as != self._task.checksums():
             log.info(f"{self.name} was used or changed meanwhile, so a new episode begins")
-            self._parked = None
+            self._parked, self._may_have_restarted = None, True
             self._envs.start()
         self._is_in_use = True
         try:
@@ -136,7 +153,7 @@ class Collector:
         assert self._parked
         with blaming(self.name, f"in returning to step {self._clock.step:,}"):
             doubt = envs.restore(self._parked)
-        self._parked = None
+        self._parked, self._may_have_restarted = None, True
         return doubt
 
     def _warn_if_inexact(self, doubt: str | None) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.core import seeding
 from twinrl.common.core.config import Config
+from twinrl.common.core.protocols import Recurrent
 from twinrl.common.core.values import require_finite
 from twinrl.common.envs.lane import Lane, look
 from twinrl.common.envs.vector import VectorEnvs
@@ -44,15 +45,17 @@ class _Game(NamedTuple):
     number: int
     lane: Lane
     rng: np.random.Generator
+    #: That of a recurrent policy. It is written in place.
+    state: Array
 
 
 class Player:
     """Plays one evaluation."""
 
-    def __init__(self, choose: Choose, config: Config) -> None:
+    def __init__(self, choose: Choose, config: Config, recurrent: Recurrent | None = None) -> None:
         #: They are called after every round of steps.
         self.watchers: list[Callable[[], None]] = []
-        self._choose = choose
+        self._choose, self._recurrent = choose, recurrent
         self._seed, self.episodes = config.seed, config.evaluate_episodes
         self._cap = config.evaluate_max_steps
         self._starts = seeding.generator(config.seed, "evaluation starts")
@@ -84,6 +87,19 @@ class Player:
     def _rng(self, episode: int) -> np.random.Generator:
         return seeding.generator(self._seed, f"evaluation actions {episode}")
 
+    def _new_state(self) -> Array:
+        return np.zeros(self._recurrent.width if self._recurrent else 0, np.float32)
+
+    def _act(
+        self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator], states: Sequence[Array]
+    ) -> Array:
+        """Choose an action for each row, and move its state on."""
+        if self._recurrent:
+            obs, after = self._recurrent.step(obs, np.array(states))
+            for state, new in zip(states, after, strict=True):
+                state[:] = new
+        return self._choose(obs, mask, rngs)
+
     def in_lanes(self, lanes: Sequence[Lane]) -> Evaluation:
         """Each episode has its own seed and generator, so the number of lanes decides nothing."""
         waiting = deque(range(self.episodes))
@@ -94,7 +110,7 @@ class Player:
             while waiting and idle:
                 number, lane = waiting.popleft(), idle.pop()
                 lane.reset(self.draw_seed())
-                playing.append(_Game(number, lane, self._rng(number)))
+                playing.append(_Game(number, lane, self._rng(number), self._new_state()))
             ended = self._step(playing)
             self._watch()
             for game, last in zip(playing, ended, strict=True):
@@ -108,7 +124,7 @@ class Player:
     def _step(self, games: Sequence[_Game]) -> Sequence[bool]:
         """Take a step in each, and return which have ended."""
         lanes = [game.lane for game in games]
-        actions = self._choose(*look(lanes), [game.rng for game in games])
+        actions = self._act(*look(lanes), [x.rng for x in games], [x.state for x in games])
         rows = zip(lanes, actions, lanes[0].actions.decode(actions), strict=True)
         rewards, ended = zip(*[lane.step(a, decoded) for lane, a, decoded in rows], strict=True)
         require_finite(np.array(rewards), "a reward is")
@@ -127,10 +143,11 @@ class Player:
     def _play_first_episodes(self, envs: VectorEnvs, wanted: range) -> None:
         """Environment 0 plays the first of the `wanted` episodes, and so on."""
         rngs = [self._rng(wanted.start + env) for env in range(envs.count)]
+        states = [self._new_state() for _ in rngs]
         envs.start()
         for _ in range(self._cap):
             self.round += 1
-            envs.send(self._choose(*envs.look(), rngs))
+            envs.send(self._act(*envs.look(), rngs, states))
             steps = envs.receive(envs.count)
             self._watch()
             for env, episode in zip(steps.env.tolist(), steps.episodes, strict=True):
