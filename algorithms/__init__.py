@@ -21,6 +21,7 @@ ALGORITHMS = {
     "qr_dqn": ("QRDQN", "return distributions as fixed quantiles"),
     "iqn": ("IQN", "return distributions as a learnt quantile function"),
     "rainbow": ("Rainbow", "C51 with all of DQN's improvements"),
+    "r2d2": ("R2D2", "Q-learning with memory, from replayed sequences"),
     "lookahead": ("Lookahead", "predicts the next few rewards, without bootstrapping"),
     "pqn": ("PQN", "Q-learning on parallel environments, without replay or a target network"),
     "a2c": ("A2C", "advantage actor-critic"),

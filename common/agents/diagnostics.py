@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from twinrl.backends import Tensor
+from twinrl.backends import Tensor, ops
 from twinrl.backends.graph import Graph, Traceable
 from twinrl.backends.summaries import Summary
 from twinrl.common.agents import measures, mistakes
@@ -68,6 +68,12 @@ def log_values(predicted: Tensor, target: Tensor, value: measures.Value | None =
         log_builtin(
             "td_error", lambda x, y: measures.mean_distance(value(x), value(y)), predicted, target
         )
+
+
+def log_some_values(predicted: Tensor, target: Tensor, counts: Tensor) -> None:
+    """As `log_values`, over the entries for which `counts` is true."""
+    share = ops.maximum(counts.to_float().mean(), 1 / counts.size)
+    log_values(ops.where(counts, predicted / share, 0), ops.where(counts, target / share, 0))
 
 
 def _taken(name: str) -> UsageError:

@@ -29,6 +29,7 @@ from twinrl.common.memory.hindsight import (
 from twinrl.common.memory.n_step import NStep
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.memory.replay import Replay
+from twinrl.common.memory.sequences import Window
 from twinrl.common.memory.trajectories import Trajectories
 from twinrl.common.memory.transforms import Symmetry
 from twinrl.errors import ShapeError, UsageError
@@ -120,6 +121,9 @@ def least_memory(settings: Mapping[str, Any]) -> dict[str, Any]:
         return {}
     if settings.get("hindsight"):
         return {"buffer_size": _least_rows(settings["batch_size"], settings["num_envs"])}
+    if "burn_in" in settings and "sequence_length" in settings:
+        window = Window(settings["burn_in"], settings["sequence_length"], settings["n_step"])
+        return {"buffer_size": settings["batch_size"] + window.least_ring * settings["num_envs"]}
     return {"buffer_size": settings.get("batch_size")}
 
 

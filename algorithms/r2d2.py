@@ -1,0 +1,152 @@
+"""R2D2: double Q-learning with a recurrent network, from replayed sequences."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from twinrl.backends import Network, Tensor, ops
+from twinrl.common.agents.diagnostics import log_some_values
+from twinrl.common.agents.off_policy import Loss
+from twinrl.common.agents.presets import ATARI_PAPERS, IMAGE, VECTOR, Presets, with_image
+from twinrl.common.agents.sequence_learning import SequenceAgent, SequenceBatch, SequenceConfig
+from twinrl.common.commands import script
+from twinrl.common.core.settings import setting
+from twinrl.common.nets.losses import legal
+
+#: The slope that rescaling keeps however large a value is, so that it can be undone.
+SLOPE = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class R2D2Config(SequenceConfig):
+    rescale_values: bool = setting(True, "learn values on a square-root scale")
+    priority_mix: float = setting(
+        0.9, "weight of a sequence's largest error, against its mean", at_least=0, at_most=1
+    )
+
+
+PAPER = {
+    "dueling": True,
+    "prioritized": True,
+    "priority_exponent": 0.9,
+    "importance_exponent": 0.6,
+    "n_step": 5,
+    "clip_rewards": False,
+    "optimizer": "adam",
+    "clip_mode": "global",
+}
+PRESETS: Presets = {
+    "atari": {
+        **ATARI_PAPERS,
+        **PAPER,
+        "hidden": (512, 512),
+        "recurrent_size": 512,
+        "gamma": 0.997,
+        "lr": 1e-4,
+        "optimizer_eps": 1e-3,
+        "clip_norm": 40,
+        "num_envs": 16,
+        "update_interval": 320,
+        "target_update_interval": 100_000,
+    },
+    "vector": {
+        **VECTOR,
+        **PAPER,
+        "recurrent_size": 64,
+        "sequence_length": 16,
+        "burn_in": 8,
+        "batch_size": 32,
+        "lr": 2e-3,
+        "final_lr_scale": 0.05,
+        "clip_norm": 10,
+        "num_envs": 4,
+        "update_interval": 16,
+        "target_update_interval": 800,
+        "schedule_duration": 20_000,
+        "lr_duration": 100_000,
+        "importance_duration": 100_000,
+        "final_step": 100_000,
+    },
+}
+ON_IMAGES = IMAGE | {"hidden": (256, 256), "recurrent_size": 128, "n_step": 5, "batch_size": 8}
+
+
+def rescale(value: Tensor) -> Tensor:
+    """sign(x) (sqrt(|x| + 1) - 1) + SLOPE x (Pohlen et al., 2018), written so as not to cancel."""
+    return value / (ops.sqrt(abs(value) + 1) + 1) + SLOPE * value
+
+
+def unscale(scaled: Tensor) -> Tensor:
+    """The inverse. `root` is sqrt(|x| + 1), which solves a quadratic equation."""
+    constant = abs(scaled) + 1 + SLOPE
+    root = 2 * constant / (ops.sqrt(1 + 4 * SLOPE * constant) + 1)
+    return scaled / (1 / (root + 1) + SLOPE)
+
+
+def n_step_returns(
+    reward: Tensor, discount: Tensor, is_step: Tensor, value: Tensor, n: int
+) -> Tensor:
+    """For all but the last n rows of (batch, time) arrays. An episode's last row stops a sum."""
+    returns = value
+    for _ in range(n):
+        rows = returns.shape[1] - 1
+        longer = reward[:, :rows] + discount[:, :rows] * returns[:, 1:]
+        returns = ops.where(is_step[:, :rows], longer, value[:, :rows])
+    return returns
+
+
+def of_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """From (batch, time, actions) to (batch, time)."""
+    return ops.take(values.reshape(actions.size, -1), actions.reshape(-1)).reshape(*actions.shape)
+
+
+class R2D2(SequenceAgent[R2D2Config]):
+    """Recurrent replay distributed DQN (Kapturowski et al., 2019), in one process."""
+
+    name = "r2d2"
+    config_type = R2D2Config
+    presets = with_image(PRESETS, ON_IMAGES)
+
+    def loss(self, batch: SequenceBatch) -> Loss:
+        config = self.config
+        learnt = slice(config.burn_in, config.burn_in + config.sequence_length)
+        online = self.after_burn_in(batch, self.q_networks)
+        chosen = of_actions(online[:, : config.sequence_length], batch.action[:, learnt])
+        target = ops.stop_gradient(self.target(batch, online))
+        is_step = batch.is_step[:, learnt]
+        log_some_values(self.in_rewards(chosen), self.in_rewards(target), is_step)
+
+        errors = ops.where(is_step, abs(chosen - target), 0)
+        mean_error = errors.sum(axis=1) / ops.maximum(is_step.to_float().sum(axis=1), 1)
+        priority = config.priority_mix * errors.max(axis=1) + (1 - config.priority_mix) * mean_error
+        return Loss(ops.square(errors).mean(axis=1), priority)
+
+    def after_burn_in(self, batch: SequenceBatch, networks: Sequence[Network]) -> Tensor:
+        """The networks' outputs for the later rows. The earlier ones only refresh the state."""
+        state, start = batch.state, self.config.burn_in
+        if start:
+            obs, first = batch.obs[:, :start], batch.first[:, :start]
+            state = ops.stop_gradient(self.sequence_values(obs, state, first, networks)[1])
+        obs, first = batch.obs[:, start:], batch.first[:, start:]
+        return self.sequence_values(obs, state, first, networks)[0]
+
+    def target(self, batch: SequenceBatch, online: Tensor) -> Tensor:
+        """The online network chooses each row's action, and the target network values it."""
+        config, rows = self.config, slice(self.config.burn_in, None)
+        best = legal(online, batch.mask[:, rows]).argmax(axis=2)
+        value = self.in_rewards(of_actions(self.after_burn_in(batch, self.targets), best))
+        reward = batch.reward[:, rows]
+        if config.clip_rewards:
+            reward = ops.clip(reward, -1, 1)
+        discount = config.gamma * (1 - batch.terminal[:, rows].to_float())
+        returns = n_step_returns(reward, discount, batch.is_step[:, rows], value, config.n_step)
+        return rescale(returns) if config.rescale_values else returns
+
+    def in_rewards(self, outputs: Tensor) -> Tensor:
+        return unscale(outputs) if self.config.rescale_values else outputs
+
+    def exported(self, obs: Tensor) -> dict[str, Tensor]:
+        return {"q_values": self.in_rewards(super().exported(obs)["q_values"])}
+
+
+if __name__ == "__main__":
+    script.main(R2D2)
