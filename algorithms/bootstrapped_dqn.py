@@ -8,7 +8,7 @@ from twinrl.backends.state import Variables
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
 from twinrl.common.agents.q_learning import QAgent
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -42,7 +42,7 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
 
     name = "bootstrapped_dqn"
     config_type = BootstrappedDQNConfig
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
     unused_settings = ("munchausen", "munchausen_temperature", "munchausen_scale")
 
     def build_policy(self) -> None:

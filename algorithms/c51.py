@@ -17,7 +17,7 @@ from twinrl.common.agents.presets import (
     DISTRIBUTIONAL_ADAM,
     VECTOR,
     Presets,
-    with_image,
+    with_image_and_goals,
 )
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
@@ -81,7 +81,7 @@ class C51(QAgent[C51Config]):
 
     name = "c51"
     config_type = C51Config
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
     @functools.cached_property
     def atoms(self) -> Array:

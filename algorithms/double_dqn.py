@@ -1,7 +1,7 @@
 """`dqn --double`, with its paper's settings."""
 
 from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -20,7 +20,7 @@ class DoubleDQN(DQN):
     """Double Q-learning (van Hasselt et al., 2016)."""
 
     name = "double_dqn"
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
 
 if __name__ == "__main__":

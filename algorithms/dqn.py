@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from twinrl.backends import ops
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import VECTOR, Presets, with_image
+from twinrl.common.agents.presets import VECTOR, Presets, with_image_and_goals
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -51,7 +51,7 @@ class DQN(QAgent[DQNConfig]):
 
     name = "dqn"
     config_type = DQNConfig
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
     def loss(self, batch: Batch) -> Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)

@@ -1,7 +1,7 @@
 """`dqn --double --dueling`, with its paper's settings."""
 
 from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -21,7 +21,7 @@ class DuelingDQN(DQN):
     """The dueling architecture (Wang et al., 2016)."""
 
     name = "dueling_dqn"
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from twinrl.common.agents.presets import (
     DISTRIBUTIONAL_ADAM,
     VECTOR,
     Presets,
-    with_image,
+    with_image_and_goals,
 )
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
@@ -48,7 +48,7 @@ class IQN(QAgent[IQNConfig]):
 
     name = "iqn"
     config_type = IQNConfig
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
     def network(self, net: ValueLayers, obs: Tensor, fractions: Tensor | None = None) -> Tensor:
         """Return the quantiles at (B, N) fractions, as (B, actions, N)."""

@@ -1,7 +1,7 @@
 """`dqn --double --prioritized`, with its paper's settings."""
 
 from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -24,7 +24,7 @@ class PrioritizedDQN(DQN):
     """Double DQN with proportional prioritised replay (Schaul et al., 2016)."""
 
     name = "prioritized_dqn"
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from twinrl.common.agents.presets import (
     DISTRIBUTIONAL_ADAM,
     VECTOR,
     Presets,
-    with_image,
+    with_image_and_goals,
 )
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
@@ -37,7 +37,7 @@ class QRDQN(QAgent[QRDQNConfig]):
 
     name = "qr_dqn"
     config_type = QRDQNConfig
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
         return net.head(net.torso(obs), self.config.num_quantiles)

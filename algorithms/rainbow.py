@@ -1,7 +1,7 @@
 """`c51 --double --dueling --noisy --n-step 3 --prioritized`, with its paper's settings."""
 
 from twinrl.algorithms.c51 import C51
-from twinrl.common.agents.presets import NOISY, Presets, with_image
+from twinrl.common.agents.presets import NOISY, Presets, with_image_and_goals
 from twinrl.common.commands import script
 
 PARTS = NOISY | {
@@ -28,7 +28,7 @@ class Rainbow(C51):
     """Rainbow (Hessel et al., 2018)."""
 
     name = "rainbow"
-    presets = with_image(PRESETS)
+    presets = with_image_and_goals(PRESETS)
 
 
 if __name__ == "__main__":

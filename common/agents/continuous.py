@@ -23,7 +23,13 @@ from twinrl.common.agents.off_policy import (
     update_outputs,
 )
 from twinrl.common.agents.optimization import OptimizerConfig
-from twinrl.common.agents.presets import CONTINUOUS, CONTINUOUS_IMAGE, MUJOCO, Presets
+from twinrl.common.agents.presets import (
+    CONTINUOUS,
+    CONTINUOUS_GOALS,
+    CONTINUOUS_IMAGE,
+    MUJOCO,
+    Presets,
+)
 from twinrl.common.core.actions import ContinuousActions
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.config import ENV_HELP
@@ -54,6 +60,7 @@ class ContinuousAgent(Agent[C]):
         "continuous": CONTINUOUS,
         "mujoco": MUJOCO,
         "image": CONTINUOUS_IMAGE,
+        "goals": CONTINUOUS_GOALS,
     }
     action_kinds = ("bounded",)
     unused_settings = GAME_SETTINGS

@@ -68,8 +68,17 @@ def with_image(presets: Presets, changes: Settings = IMAGE) -> Presets:
     return {**presets, "image": presets["vector"] | changes}
 
 
+#: What it changes for goals. The steps after a relabelled one were taken towards another goal, so
+#: a sum of their rewards is too low.
+GOALS: Settings = {"hidden": (256,), "lr": 2e-3, "gamma": 0.98, "n_step": 1, "batch_size": 128}
+
+
+def with_image_and_goals(presets: Presets) -> Presets:
+    return {**with_image(presets), "goals": presets["vector"] | GOALS}
+
+
 #: What a new Q-learner starts from. The plain defaults are those for Atari.
-Q_PRESETS = with_image({"atari": {}, "vector": VECTOR})
+Q_PRESETS = with_image_and_goals({"atari": {}, "vector": VECTOR})
 
 #: For A2C and PPO on small environments.
 ON_POLICY_VECTOR: Settings = {
@@ -144,6 +153,16 @@ CONTINUOUS: Settings = {
     "update_start": 1_000,
     "evaluate_interval": 5_000,
     "final_step": 20_000,
+}
+
+#: For continuous actions towards goals.
+CONTINUOUS_GOALS: Settings = {
+    **CONTINUOUS,
+    "n_step": 3,
+    "final_lr_scale": 0.1,
+    "lr_duration": 50_000,
+    "evaluate_interval": 10_000,
+    "final_step": 50_000,
 }
 
 #: For continuous actions from images. The actor and each critic have their own convolutions.

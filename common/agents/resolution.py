@@ -102,7 +102,10 @@ def _whole_config(
     algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any], task: Task, traced: bool
 ) -> C:
     name, presets = algorithm.name, algorithm.presets
-    preset = given.get("preset") or next((x for x in task.suited_presets if x in presets), "vector")
+    suited = task.suited_presets
+    if given.get("hindsight") and not task.observations.has_images:
+        suited = ["goals", *suited]
+    preset = given.get("preset") or next((x for x in suited if x in presets), "vector")
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])

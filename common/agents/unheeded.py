@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 _SWITCHES = {
     "noisy": ("noisy_sigma",),
     "prioritized": ("priority_exponent", "importance_exponent", "importance_duration"),
+    "hindsight": ("hindsight_share",),
     "munchausen": ("munchausen_temperature", "munchausen_scale"),
     "learn_temperature": ("target_entropy",),
 }
@@ -49,7 +50,7 @@ def warn_of_unheeded(
 
 def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator[tuple[str, str]]:
     for switch, names in _SWITCHES.items():
-        if now.get(switch) is False:
+        if switch in now and not now[switch]:
             yield from ((name, f"without {flag(switch)}") for name in names)
     if not now.get("recurrent"):
         yield from ((name, "without --recurrent") for name in _RECURRENT if "recurrent" in now)

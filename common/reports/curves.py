@@ -17,7 +17,11 @@ from twinrl.common.runs.metrics import read_metrics
 INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
 INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track"}
-_OF_RECURRENCE = ("recurrent", "recurrent_size", "sequence_length")
+#: Switches that older runs lack, and the settings that count only with them.
+_NEWER_SWITCHES = {
+    "recurrent": ("recurrent_size", "sequence_length"),
+    "hindsight": ("hindsight_share",),
+}
 _POINTS = 100
 
 
@@ -60,8 +64,9 @@ def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
     defaults = {name: getattr(Config, name) for name in newer}
-    if not settings.get("recurrent"):
-        settings = {name: x for name, x in settings.items() if name not in _OF_RECURRENCE}
+    for switch, details in _NEWER_SWITCHES.items():
+        if not settings.get(switch):
+            settings = {k: x for k, x in settings.items() if k not in (switch, *details)}
     # Where the encoding matters, it nearly always shows in the preset as well.
     return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
 
