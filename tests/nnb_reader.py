@@ -111,6 +111,10 @@ class Nnb:
         self.functions = [self._function(block, signatures) for block in functions]
 
     def __call__(self, *arrays):
+        (output,) = self.outputs_for(*arrays)
+        return output
+
+    def outputs_for(self, *arrays):
         assert self.api_level <= HIGHEST_API_LEVEL
         for variable, array in zip(self.inputs, arrays, strict=True):
             assert variable.shape == array.shape
@@ -122,8 +126,7 @@ class Nnb:
                 result = FUNCTIONS[name](*inputs, *arguments)
             assert result.shape == output.shape, f"{name} gives {result.shape}, not {output.shape}"
             output[...] = result
-        (output,) = self.outputs
-        return output.copy()
+        return [output.copy() for output in self.outputs]
 
     def _read(self, layout, block):
         return struct.unpack_from(layout, self._data, self._start + self._offsets[block])
