@@ -1,5 +1,6 @@
 """Each primitive as a torch call, and a graph as a generated `torch.nn.Module`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -130,6 +131,7 @@ def to_module(
     }
     lowerings = LOWERINGS | ({"scatter_add": _scatter_add_in_order} if device.type != "cpu" else {})
     halved = _bf16_nodes(graph) if bf16 else set()
+    pieces = _pieces(graph)
 
     def read(x: Tensor, as_bf16: bool = False) -> Any:
         if as_bf16 == (x in halved):
@@ -141,6 +143,11 @@ def to_module(
             values[node] = _to_float(node, values[node.inputs[0]], torch.bfloat16)
         elif node not in halved and _suits_onednn(node, device):
             values[node] = _dense_on_onednn(node, *map(read, node.inputs))
+        elif node in pieces:
+            if node not in values:
+                axis = node.attrs["axis"]
+                split = read(node.inputs[0]).split([x.shape[axis] for x in pieces[node]], axis)
+                values |= {piece: split[i] for i, piece in enumerate(pieces[node])}
         elif node.inputs:
             values[node] = lowerings[node.op](node, *(read(x, node in halved) for x in node.inputs))
         elif node not in values:
@@ -152,6 +159,25 @@ def to_module(
             values[node] = fx.Proxy(code.get_attr(name), tracer)
     code.output(tuple(read(output).node for output in graph.outputs.values()))
     return fx.GraphModule(attributes, code)
+
+
+def _pieces(graph: Graph) -> dict[Tensor, list[Tensor]]:
+    """Where a tensor is only cut up, each of its slices with all of them, in order.
+
+    One split makes those. The gradient of each lone slice would be as large as the whole tensor, so
+    the cost of a sequence would grow with the square of its length.
+    """
+    cuts, uses, found = defaultdict(list), graph.uses(), {}
+    for node in graph.nodes:
+        if node.op == "slice" and node.dtype == "float32":
+            cuts[node.inputs[0], node.attrs["axis"]].append(node)
+    for (whole, axis), pieces in cuts.items():
+        pieces.sort(key=lambda piece: piece.attrs["start"])
+        starts = [piece.attrs["start"] for piece in pieces]
+        ends = [piece.attrs["start"] + piece.shape[axis] for piece in pieces]
+        if len(pieces) == uses[whole] and [*starts, whole.shape[axis]] == [0, *ends]:
+            found |= dict.fromkeys(pieces, pieces)
+    return found
 
 
 def _suits_onednn(node: Tensor, device: torch.device) -> bool:

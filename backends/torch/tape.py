@@ -48,7 +48,9 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         result = op(*args, **kwargs or {})
         writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
-        if writes or not _memory(result) <= _memory(args):
+        # The zero in the gradient of `where`, which nothing changes.
+        is_constant = op.overloadpacket.__name__ == "scalar_tensor"
+        if not is_constant and (writes or not _memory(result) <= _memory(args)):
             call = (args, kwargs or {}, result)
             self.calls.append((op, *tree_map_only(torch.Tensor, torch.detach, call)))
         return result

@@ -13,9 +13,6 @@ from twinrl.backends.tensor import Array, Shape, fail
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import setting
 
-#: A tensor is cut into at most this many pieces at once.
-_MAX_PIECES = 4
-
 
 class Cell(ABC):
     """One layer of `size` units. Its gates are in torch's order, and its weights transposed."""
@@ -57,7 +54,8 @@ class Cell(ABC):
             fail(f"unroll needs (batch, time, features) and (batch, time), not {x!r} and {first!r}")
         batch, time, _ = x.shape
         parts, outputs = _split(state, self.num_parts), []
-        for t, from_input in enumerate(_split(self._project(x).reshape(batch, -1), time)):
+        projected = self._project(x.reshape(batch * time, -1)).reshape(batch, -1)
+        for t, from_input in enumerate(_split(projected, time)):
             if first is not None:
                 starts: Sequence[Tensor | float] = [0.0] * len(parts)
                 if fresh is not None:
@@ -111,15 +109,6 @@ class RecurrentConfig(Config):
 
 
 def _split(x: Tensor, count: int) -> list[Tensor]:
-    """Cut the columns into `count` equal pieces.
-
-    The gradient of each slice is as large as all of `x`. So many pieces are cut in stages, or the
-    cost of a sequence would grow with the square of its length.
-    """
+    """Cut the columns into `count` equal pieces."""
     width = x.shape[1] // count
-    groups: Sequence[Array] = np.array_split(np.arange(count), min(count, _MAX_PIECES))
-    pieces = []
-    for group in groups:
-        piece = x[:, int(group[0]) * width : int(group[-1] + 1) * width]
-        pieces += [piece] if len(group) == 1 else _split(piece, len(group))
-    return pieces
+    return [x[:, start : start + width] for start in range(0, x.shape[1], width)]

@@ -27,7 +27,9 @@ def make(backend, kind):
     reference.load_state_dict(
         {torch_name(key): torch.tensor(x.T) for key, x in network.state().items()}
     )
-    x, state = (rng.standard_normal(s, np.float32) for s in [(BATCH, TIME, FEATURES), (BATCH, width)])
+    x, state = (
+        rng.standard_normal(s, np.float32) for s in [(BATCH, TIME, FEATURES), (BATCH, width)]
+    )
     return network, reference, x, state
 
 
