@@ -41,7 +41,11 @@ def describe(
     with nn.parameter_scope("", OrderedDict()), nn.context_scope(CPU):
         variables = to_variables(graph, feeds, overrides)
         inputs = {_ascii(feed.attrs["name"]): variable for feed, variable in feeds.items()}
-        outputs = {name: variables[node] for name, node in graph.outputs.items()}
+        # The loader takes for outputs only what no function reads, so any other is copied.
+        outputs = {
+            name: variables[node] + 0 if used[node] > 1 else variables[node]
+            for name, node in graph.outputs.items()
+        }
         names = {
             variables[node]: node.attrs.get("name", f"constant_{number}")
             for number, node in enumerate(graph.nodes)

@@ -84,7 +84,9 @@ def test_an_evaluation_plays_each_episode_as_a_user_would(mode):
     class Recorded(Errand):
         def reset(self, **options):
             self.log = []
-            played.append(self.log)
+            # The episodes that a vector environment begins by itself are not counted.
+            if options.get("seed") is not None:
+                played.append(self.log)
             self.shown = super().reset(**options)
             return self.shown
 
@@ -123,6 +125,7 @@ def test_the_commands_carry_the_state(twinrl):
 
 def open_onnx(path):
     session = onnxruntime.InferenceSession(path)
+    assert session.get_outputs()[1].name == "next_state"
     return lambda **inputs: session.run(None, inputs)
 
 
@@ -142,7 +145,9 @@ def open_nnp(path):
         for name, variable in network.inputs.items():
             variable.d = inputs[name]
         nnabla.forward_all(list(network.outputs.values()))
-        return [x.d.copy() for x in network.outputs.values()]
+        found = {name: x.d.copy() for name, x in network.outputs.items()}
+        after = found.pop("next_state")
+        return *found.values(), after
 
     return run
 

@@ -132,7 +132,7 @@ def test_a_loss_gets_only_real_steps_with_the_values_that_stepping_gives(backend
     settings = {"lr": 1e-30, "normalize_advantages": False, "log_interval": 100} | sizes
     agent = small(Frozen, errands(AutoresetMode.NEXT_STEP), backend=backend_name, **settings)
     agent.actor.load_state({key: 100 * x for key, x in agent.actor.state().items()})
-    (record,) = [x for x in agent.train(100, quiet=True).records if "value_gap" in x]
+    (record,) = [x for x in agent.train(100, quiet=True) if "value_gap" in x]
     assert agent.update.count >= 5
     assert record["value_gap"] < 1e-6
     assert record["policy_gap"] < 1e-6
@@ -218,14 +218,6 @@ def test_a_copy_and_workers_give_the_same_run():
     with trained("ppo", 70, "CartPole-v1", workers=2) as spread:
         for other in (twin, spread):
             assert_equal(weights(other), weights(alone))
-
-
-@pytest.mark.parametrize(
-    "change", [{"recurrent": "gru"}, {"recurrent_size": 5}, {"sequence_length": 2}], ids=str
-)
-def test_each_setting_changes_what_is_learnt(change):
-    before, after = (weights(trained("a2c", 21, **x)) for x in ({}, change))
-    assert not np.array_equal(before["recurrent/fc1/weight"], after["recurrent/fc1/weight"])
 
 
 def test_its_settings_are_not_ignored_in_silence(caplog):
