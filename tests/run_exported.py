@@ -22,7 +22,8 @@ def run_torch(path, inputs):
 
     with open(path, "rb") as file:
         policy = torch.export.load(file).module()
-    return policy(*map(torch.from_numpy, inputs.values())).detach().numpy()
+    outputs = policy(*map(torch.from_numpy, inputs.values()))
+    return (outputs if torch.is_tensor(outputs) else outputs[0]).detach().numpy()
 
 
 def run_nnp(path, inputs):
@@ -33,7 +34,7 @@ def run_nnp(path, inputs):
     escaped = {name.encode("ascii", "backslashreplace").decode(): x for name, x in inputs.items()}
     for name, variable in network.inputs.items():
         variable.d = escaped[name]
-    (output,) = network.outputs.values()
+    (output,) = (x for name, x in network.outputs.items() if name != "next_state")
     output.forward()
     return output.d
 

@@ -26,6 +26,7 @@ BASE = {
     "log_interval": 20,
     "evaluate_interval": 0,
 }
+SEQUENCES = {"sequence_length": 4, "burn_in": 2, "recurrent_size": 6}
 CARTPOLE = {"env": "CartPole-v1", "env_kwargs": {"max_episode_steps": 11}}
 PENDULUM = {"env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 11}}
 PIXELS = {"env": "Painter-v0", "env_kwargs": None}
@@ -98,6 +99,8 @@ CHANGES = {
     "importance_duration": (30, {"prioritized": True}),
     "hindsight": ("future", GOALS),
     "hindsight_share": (0.3, GOALS | {"hindsight": "future"}),
+    "burn_in": (0, {}),
+    "priority_mix": (0.1, {}),
     "target_update_interval": (5, {}),
     "tau": (0.5, {}),
     "double": (True, {"double": False, "lr": 0.1}),
@@ -156,6 +159,8 @@ def short(name, **settings):
     """The settings of `name`'s short run. Unlike those of `BASE`, given ones must all exist."""
     algorithm = find(name)
     base = {k: v for k, v in BASE.items() if k in algorithm.config_type.__dataclass_fields__}
+    if "burn_in" in algorithm.config_type.__dataclass_fields__:
+        base |= SEQUENCES
     return base | (CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM) | settings
 
 
@@ -163,6 +168,8 @@ def before_and_after(name, setting):
     """The settings of two short runs that differ in `setting` alone."""
     algorithm = find(name)
     changes = CHANGES if "discrete" in algorithm.action_kinds else CHANGES | CONTINUOUS_CHANGES
+    if "burn_in" in algorithm.config_type.__dataclass_fields__:
+        changes = changes | {"buffer_size": (48, {})}
     if setting in changes:
         value, needs = changes[setting]
         return short(name, **needs), short(name, **needs | {setting: value})

@@ -158,7 +158,6 @@ CONTINUOUS: Settings = {
 #: For continuous actions towards goals.
 CONTINUOUS_GOALS: Settings = {
     **CONTINUOUS,
-    "n_step": 3,
     "final_lr_scale": 0.1,
     "lr_duration": 50_000,
     "evaluate_interval": 10_000,

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from short_runs import SEQUENCES
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -17,7 +18,7 @@ DISCRETE = [name for name in ALGORITHMS if "discrete" in find(name).action_kinds
 CONTINUOUS = [name for name in ALGORITHMS if "bounded" in find(name).action_kinds]
 VALUE_BASED = [name for name in ALGORITHMS if issubclass(find(name), ValueAgent)]
 ALL_SETTINGS = {key for name in ALGORITHMS for key in find(name).config_type.__dataclass_fields__}
-FIRST_LAYER = re.compile("(q_func|torso)/conv1/weight")
+FIRST_LAYER = re.compile("(q_func|torso|recurrent)/conv1/weight")
 every_algorithm = pytest.mark.parametrize(
     ("name", "env"),
     [(name, "CartPole-v1") for name in DISCRETE] + [(name, "Pendulum-v1") for name in CONTINUOUS],
@@ -47,6 +48,8 @@ def small(name, **settings):
     # Each algorithm takes those that it has, but a name that none has is a mistake.
     assert wanted.keys() <= ALL_SETTINGS
     known = find(name).config_type.__dataclass_fields__
+    if "burn_in" in known:
+        wanted = SEQUENCES | {"recurrent_size": 16} | wanted
     return {key: value for key, value in wanted.items() if key in known}
 
 
@@ -58,6 +61,17 @@ def trained(name, steps, logdir=None, **settings):
 
 def weights(agent):
     return {f"{n.name}/{key}": x for n in agent.parts(Network) for key, x in n.state().items()}
+
+
+def in_turn(agent, method, observations, **options):
+    """What `method` gives for each observation of one episode."""
+    state = agent.actor_state() if agent.recurrence else None
+    results = []
+    for obs in observations:
+        results.append(method(obs, state=state, **options))
+        if state is not None and method != agent.act:
+            agent.act(obs, state=state)
+    return results
 
 
 def updates(agent):
@@ -77,8 +91,8 @@ def test_it_learns_the_values_of_a_chain(name, backend_name):
     )
     # Lookahead predicts the rewards of the random policy that it saw; the others the best ones.
     later = 0.25 if name == "lookahead" else 0.5
-    assert_allclose(agent.q_values([0, 1]), [[later, 1 + later], [0, 1]], atol=0.1)
-    assert agent.act([0, 1]).tolist() == [1, 1]
+    assert_allclose(in_turn(agent, agent.q_values, [0, 1]), [[later, 1 + later], [0, 1]], atol=0.1)
+    assert in_turn(agent, agent.act, [0, 1]) == [1, 1]
     assert agent.evaluate().returns == [2, 2]
 
 
@@ -90,9 +104,9 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     settings |= {"epsilon": 0.5, "final_epsilon": 0.5, "lr": 5e-3, "lr_duration": 400}
     agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings | PLAIN_PQN)
     if name in VALUE_BASED:
-        assert agent.q_values([1])[0] == pytest.approx(1, abs=0.2)
-    assert agent.act([1]) == 0
-    assert agent.act([1], mask=[0, 1, 1]) != 0
+        assert in_turn(agent, agent.q_values, [[1]])[0][0] == pytest.approx(1, abs=0.2)
+    assert in_turn(agent, agent.act, [[1]]) == [0]
+    assert in_turn(agent, agent.act, [[1]], mask=[0, 1, 1]) != [0]
     assert agent.evaluate().returns == [1, 1]
 
 
@@ -164,7 +178,11 @@ def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name,
     formats = ["onnx", "nnp"] + ["torch"] * (backend_name == "nnabla")
     for file_format in formats:
         agent.export(f"policy.{file_format}", file_format)
-    if name in VALUE_BASED:
+    if agent.recurrence:
+        state = agent.actor_state(len(obs))
+        agent.act(-obs, state=state)
+        expected, obs = agent.q_values(obs, state=state), {"obs": obs, "state": state.array}
+    elif name in VALUE_BASED:
         expected = agent.q_values(obs)
     else:
         expected = agent.compile(agent.actor)(obs=obs) if agent.task.is_discrete else agent.act(obs)

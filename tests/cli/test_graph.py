@@ -11,7 +11,8 @@ def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
     env, width = ("CartPole-v1", 4) if "discrete" in find(name).action_kinds else ("Pendulum-v1", 3)
     status, out, _ = twinrl(f"graph {name} --env {env} --batch-size 7")
     assert status == 0
-    assert f'label="obs\\nfloat32 (7, {width})"' in out
+    rows = "7, 29" if name == "r2d2" else "7"
+    assert f'label="obs\\nfloat32 ({rows}, {width})"' in out
     assert "-> u0_loss" in out
 
 
