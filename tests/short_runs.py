@@ -63,7 +63,7 @@ CHANGES = {
     "evaluate_interval": (30, EVALUATED),
     "evaluate_episodes": (3, EVALUATED | GAME),
     "evaluate_max_steps": (4, EVALUATED),
-    "evaluate_epsilon": (1, EVALUATED | GAME),
+    "evaluate_epsilon": (1, EVALUATED | GAME | {"evaluate_episodes": 6}),
     "evaluate_greedy": (False, EVALUATED | PENDULUM),
     "save_interval": (30, {}),
     "log_interval": (7, {}),

@@ -20,7 +20,8 @@ def assert_file_matches(agent, nnb_outputs):
     assert_allclose(nnb_outputs("policy.nnb", obs), expected, rtol=1e-4, atol=1e-5)
 
 
-POLICIES = {name: (name, {}) for name in ALGORITHMS} | {
+#: test_actor_state.py has the policies that carry a state.
+POLICIES = {name: (name, {}) for name in ALGORITHMS if name != "r2d2"} | {
     "continuous ppo": ("ppo", PENDULUM),
     "pixels with layer norm": ("pqn", PIXELS),
     "pixels for an actor": ("sac", PIXELS | {"env_kwargs": {"continuous": True}, "final_step": 0}),
