@@ -46,6 +46,8 @@ gpu: .venv/ready build/peers/ready
 scores: .venv/ready
 	$(BIN)/twinrl sweep benchmarks/scores.toml --storage logs/scores
 	$(BIN)/twinrl report logs/scores
+	$(BIN)/twinrl sweep benchmarks/memory.toml --storage logs/memory
+	$(BIN)/twinrl report logs/memory
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

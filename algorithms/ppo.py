@@ -8,7 +8,13 @@ from twinrl.backends.tensor import Array
 from twinrl.common.agents import measures
 from twinrl.common.agents.diagnostics import log_builtin
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
-from twinrl.common.agents.presets import ON_POLICY_IMAGE, ON_POLICY_VECTOR, Presets, Settings
+from twinrl.common.agents.presets import (
+    ON_POLICY_IMAGE,
+    ON_POLICY_VECTOR,
+    RECURRENT,
+    Presets,
+    Settings,
+)
 from twinrl.common.commands import script
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
@@ -73,6 +79,7 @@ PRESETS: Presets = {
         "threads": 1,
     },
     "vector": _VECTOR,
+    "recurrent": _VECTOR | RECURRENT,
     "image": _VECTOR
     | ON_POLICY_IMAGE
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},

@@ -8,7 +8,7 @@ from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
-from twinrl.common.agents.presets import Presets, with_image
+from twinrl.common.agents.presets import RECURRENT, Presets, with_image
 from twinrl.common.agents.value import ValueAgent, ValueConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -51,6 +51,7 @@ PRESETS: Presets = {
         "final_step": 500_000,
     },
 }
+PRESETS["recurrent"] = PRESETS["vector"] | RECURRENT | {"gamma": 0.98}
 
 
 class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):

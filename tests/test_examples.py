@@ -41,3 +41,14 @@ def test_doorkey_trains_through_its_wrapper(twinrl):
     command = ["sh", EXAMPLES / "doorkey.sh", *flags]
     subprocess.run(command, check=True, env=os.environ | {"PATH": path})
     assert "return" in twinrl("eval run").out
+
+
+def test_the_cue_is_shown_once_ten_steps_before_the_choice_that_it_decides():
+    env = runpy.run_path(str(EXAMPLES / "memory_tasks.py"))["Cue"]()
+    paid = set()
+    for seed in range(8):
+        (cue, _), _ = env.reset(seed=seed)
+        waiting = [env.step(0)[:3] for _ in range(10)]
+        assert [(x[0], reward, ended) for x, reward, ended in waiting] == [(0, 0, False)] * 10
+        paid.add((cue, *env.step(1)[1:3]))
+    assert paid == {(-1, 0, True), (1, 1, True)}

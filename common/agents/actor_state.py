@@ -14,8 +14,21 @@ class ActorState:
     def __init__(self, num_envs: int, width: int) -> None:
         if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
             raise UsageError(f"actor_state needs a number of environments, not {num_envs!r}")
-        #: A row for each environment. An exported policy takes the same array as its `state`.
-        self.array: Array = np.zeros((num_envs, width), np.float32)
+        self._array: Array = np.zeros((num_envs, width), np.float32)
+
+    @property
+    def array(self) -> Array:
+        """A row for each environment. An exported policy takes the same array as its `state`."""
+        return self._array
+
+    @array.setter
+    def array(self, given: Any) -> None:
+        array = np.array(given, np.float32)
+        if array.shape != self._array.shape:
+            raise UsageError(f"this state has shape {self._array.shape}, not {array.shape}")
+        if not np.isfinite(array).all():
+            raise UsageError("a state must hold only finite numbers")
+        self._array = array
 
     def reset(self, where: Any = True) -> None:
         """Forget everything, or what belongs to the environments for which `where` is true."""

@@ -84,6 +84,9 @@ ON_POLICY_VECTOR: Settings = {
 #: What they change for images outside Atari.
 ON_POLICY_IMAGE: Settings = {"hidden": (256,), "activation": "relu", "entropy_weight": 0.01}
 
+#: What the `recurrent` presets change in the `vector` ones, whose place they take.
+RECURRENT: Settings = {"recurrent": "lstm", "recurrent_size": 64}
+
 _A2C_OPTIMISER = {
     "optimizer": "rmsprop",
     "rmsprop_decay": 0.99,
@@ -115,6 +118,8 @@ _A2C: Presets = {
         "lr_duration": 500_000,
     },
 }
+# Each environment needs a whole sequence in a rollout.
+_A2C["recurrent"] = _A2C["vector"] | RECURRENT | {"rollout_steps": 256, "gamma": 0.98}
 #: Also what a new policy loss starts from.
 A2C_PRESETS = with_image(_A2C, ON_POLICY_IMAGE | {"lr": 7e-4})
 

@@ -102,7 +102,7 @@ def _whole_config(
     algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any], task: Task, traced: bool
 ) -> C:
     name, presets = algorithm.name, algorithm.presets
-    preset = given.get("preset") or next((x for x in task.suited_presets if x in presets), "vector")
+    preset = given.get("preset") or _suited_preset(presets, given, task)
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])
@@ -115,6 +115,12 @@ def _whole_config(
         # The module's weights expect the inputs that it had in torch.
         chosen["normalize_obs"] = False
     return config_type(**chosen)
+
+
+def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> str:
+    suited = next((x for x in task.suited_presets if x in presets), "vector")
+    is_recurrent = suited == "vector" and given.get("recurrent") and "recurrent" in presets
+    return "recurrent" if is_recurrent else suited
 
 
 def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[str, Any]) -> None:

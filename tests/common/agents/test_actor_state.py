@@ -1,6 +1,5 @@
 """Recurrent policies outside training: `act`, evaluation and exports."""
 
-import copy
 import json
 
 import numpy as np
@@ -53,15 +52,25 @@ def test_a_mask_holds(pqn):
 
 @pytest.mark.parametrize("method", ["act", "action_probabilities", "state_values", "q_values"])
 def test_a_missing_or_unfit_state_is_refused(pqn, method):
-    ask, other = getattr(pqn, method), copy.deepcopy(pqn.actor_state(5))
+    ask, other = getattr(pqn, method), small("pqn", recurrent="gru").actor_state(5)
     with pytest.raises(UsageError, match=r"needs a state. .* agent.actor_state\(5\)"):
         ask(OBS[0])
     with pytest.raises(UsageError, match=r"is for 1 .* use agent.actor_state\(5\)"):
         ask(OBS[0], state=pqn.actor_state())
-    other.array = other.array[:, :6]
     for state in (other, np.zeros((5, 12))):
         with pytest.raises(UsageError, match="must come from this agent's actor_state"):
             ask(OBS[0], state=state)
+
+
+def test_a_state_can_be_put_back_but_only_from_an_array_that_fits(pqn):
+    state, other = pqn.actor_state(), pqn.actor_state()
+    pqn.act(OBS[0, 0], state=state)
+    other.array = state.array.tolist()
+    assert_equal(pqn.q_values(OBS[1, 0], state=other), pqn.q_values(OBS[1, 0], state=state))
+    with pytest.raises(UsageError, match=r"has shape \(1, 12\), not \(12,\)"):
+        other.array = state.array[0]
+    with pytest.raises(UsageError, match="only finite"):
+        other.array = state.array * np.nan
 
 
 @pytest.mark.parametrize("where", [[0, 1], [True], 1, None])

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from memory_envs import SMALL, Errand, errands, small, trained
 from numpy.testing import assert_allclose, assert_equal
+from torch import nn
 
 import twinrl
 from twinrl import kit
@@ -181,6 +182,15 @@ def weights(agent):
     return named_weights(agent.parts(Network))
 
 
+def test_a_torch_module_comes_before_the_cell_and_is_trained_with_it():
+    module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh())
+    agent = small("a2c", network=twinrl.from_torch(module))
+    before = agent.recurrence.network.state()
+    agent.train(21, quiet=True)
+    assert {"module/0/weight", "module/1/running_mean", "lstm/input/weight"} < before.keys()
+    assert all((x != before[key]).any() for key, x in agent.recurrence.network.state().items())
+
+
 @every_variant
 @pytest.mark.nnabla
 def test_parity(name, settings, make_backend):
@@ -218,6 +228,21 @@ def test_a_copy_and_workers_give_the_same_run():
     with trained("ppo", 70, "CartPole-v1", workers=2) as spread:
         for other in (twin, spread):
             assert_equal(weights(other), weights(alone))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "preset", "cell"),
+    [
+        ("a2c", {}, "vector", None),
+        ("a2c", {"recurrent": "gru"}, "recurrent", "gru"),
+        ("pqn", {"preset": "recurrent"}, "recurrent", "lstm"),
+        ("pqn", {"recurrent": "gru", "preset": "vector"}, "vector", "gru"),
+        ("ppo", {"recurrent": "gru", "env": "Pendulum-v1"}, "continuous", "gru"),
+    ],
+)
+def test_the_recurrent_preset_takes_the_place_of_vector_alone(name, given, preset, cell):
+    config, _ = find(name).resolve({"env": "CartPole-v1"} | given)
+    assert (config.preset, config.recurrent) == (preset, cell)
 
 
 def test_its_settings_are_not_ignored_in_silence(caplog):
