@@ -118,9 +118,13 @@ def _whole_config(
 
 
 def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> str:
-    suited = next((x for x in task.suited_presets if x in presets), "vector")
-    is_recurrent = suited == "vector" and given.get("recurrent") and "recurrent" in presets
-    return "recurrent" if is_recurrent else suited
+    suited = task.suited_presets
+    if given.get("hindsight") and not task.observations.has_images:
+        suited = ["goals", *suited]
+    best = next((x for x in suited if x in presets), "vector")
+    if best == "vector" and given.get("recurrent") and "recurrent" in presets:
+        return "recurrent"
+    return best
 
 
 def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[str, Any]) -> None:
