@@ -51,7 +51,7 @@ PRESETS: Presets = {
         "final_step": 500_000,
     },
 }
-PRESETS["recurrent"] = PRESETS["vector"] | RECURRENT | {"gamma": 0.98}
+PRESETS["recurrent"] = PRESETS["vector"] | RECURRENT
 
 
 class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):

@@ -167,10 +167,11 @@ def _pieces(graph: Graph) -> dict[Tensor, list[Tensor]]:
     One split makes those. The gradient of each lone slice would be as large as the whole tensor, so
     the cost of a sequence would grow with the square of its length.
     """
-    cuts, uses, found = defaultdict(list), graph.uses(), {}
+    cuts, uses = defaultdict(list), graph.uses()
     for node in graph.nodes:
         if node.op == "slice" and node.dtype == "float32":
             cuts[node.inputs[0], node.attrs["axis"]].append(node)
+    found: dict[Tensor, list[Tensor]] = {}
     for (whole, axis), pieces in cuts.items():
         pieces.sort(key=lambda piece: piece.attrs["start"])
         starts = [piece.attrs["start"] for piece in pieces]
