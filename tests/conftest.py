@@ -103,11 +103,12 @@ def exported_outputs():
 
 @pytest.fixture(scope="session", params=[on_nnabla("reader"), on_nnabla("c-runtime")])
 def nnb_outputs(request, tmp_path_factory):
-    """Runs an .nnb file on each row of its inputs, and gives a flat output for each."""
+    """Runs an .nnb file on each row of its inputs, and gives all its outputs as one row."""
 
     def read(policy, *arrays):
         nnb = Nnb(policy)
-        return np.stack([nnb(*(x[None] for x in row)).ravel() for row in zip(*arrays, strict=True)])
+        rows = (nnb.outputs_for(*(x[None] for x in row)) for row in zip(*arrays, strict=True))
+        return np.stack([np.concatenate(outputs, axis=None) for outputs in rows])
 
     if request.param == "reader":
         return read

@@ -50,7 +50,9 @@ int main(int argc, char **argv) {
   require(rt_num_of_input(context) > 0, "the policy has no input");
   while (read_observation(context, inputs)) {
     require(rt_forward(context) == RT_RET_NOERROR, "the runtime cannot run the policy");
-    fwrite(rt_output_buffer(context, 0), sizeof(float), rt_output_size(context, 0), outputs);
+    for (int i = 0; i < rt_num_of_output(context); i++) {
+      fwrite(rt_output_buffer(context, i), sizeof(float), rt_output_size(context, i), outputs);
+    }
   }
   return fclose(outputs) != 0;
 }

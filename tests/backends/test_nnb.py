@@ -15,9 +15,14 @@ def assert_file_matches(agent, nnb_outputs):
     agent.export("policy.nnb", "nnb")
     spec, rng = agent.task.observations.spec, np.random.default_rng(0)
     obs = rng.uniform(0, 255 if spec.dtype == "uint8" else 1, (3, *spec.shape)).astype(spec.dtype)
-    (expected,) = agent.compile(agent.exported)(obs=obs).values()
-    assert np.ptp(expected, axis=0).max() > 1e-4
-    assert_allclose(nnb_outputs("policy.nnb", obs), expected, rtol=1e-4, atol=1e-5)
+    inputs, seen, after = [obs], obs, []
+    if agent.recurrence:
+        inputs.append(rng.uniform(-1, 1, (3, agent.recurrence.width)).astype(np.float32))
+        seen, *after = agent.recurrence.step(*inputs)
+    (answers,) = agent.compile(agent.exported)(obs=seen).values()
+    assert np.ptp(answers, axis=0).max() > 1e-4
+    expected = np.hstack([answers, *after])
+    assert_allclose(nnb_outputs("policy.nnb", *inputs), expected, rtol=1e-4, atol=1e-5)
 
 
 POLICIES = {name: (name, {}) for name in ALGORITHMS} | {
