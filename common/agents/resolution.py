@@ -102,10 +102,7 @@ def _whole_config(
     algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any], task: Task, traced: bool
 ) -> C:
     name, presets = algorithm.name, algorithm.presets
-    suited = task.suited_presets
-    if given.get("hindsight") and not task.observations.has_images:
-        suited = ["goals", *suited]
-    preset = given.get("preset") or next((x for x in suited if x in presets), "vector")
+    preset = given.get("preset") or _suited_preset(presets, given, task)
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])
@@ -118,6 +115,16 @@ def _whole_config(
         # The module's weights expect the inputs that it had in torch.
         chosen["normalize_obs"] = False
     return config_type(**chosen)
+
+
+def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> str:
+    suited = task.suited_presets
+    if given.get("hindsight") and not task.observations.has_images:
+        suited = ["goals", *suited]
+    best = next((x for x in suited if x in presets), "vector")
+    if best == "vector" and given.get("recurrent") and "recurrent" in presets:
+        return "recurrent"
+    return best
 
 
 def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[str, Any]) -> None:
