@@ -28,6 +28,10 @@ ALGORITHMS = {
     "ddpg": ("DDPG", "a deterministic actor for continuous actions"),
     "td3": ("TD3", "DDPG with twin critics and a delayed actor"),
     "sac": ("SAC", "soft actor-critic"),
+    "bc": ("BC", "offline: imitates a dataset's actions"),
+    "td3_bc": ("TD3BC", "offline: TD3 that stays close to a dataset's actions"),
+    "iql": ("IQL", "offline: values only a dataset's actions, and imitates the better ones"),
+    "cql": ("CQL", "offline: DQN that marks down the actions which a dataset lacks"),
 }
 
 

@@ -3,6 +3,7 @@
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.diagnostics import log_metric
 from twinrl.common.agents.off_policy import Batch, Loss
+from twinrl.common.agents.offline import OfflineContinuousAgent, OfflineQAgent
 from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands.script import main
@@ -13,6 +14,8 @@ __all__ = [
     "ContinuousAgent",
     "ContinuousConfig",
     "Loss",
+    "OfflineContinuousAgent",
+    "OfflineQAgent",
     "PolicyGradientAgent",
     "PolicyGradientConfig",
     "QAgent",

@@ -12,6 +12,7 @@ from twinrl.common.commands.sources import is_source
 VERBS = {
     "resume": "go on with a run, on either backend",
     "eval": "play episodes with a run's weights",
+    "record": "write a run's play, or random play, as a Minari dataset",
     "plot": "draw learning curves",
     "sweep": "run a grid of algorithms, environments, seeds and flags on Ray",
     "report": "write tables and curves, with intervals, for a folder of runs",

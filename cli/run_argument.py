@@ -12,8 +12,9 @@ from twinrl.common.commands.trust import TRUST_HELP
 from twinrl.common.runs.weights import weights_in
 
 
-def add_run(parser: Parser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
+def add_run(parser: Parser, required: bool = True) -> None:
+    nargs: Any = None if required else "?"
+    parser.add_argument("run", type=Path, nargs=nargs, metavar="RUN", help="run folder")
     parser.add_argument(
         "--best", action="store_true", help="use the weights of its best evaluation, not the latest"
     )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 A = TypeVar("A", bound="Agent[Any]")
 
 #: The settings that Python may give as objects, of which a config holds only the names.
-_OBJECTS = ("env", "eval_env", "wrapper", "network")
+_OBJECTS = ("env", "eval_env", "dataset", "wrapper", "network")
 _REMEDY = "Make a new agent, and move the weights with save and load"
 
 

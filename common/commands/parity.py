@@ -85,8 +85,9 @@ def free_run(
         while done < updates:
             done = _train_a_round(first)
             _train_a_round(second)
-            seen, also_seen = (agent.collector.open().look()[0] for agent in (first, second))
-            same_path &= np.allclose(seen, also_seen, rtol=0, atol=_SAME_PATH)
+            if first.collector.is_open:
+                seen, also_seen = (agent.collector.open().look()[0] for agent in (first, second))
+                same_path &= np.allclose(seen, also_seen, rtol=0, atol=_SAME_PATH)
             if done >= min(mark, updates):
                 drift = relative_difference(_all_weights(first), _all_weights(second))
                 yield done, drift, same_path
@@ -98,7 +99,10 @@ def _quick_agent(
     algorithm: type[Agent[Any]], settings: Mapping[str, Any], backend: Backend
 ) -> Agent[Any]:
     config, _ = algorithm.resolve(settings)
-    return algorithm(**{**config.quick_start(), **settings, "backend": backend})
+    quick = {k: x for k, x in config.quick_start().items() if k not in algorithm.unused_settings}
+    agent = algorithm(**{**quick, **settings, "backend": backend})
+    agent.prepare()
+    return agent
 
 
 def _train_a_round(agent: Agent[Any]) -> int:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.commands.arguments import Parser, command, count
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
+from twinrl.common.datasets.task import NO_ENV
 from twinrl.common.runs.folder import claim_default_folder
 from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.training.progress import showing_logs
@@ -31,8 +33,8 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
         with showing_logs(quiet=False):
             if load is not None:
                 agent.load(Path(load).expanduser())
-            # A window that cannot open must fail before a folder is claimed.
-            agent.collector.open()
+            # A window that cannot open, or a bad dataset, must fail before a folder is claimed.
+            agent.prepare()
         path = Path(logdir).expanduser() if logdir else claim_default_folder(algorithm.name)
         agent.keeps_history = False
         agent.train(logdir=path)
@@ -40,16 +42,21 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
 
 def settings_parser(algorithm: type[Agent[Any]], prog: str, description: str | None) -> Parser:
     """Return a parser whose result holds only the settings that were given."""
+    is_offline = issubclass(algorithm, OfflineAgent)
     parser = Parser(
         prog=prog,
         usage="%(prog)s [flags]",
         description=description,
         epilog=f"Defaults are in brackets, by preset ({', '.join(algorithm.presets)}) where they "
-        "differ. Intervals and durations count environment steps.",
+        f"differ. Intervals and durations count {'updates' if is_offline else 'environment steps'}.",
     )
     for field in dataclasses.fields(algorithm.config_type):
         listed = field.name not in algorithm.unused_settings
-        add_setting(parser, algorithm.config_type, field.name, _defaults(algorithm, field), listed)
+        listed = listed and (field.name != "dataset" or algorithm.takes_datasets)
+        note = _defaults(algorithm, field)
+        if is_offline and field.name == "env":
+            note = f"; it is only evaluated in, and may be {NO_ENV} [the dataset's]"
+        add_setting(parser, algorithm.config_type, field.name, note, listed)
     return parser
 
 

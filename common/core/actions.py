@@ -16,7 +16,7 @@ from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.core.leaves import Space, leaves, put_together
 from twinrl.common.core.masks import join_part_masks, read_flags
-from twinrl.common.core.values import as_numbers, require_finite, shown
+from twinrl.common.core.values import BadValue, as_numbers, first_row, require_finite, shown
 from twinrl.errors import UsageError
 
 #: The most combinations of choices that a Q-learner takes as one action.
@@ -25,6 +25,8 @@ MAX_JOINT_ACTIONS = 4096
 MAX_INTEGER_OPTIONS = 1024
 #: A new policy's spread is 1, so this far from a bound only 2% of its actions are clipped.
 _MARGIN = 2
+#: How far past a bound rounding may take a recorded action, as a fraction of the bound.
+_ROUNDING = 1e-6
 
 
 class DiscreteActions:
@@ -48,6 +50,10 @@ class DiscreteActions:
     def decode_batch(self, actions: Array) -> Any:
         """Turn a batch into what a vector environment takes."""
         return actions.astype(np.int64) + self._start
+
+    def encode(self, columns: Sequence[Array]) -> Array:
+        """The reverse of `decode_batch`, given a batch for each leaf of the space."""
+        return _whole_numbers(self.space, columns[0], self._start, self.size).reshape(-1)
 
     def legal(self, mask: Any) -> Array:
         """Read an action mask. No mask allows every action, and so does an empty one."""
@@ -90,6 +96,14 @@ class ContinuousActions:
         scaled = self._centre + self._radius * rows
         inside = np.minimum(np.maximum(scaled, self._low), self._high).astype(self.space.dtype)
         return inside.reshape(len(rows), *self.space.shape)
+
+    def encode(self, columns: Sequence[Array]) -> Array:
+        rows = np.concatenate([x.reshape(len(x), -1) for x in columns], axis=1, dtype=np.float64)
+        low, high = self._low - _ROUNDING * abs(self._low), self._high + _ROUNDING * abs(self._high)
+        _refuse_outside(self.space, rows, ~((low <= rows) & (rows <= high)))
+        centred = rows.clip(self._low, self._high) - self._centre
+        # A dimension whose bounds are equal has only one action.
+        return np.divide(centred, self._radius, out=centred, where=self._radius > 0).astype("f")
 
     def decode_in_graph(self, actions: Tensor) -> Tensor:
         """`decode` for an exported policy, but for the shape: it stays (batch, size)."""
@@ -137,6 +151,13 @@ class CompositeActions:
 
     def decode_batch(self, actions: Array) -> Any:
         return put_together(self.space, iter(self._decode_leaves(actions)))
+
+    def encode(self, columns: Sequence[Array]) -> Array:
+        parts = list(zip(self._leaves, columns, self._ranges, strict=True))
+        encoded = [_whole_numbers(leaf, x, *options) for leaf, x, options in parts if options]
+        if self._continuous:
+            encoded.append(self._continuous.encode([x for _, x, options in parts if not options]))
+        return np.concatenate(encoded, axis=1, dtype=np.float32)
 
     def _decode_leaves(self, actions: Array) -> list[Array]:
         chosen, numbers = _cut(actions, len(self.choices))
@@ -193,6 +214,10 @@ class JointActions(DiscreteActions):
     def decode_batch(self, actions: Array) -> Any:
         return self._parts.decode_batch(self._options[actions])
 
+    def encode(self, columns: Sequence[Array]) -> Array:
+        options = self._parts.encode(columns).astype(np.int64)
+        return np.asarray(np.ravel_multi_index(tuple(options.T), self._parts.choices), np.int64)
+
     def legal(self, mask: Any) -> Array:
         """A mask has flags for each choice's options, or one for each combination."""
         if mask is None:
@@ -237,6 +262,22 @@ def _options(leaf: Space) -> tuple[Array, Array] | None:
         f"Discrete, MultiDiscrete or MultiBinary actions, a Box of floats or of at most "
         f"{MAX_INTEGER_OPTIONS:,} integers, or Tuples or Dicts of them."
     )
+
+
+def _whole_numbers(leaf: Space, column: Array, first: Any, count: Any) -> Array:
+    """A batch of choices as (batch, choices), with the options of each numbered from 0."""
+    given = column.reshape(len(column), -1)
+    numbers = given.astype(np.float64) - first
+    is_option = (numbers >= 0) & (numbers < count) & (numbers == np.floor(numbers))
+    _refuse_outside(leaf, given, ~is_option)
+    return numbers.astype(np.int64)
+
+
+def _refuse_outside(space: Space, batch: Array, wrong: Array) -> None:
+    if wrong.any():
+        error = BadValue(f"an action holds {batch[wrong][0]}, which is outside {shown(space)}")
+        error.row = first_row(wrong)
+        raise error
 
 
 def _cut(batch: Array, count: int) -> tuple[Array, Array]:

@@ -25,6 +25,9 @@ class Config:
         1, "latest observations that the networks see", at_least=1, at_most=256
     )
     eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
+    dataset: str | None = setting(
+        None, "steps to learn from: a Minari dataset's id or folder, or an .npz file"
+    )
     num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=16_384)
     workers: int = setting(0, "other processes that step the environments", at_least=0, at_most=256)
     space_encoding: int = setting(

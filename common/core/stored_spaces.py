@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core.leaves import Path, Space, children, subscripts
+from twinrl.common.core.leaves import Path, Space, children, leaves, subscripts
 from twinrl.common.core.plain import from_plain, to_plain
 from twinrl.common.core.values import shown
 
@@ -84,6 +84,41 @@ def difference(expected: Space, found: Space, path: Path = ()) -> str | None:
         if problem := difference(part, inner[key], (*path, key)):
             return problem
     return None
+
+
+def misfit(data: Space, env: Space, for_actions: bool) -> str | None:
+    """Why what was learnt from a dataset cannot be used in an environment, if it cannot.
+
+    A dataset's spaces may be guesses, so they need only fit. The reason ends a sentence on `env`.
+    """
+    own, other = ({tuple(map(str, path)): x for path, x in leaves(s)} for s in (data, env))
+    if own.keys() != other.keys():
+        return f"is {shown(env)}, whose parts are not those of the dataset's {shown(data)}"
+    for path, leaf in own.items():
+        sizes = [[n for n in x.shape or () if n != 1] for x in (leaf, other[path])]
+        if sizes[0] != sizes[1] or (for_actions and not _is_within(leaf, other[path])):
+            found = f"has {shown(other[path])} at {subscripts(path)}" if path else f"is {shown(env)}"
+            return f"{found}, which does not fit the dataset's {shown(leaf)}"
+    return None
+
+
+def _is_within(inner: Space, outer: Space) -> bool:
+    if len({np.issubdtype(space.dtype, np.floating) for space in (inner, outer)}) > 1:
+        return False
+    (low, high), (lowest, highest) = _range(inner), _range(outer)
+    return bool((lowest <= low).all() and (high <= highest).all())
+
+
+def _range(leaf: Any) -> tuple[Array, Array]:
+    """In float32, so that a bound equals itself in any precision."""
+    low: Any = 0
+    high: Any = 1
+    if isinstance(leaf, spaces.Box):
+        low, high = leaf.low, leaf.high
+    elif not isinstance(leaf, spaces.MultiBinary):
+        low = leaf.start
+        high = low + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+    return np.ravel(low).astype(np.float32), np.ravel(high).astype(np.float32)
 
 
 def outline(text: str) -> list[str]:

@@ -19,6 +19,9 @@ from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
+#: A record of spaces has this key if they are a dataset's, since the run had no environment.
+FROM_DATASET = "from_dataset"
+
 
 class Hints(NamedTuple):
     """What one of twinrl's own environments says of itself, as its `twinrl_hints`."""
@@ -66,6 +69,8 @@ class Spaces(NamedTuple):
     def difference_from(self, record: Mapping[str, Any], name: str) -> str | None:
         """Say how these, the spaces of the environment `name`, differ from recorded ones."""
         expected = Spaces.recorded_in(record)
+        if expected and record.get(FROM_DATASET):
+            return self.misfit_for(expected, name)
         for kind, space in self._asdict().items():
             text = record.get(f"{kind}_space", str(space))
             problem = None
@@ -77,6 +82,13 @@ class Spaces(NamedTuple):
                 log.warning(f"warning: the {kind} space of {name} is {space}, but was {text}")
             if problem:
                 return f"the {kind} space of {name} {problem} as in training"
+        return None
+
+    def misfit_for(self, data: "Spaces", name: str) -> str | None:
+        """Say why these, the spaces of the environment `name`, do not go with a dataset's."""
+        for kind, own, other in zip(self._fields, self, data, strict=True):
+            if problem := stored_spaces.misfit(other, own, for_actions=kind == "action"):
+                return f"the {kind} space of {name} {problem}"
         return None
 
 

@@ -58,7 +58,7 @@ def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
 def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
-    defaults = {name: getattr(Config, name) for name in newer}
+    defaults = {name: getattr(Config, name) for name in (*newer, "dataset")}
     # Where the encoding matters, it nearly always shows in the preset as well.
     return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
 

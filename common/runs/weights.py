@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,8 +86,8 @@ def read_notes(path: Path) -> dict[str, Any]:
         raise UsageError(f"cannot load {path}: {error}") from error
 
 
-def load_weights(path: Path, networks: Sequence[Network]) -> None:
-    """Load all of the networks, or none of them."""
+def load_weights(path: Path, networks: Sequence[Network], spare: Collection[str] = ()) -> None:
+    """Load all of the networks, or none of them. The file's `spare` networks are passed over."""
     shapes = {p.name: p.shape for net in networks for p in net.parameters.values()}
     try:
         if _is_h5(path):
@@ -97,7 +97,8 @@ def load_weights(path: Path, networks: Sequence[Network]) -> None:
             found = read_h5(path, {names[name]: shape for name, shape in shapes.items()})
             arrays = {name: found[names[name]] for name in shapes}
         else:
-            arrays = _read_safetensors(path)
+            stored = _read_safetensors(path)
+            arrays = {k: x for k, x in stored.items() if k.partition("/")[0] not in spare}
             check_arrays(arrays, shapes)
     except UsageError as error:
         raise UsageError(f"cannot load {path}: {error}") from error

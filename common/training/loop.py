@@ -109,10 +109,11 @@ class Loop:
         try:
             self._feed(learner, steps)
         except NonFiniteError as error:
-            raise NonFiniteError(
-                f"training stopped at step {self._clock.step:,}: {error}"
-            ) from error
+            raise self._at_this_step(error) from error
         return _events(steps, before)
+
+    def _at_this_step(self, error: NonFiniteError) -> NonFiniteError:
+        return NonFiniteError(f"training stopped at step {self._clock.step:,}: {error}")
 
     def _feed(self, learner: Learner, steps: Steps) -> None:
         fed, total = 0, len(steps)
@@ -185,6 +186,19 @@ class Loop:
         self._owed = [EVALUATION] if state["evaluation_due"] else []
         self._owed += state.get("callbacks_due", [])
         self._source.load_state(state)
+
+
+class UpdateLoop(Loop):
+    """For a learner whose memory is full from the start. A step is then one update."""
+
+    def advance(self, learner: Learner, limit: int) -> list[Event]:
+        self._clock.step += 1
+        try:
+            for metrics in learner.learn():
+                self._means.add(metrics)
+        except NonFiniteError as error:
+            raise self._at_this_step(error) from error
+        return [Event(self._clock.step, {})]
 
 
 def _events(steps: Steps, before: int) -> list[Event]:

@@ -145,7 +145,8 @@ class Progress(Callback):
         ]
         self._this_tenth.clear()
         if means:
-            say(f"{self._tenths}0% done, {self._episodes:,} episodes: {', '.join(means)}")
+            episodes = f", {self._episodes:,} episodes" if self._episodes else ""
+            say(f"{self._tenths}0% done{episodes}: {', '.join(means)}")
 
     def _say_evaluation(self, mean: float, capped: int) -> None:
         config = self._config

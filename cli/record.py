@@ -1,0 +1,95 @@
+"""Write episodes of a run's play, or of random play, as a Minari dataset."""
+
+import argparse
+import functools
+import math
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from twinrl.cli.run_argument import add_run, open_run
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.resolution import NEW_RUN
+from twinrl.common.commands.arguments import Parser, count
+from twinrl.common.commands.recording import Behaviour, Recording
+from twinrl.common.commands.script import add_setting
+from twinrl.common.core.settings import flag
+from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.training.episodes import Choose, Player
+from twinrl.errors import UsageError
+
+_SETTINGS = ("env", "env_kwargs", "wrapper", "seed", "evaluate_max_steps", "backend", "threads")
+#: The flags that mean nothing without a run.
+_FOR_RUNS = ("best", "trust", "sample", "epsilon", "noise", "backend", "threads")
+
+
+def main(argv: Sequence[str]) -> None:
+    args = _parser().parse_args(argv)
+    _check(args)
+    settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
+    settings["evaluate_episodes"] = args.episodes
+    with ExitStack() as stack:
+        if args.run is None:
+            config = TaskConfig(**NEW_RUN | settings)
+            task, behaviour = find_task(config), Behaviour("random", None)
+        else:
+            agent = stack.enter_context(open_run(args.run, args.best, args.trust, **settings))
+            stack.enter_context(agent.backend.own_threads())
+            config, task, behaviour = agent.config, agent.task, _behaviour(agent, args)
+        recording = Recording(task, config, behaviour, args.dataset, args.append)
+        try:
+            result = recording.play()
+        except KeyboardInterrupt:
+            kept = recording.writer.metadata["total_episodes"]
+            print(f"stopped: {args.dataset} has {kept:,} episodes", file=sys.stderr)
+            raise
+    totals = recording.writer.metadata
+    print(f"recorded {args.episodes:,} episodes, with a mean return of {result.mean_return:.6g}")
+    if result.capped:
+        print(f"{result.capped} were truncated at --evaluate-max-steps")
+    print(
+        f"{args.dataset} has {totals['total_episodes']:,} episodes and "
+        f"{totals['total_steps']:,} steps, in {recording.writer.folder}"
+    )
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="twinrl record",
+        description=__doc__,
+        epilog="A run plays as in its evaluations. Without RUN, --env is played at random.",
+    )
+    add_run(parser, required=False)
+    add = parser.add_argument
+    add("--dataset", required=True, metavar="ID", help="such as hopper/mixed-v0, or ./folder-v0")
+    add("--episodes", type=count, required=True, metavar="N", help="episodes to play")
+    add("--append", action="store_true", help="add to the dataset if it exists")
+    add("--sample", action="store_true", help="sample the policy, as act(sample=True) does")
+    add("--epsilon", type=float, default=0, metavar="X", help="chance of a random action [0]")
+    noise_help = "size of Gaussian noise on continuous actions, in halves of their range [0]"
+    add("--noise", type=float, default=0, metavar="X", help=noise_help)
+    for name in _SETTINGS:
+        add_setting(parser, TaskConfig, name)
+    return parser
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.episodes < 1:
+        raise UsageError(f"--episodes must be at least 1, not {args.episodes}")
+    if not 0 <= args.epsilon <= 1:
+        raise UsageError(f"--epsilon must be from 0 to 1, not {args.epsilon}")
+    if not 0 <= args.noise < math.inf:
+        raise UsageError(f"--noise must be finite and at least 0, not {args.noise}")
+    if args.run is None:
+        if "env" not in args:
+            raise UsageError("name a RUN whose agent is to play, or an --env to play at random")
+        if given := [name for name in _FOR_RUNS if getattr(args, name, None)]:
+            raise UsageError(f"{flag(given[0])} needs a RUN; without one, all play is random")
+
+
+def _behaviour(agent: Agent[Any], args: argparse.Namespace) -> Behaviour:
+    choose: Choose = agent._exploit
+    if args.sample:
+        choose = lambda obs, mask, rngs: agent.sample_actions(obs, mask, rngs[0])  # noqa: E731
+    return Behaviour(agent.name, choose, args.epsilon, args.noise, functools.partial(Player))

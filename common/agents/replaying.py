@@ -1,0 +1,117 @@
+"""An agent with a replay buffer, which a dataset may fill before training starts."""
+
+import copy
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from twinrl.backends import Spec
+from twinrl.backends.state import Variables
+from twinrl.common.agents import resolution
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.off_policy import log_size, make_replay
+from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents.rows import is_overridden
+from twinrl.common.core import masks
+from twinrl.common.core.steps import Steps
+from twinrl.common.datasets.dataset import Dataset
+from twinrl.common.datasets.encoding import Reading
+from twinrl.common.datasets.finding import find_dataset, name_of_dataset
+from twinrl.common.datasets.fitting import require_fit, with_recorded_env
+from twinrl.common.envs.catalog import find_task
+from twinrl.common.envs.task import Task
+from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+C = TypeVar("C", bound=OptimizerConfig)
+
+
+class ReplayAgent(Agent[C]):
+    """Its config is an `OffPolicyConfig` too."""
+
+    takes_datasets = True
+
+    @classmethod
+    def resolve(
+        cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
+    ) -> tuple[C, Task]:
+        given = settings.get("dataset")
+        if given is None:
+            return super().resolve(settings, make_task)
+        named = {**settings, "dataset": name_of_dataset(given)}
+        # A stored run opens its dataset only to train.
+        if "stored_environment" in settings:
+            return super().resolve(named, make_task)
+        dataset = find_dataset(given)
+        config, task = super().resolve(cls.settings_for(dataset, named), make_task)
+        require_fit(dataset, task)
+        return config, task
+
+    @classmethod
+    def settings_for(cls, dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that were given, with those that follow from having this dataset."""
+        settings, objection = with_recorded_env(dataset, given, for_evaluation=False)
+        if objection:
+            raise UsageError(objection)
+        # It would wait only for the buffer to fill.
+        return {"update_start": 0, **settings}
+
+    def build_replay(self, **extra_fields: Spec) -> None:
+        config: Any = self.config
+        replay = make_replay(config, self.task, self.generator("replay"), **extra_fields)
+        self.replay = self.keep("experience", replay)
+        if config.dataset:
+            self._filling = self.keep("dataset", Variables(is_done=False))
+
+    def absorb(self, steps: Steps) -> None:
+        self.replay.add(steps)
+
+    def prepare(self) -> None:
+        if self.config.dataset and not self._filling.is_done:
+            self._fill_once()
+        super().prepare()
+
+    def _fill_once(self) -> None:
+        """From here on the steps are part of the buffer, and so of checkpoints."""
+        reading, room = self.open_dataset(), self.replay.columns.capacity
+        before = copy.deepcopy(self.state())
+        try:
+            self.take_in(reading)
+            if len(self.replay) < reading.steps:
+                raise reading.dataset.refusal(
+                    f"its {reading.steps:,} steps do not fit in --buffer-size {room:,}; raise that"
+                )
+        except BaseException:
+            # Or another call of `train` would add the first of them again.
+            self.load_state(before)
+            raise
+        self._filling.is_done = True
+        self.log_dataset(reading)
+
+    def open_dataset(self) -> Reading:
+        if is_overridden(self.observe, Agent.observe):
+            raise UsageError(
+                f"{self.name} overrides observe, which learns as it stores, so --dataset cannot "
+                "fill its buffer; override absorb instead"
+            )
+        dataset = find_dataset(self._given["dataset"])
+        return Reading(dataset, self.task.observations, self.task.actions)
+
+    def take_in(self, pieces: Iterable[Steps]) -> None:
+        """Each piece has consecutive steps, all as if from environment 0."""
+        for steps in pieces:
+            self.absorb(steps)
+
+    def log_dataset(self, reading: Reading) -> None:
+        log.info(reading.summary)
+        info = self.task.probe.info if self.task.has_probe else {}
+        if not reading.has_masks and self.task.is_discrete and info.keys() & masks.KEYS:
+            log.warning(
+                f"warning: {self.task.id} has action masks, but the dataset has none, so every "
+                "action counts as legal in its steps"
+            )
+
+    def log_setup(self) -> None:
+        super().log_setup()
+        log_size(self.replay.columns, self.task)

@@ -1,0 +1,111 @@
+"""Plays episodes into a Minari dataset, with any noise that is asked for."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.common.agents.exploration import greedy_choices, random_legal
+from twinrl.common.core import seeding
+from twinrl.common.core.actions import Actions
+from twinrl.common.datasets.minari_writing import Writer
+from twinrl.common.datasets.recorded_env import ENV_SETTINGS
+from twinrl.common.datasets.tape import Tape
+from twinrl.common.envs.catalog import TaskConfig
+from twinrl.common.envs.opening import lane_of, make
+from twinrl.common.envs.outputs import blaming
+from twinrl.common.envs.task import Task
+from twinrl.common.training.episodes import Choose, Evaluation, Player
+from twinrl.common.training.progress import showing_evaluation
+from twinrl.errors import UsageError
+
+
+class Behaviour(NamedTuple):
+    """Who plays."""
+
+    name: str
+    #: None plays at random.
+    choose: Choose | None
+    #: The chance of a random action.
+    epsilon: float = 0.0
+    #: The size of Gaussian noise on continuous actions, in halves of their range.
+    noise: float = 0.0
+    make_player: Callable[[Choose, TaskConfig], Player] = Player
+
+    def act(self, actions: Actions, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        if self.choose is None or (self.epsilon and rng.random() < self.epsilon):
+            return random_actions(actions, mask, rng)
+        chosen = np.array(self.choose(obs, mask, [rng]))
+        if self.noise:
+            numbers = chosen[:, len(actions.choices) :]
+            numbers += self.noise * rng.standard_normal(numbers.shape)
+        return chosen
+
+
+def random_actions(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
+    """Uniform among the legal ones. Without bounds, numbers are standard normal."""
+    if actions.kind == "discrete":
+        return random_legal(mask, rng)
+    shape = len(mask), actions.num_continuous
+    numbers = rng.standard_normal(shape) if actions.kind == "unbounded" else rng.uniform(-1, 1, shape)
+    if not actions.choices:
+        return numbers.astype(np.float32)
+    chosen = greedy_choices(rng.random(mask.shape), mask, actions.choices)
+    return np.concatenate([chosen, numbers], axis=1, dtype=np.float32)
+
+
+class Recording:
+    """Plays the config's `evaluate_episodes`, each for at most its `evaluate_max_steps`."""
+
+    def __init__(
+        self, task: Task, config: TaskConfig, behaviour: Behaviour, name: str, append: bool
+    ) -> None:
+        if task.probe.width:
+            raise UsageError(f"a recording needs one environment, but {task.id} holds several")
+        if behaviour.noise and not task.actions.num_continuous:
+            raise UsageError(f"--noise is for continuous actions, unlike {task.id}'s; use --epsilon")
+        self._task, self._behaviour, self._cap = task, behaviour, config.evaluate_max_steps
+        env = {key: getattr(config, key) for key in ENV_SETTINGS}
+        self.writer = Writer(name, task.probe.spaces, env, append)
+        # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
+        purpose = f"recording from episode {self.writer.metadata['total_episodes']}"
+        seed = seeding.draw_seed(seeding.generator(config.seed, purpose))
+        self.player = behaviour.make_player(self._choose, dataclasses.replace(config, seed=seed))
+        self.player.watchers.append(self._keep_any_episode)
+        self._masks: list[Array] = []
+
+    def play(self) -> Evaluation:
+        task = self._task
+        with ExitStack() as stack:
+            env = make(task.probe, task.moments, stack)
+            self._describe(env)
+            self._tape = Tape(env)
+            spaces = task.observations, task.actions
+            simulator = task.probe.origin.simulator_type(self._tape, *spaces, None)
+            if task.moments:
+                simulator.switch_normalizers(False)
+            self._lane = lane_of(task, task.probe, simulator)
+            with self.writer.writing(), showing_evaluation(self.player):
+                with blaming(task.id, "in recording"):
+                    return self.player.in_lanes([self._lane])
+
+    def _describe(self, env: Any) -> None:
+        """For those who open the dataset with Minari."""
+        metadata, names = self.writer.metadata, self.writer.metadata.get("algorithm_name")
+        players = [*(names.split(", ") if names else []), self._behaviour.name]
+        metadata["algorithm_name"] = ", ".join(dict.fromkeys(players))
+        if env.spec:
+            with suppress(TypeError, ValueError):
+                metadata["env_spec"] = env.spec.to_json()
+
+    def _choose(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        self._masks.append(mask[0])
+        return self._behaviour.act(self._task.actions, obs, mask, rngs[0])
+
+    def _keep_any_episode(self) -> None:
+        if self._tape.has_ended or len(self._masks) == self._cap:
+            self.writer.add(self._tape.episode([*self._masks, self._lane.mask]))
+            self._masks = []

@@ -1,0 +1,1 @@
+"""Recorded play: reading it as steps, checking it, and writing it."""

@@ -1,0 +1,55 @@
+"""From what a user gave as a dataset to a `Dataset`."""
+
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from twinrl.common.core.values import shown
+from twinrl.common.datasets import npz
+from twinrl.common.datasets.arrays import ArrayDataset
+from twinrl.common.datasets.dataset import Dataset
+from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id
+from twinrl.common.datasets.minari_reading import MinariDataset
+from twinrl.common.datasets.table import flattened
+from twinrl.errors import UsageError
+
+
+def name_of_dataset(given: Any) -> str:
+    """What a run stores: an id, a whole path, or a name in angle brackets. It opens nothing."""
+    if isinstance(given, Mapping):
+        return "<arrays>"
+    if hasattr(given, "episode_indices"):
+        return f"<{given.id}>"
+    if not isinstance(given, str | os.PathLike) or not str(given):
+        raise UsageError(
+            f"a dataset is a path, a Minari dataset or its id, or a dict of arrays, not "
+            f"{shown(given)}"
+        )
+    path = Path(given).expanduser()
+    is_here = path.is_file() or (path / METADATA).exists()
+    if isinstance(given, str) and (given.startswith("<") or (is_id(given) and not is_here)):
+        return given
+    return os.path.abspath(path)
+
+
+def find_dataset(given: Any) -> Dataset:
+    name = name_of_dataset(given)
+    if isinstance(given, Mapping):
+        arrays = dict(flattened(given))
+        return ArrayDataset(name, lambda: nullcontext(arrays))
+    if hasattr(given, "episode_indices"):
+        return MinariDataset(name, Path(given.storage.data_path).parent, given)
+    if name.startswith("<"):
+        raise UsageError(
+            f"the dataset {name} was given from Python, and is not stored; pass it as dataset="
+        )
+    path = folder_of(name) if is_id(name) else Path(name)
+    if path.is_file():
+        return ArrayDataset(name, lambda: npz.opened(path))
+    if path.is_dir():
+        # Minari's own `data_path` is the inner folder.
+        return MinariDataset(name, path.parent if (path / METADATA.name).exists() else path)
+    remedy = f". Record it, or fetch it with: minari download {name}" if is_id(name) else ""
+    raise UsageError(f"there is no dataset at {path}{remedy}")

@@ -1,0 +1,69 @@
+"""Reads the arrays of an .npz file a piece at a time, and never unpickles one."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.errors import UsageError
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError)
+
+
+class StoredArray:
+    """It gives slices of rows. That is fast as long as none starts before the one before."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read_header: Any = np.lib.format.read_array_header_2_0
+        if is_first_version:
+            read_header = np.lib.format.read_array_header_1_0
+        self.shape, self._by_columns, self.dtype = read_header(file)
+        self._origin = file.tell()
+        #: The last rows that were read, and the number of the first of them.
+        self._held, self._start = np.zeros((0, *self.shape[1:]), self.dtype), 0
+
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(len(self))
+        if self._by_columns:
+            # As pandas gives them. No row is whole before the last column has been read.
+            if not len(self._held):
+                self._held = self._read(len(self)).reshape(self.shape, order="F")
+            return self._held[rows]
+        if start < self._start:
+            self._file.seek(self._origin)
+            self._held, self._start = self._held[:0], 0
+        missing = max(stop - self._start - len(self._held), 0)
+        new = self._read(missing).reshape(missing, *self.shape[1:])
+        self._held, self._start = np.concatenate([self._held, new])[start - self._start :], start
+        return self._held[: stop - start]
+
+    def _read(self, rows: int) -> Array:
+        count = rows * math.prod(self.shape[1:])
+        return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[dict[str, StoredArray]]:
+    """Damage may show only while the arrays are read, so that belongs in the block too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            yield {name.removesuffix(".npy"): StoredArray(archive.open(name)) for name in names}
+    except UsageError:
+        raise
+    except _DAMAGE as error:
+        raise UsageError(
+            f"cannot read {path} as an .npz file ({error}). A dataset is a file from "
+            "numpy.savez, or a Minari dataset's id or folder"
+        ) from error

@@ -1,0 +1,52 @@
+"""The task of an agent that has a dataset, and no environment."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig
+from twinrl.common.envs.probe import FROM_DATASET, Spaces
+from twinrl.common.envs.task import Task
+from twinrl.common.core.settings import flag
+from twinrl.errors import UsageError
+
+#: The `env` of such an agent.
+NO_ENV = "none"
+#: The settings of a task that mean something without an environment.
+_WITHOUT_ENV = ("env", "frame_stack", "space_encoding")
+
+
+def record_of(spaces: Spaces) -> dict[str, Any]:
+    """What takes the place of a stored run's facts about its environment."""
+    return spaces.record() | {FROM_DATASET: True}
+
+
+class TaskWithoutEnv(Task):
+    def __init__(self, config: TaskConfig, objects: Objects) -> None:
+        for name in TASK_SETTINGS:
+            if name not in _WITHOUT_ENV and getattr(config, name) != getattr(TaskConfig, name):
+                raise UsageError(f"{flag(name)} needs an environment, so give --env too")
+        self._record: Mapping[str, Any] = objects.stored or {}
+        super().__init__(config, _refuse, stored=self._record)
+        self.id = "the dataset"
+
+    def check_environments(self) -> None:
+        """Training needs none."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return dict(self._record)
+
+    @property
+    def suited_presets(self) -> list[str]:
+        names = ["image"] if self.observations.has_images else []
+        return [*names, "vector" if self.actions.choices else "continuous"]
+
+    def num_envs(self, wanted: int) -> int:
+        return 1
+
+
+def _refuse() -> NoReturn:
+    raise UsageError(
+        "this needs an environment, and the agent has only a dataset; name one with --env, or "
+        "from Python with env="
+    )
