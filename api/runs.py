@@ -49,6 +49,7 @@ CHANGEABLE = (
     "network",
     "env",
     "eval_env",
+    "dataset",
     "wrapper",
     "workers",
 )
@@ -92,7 +93,7 @@ def resume(
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
             _check_end(agent, changes)
-            agent.collector.open()
+            agent.prepare()
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):
                 log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
@@ -147,7 +148,8 @@ def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
 
 def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:
     agent.task.check_environments()
-    require_fit(agent.task.probe, agent.config)
+    if agent.task.has_probe:
+        require_fit(agent.task.probe, agent.config)
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         _start_again(agent, folder, changes)

@@ -1,13 +1,15 @@
 """Write episodes of a run's play, or of random play, as a Minari dataset."""
 
 import argparse
-import functools
 import math
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
+
+from twinrl.backends.tensor import Array
 from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.resolution import NEW_RUN
@@ -16,7 +18,6 @@ from twinrl.common.commands.recording import Behaviour, Recording
 from twinrl.common.commands.script import add_setting
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TaskConfig, find_task
-from twinrl.common.training.episodes import Choose, Player
 from twinrl.errors import UsageError
 
 _SETTINGS = ("env", "env_kwargs", "wrapper", "seed", "evaluate_max_steps", "backend", "threads")
@@ -89,7 +90,8 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _behaviour(agent: Agent[Any], args: argparse.Namespace) -> Behaviour:
-    choose: Choose = agent._exploit
-    if args.sample:
-        choose = lambda obs, mask, rngs: agent.sample_actions(obs, mask, rngs[0])  # noqa: E731
-    return Behaviour(agent.name, choose, args.epsilon, args.noise, functools.partial(Player))
+    def sample(obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        return agent.sample_actions(obs, mask, rngs[0])
+
+    choose = sample if args.sample else agent._exploit
+    return Behaviour(agent.name, choose, args.epsilon, args.noise, agent.recurrence)

@@ -34,7 +34,7 @@ from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.parts import Parts
 from twinrl.common.core.plain import stored_settings
-from twinrl.common.core.protocols import Learner, Metrics
+from twinrl.common.core.protocols import Envs, Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.envs.catalog import find_task
 from twinrl.common.envs.opening import make_for_user, open_for_training
@@ -83,6 +83,9 @@ class Agent(Acting, Generic[C]):
     unused_settings: ClassVar[Sequence[str]] = ()
     #: Commands turn it off, since what `train` returns would only fill their memory.
     keeps_history = True
+    #: Whether it has a buffer that --dataset can fill.
+    takes_datasets: ClassVar[bool] = False
+    loop_type: ClassVar[type[Loop]] = Loop
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -114,6 +117,11 @@ class Agent(Acting, Generic[C]):
         cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
     ) -> tuple[C, Task]:
         """Apply the algorithm's defaults, then a preset, then `settings`."""
+        if settings.get("dataset") is not None and not cls.takes_datasets:
+            raise UsageError(
+                f"{cls.name} learns only from its own play, so it takes no --dataset. Use bc, "
+                "td3_bc, iql or cql, or an agent with replay such as dqn or sac"
+            )
         algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
         return resolution.resolve(algorithm, cls.config_type, settings, make_task)
 
@@ -128,17 +136,25 @@ class Agent(Acting, Generic[C]):
 
     def _assemble_loop(self) -> None:
         moves = self.task.num_actions if self.task.is_discrete else 0
-        draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
+        self._draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
         self.clock, self.means = Clock(), Means()
         self.statistics = self.keep("statistics", Statistics(moves, self.config.num_envs))
         self.collector = Collector(
             task=self.task,
-            make_envs=lambda: open_for_training(self.task, self.config, draw_seed),
+            make_envs=self.open_envs,
             explore=lambda obs, mask: self.explore(obs, mask),
             clock=self.clock,
         )
-        self.loop = self.keep("loop", Loop(self.collector, self.clock, self.statistics, self.means))
+        loop = self.loop_type(self.collector, self.clock, self.statistics, self.means)
+        self.loop = self.keep("loop", loop)
         self.steering = Steering(self)
+
+    def open_envs(self) -> Envs:
+        return open_for_training(self.task, self.config, self._draw_seed)
+
+    def prepare(self) -> None:
+        """Open what training needs. Whatever is wrong with that must show before files do."""
+        self.collector.open()
 
     def _fit_schedule(self, final_step: int) -> None:
         """Stretch the preset's fall in learning rate over a longer run that has yet to start."""
@@ -185,7 +201,9 @@ class Agent(Acting, Generic[C]):
         """Say what a user should know as training starts."""
         config = self.config
         place = f"GPU {config.device}" if config.gpu else f"CPU threads: {config.threads}"
-        log.info(f"{self.name} on {config.env}: {config.backend}, {place}, preset {config.preset}")
+        log.info(
+            f"{self.name} on {self.task.id}: {config.backend}, {place}, preset {config.preset}"
+        )
         if self.backend.precision != config.precision:
             log.warning(
                 f"{self.backend.name} has no {config.precision} on this hardware, "
@@ -285,8 +303,7 @@ class Agent(Acting, Generic[C]):
             self._fit_schedule(configured)
             if self.step and self.loop.is_finished(self.config):
                 self._warn_of_nothing_to_train()
-            # An environment that cannot be made must fail before anything is written.
-            self.collector.open()
+            self.prepare()
             stack.enter_context(self.collector.closing_on_errors())
             run = None
             if logdir is not None:
@@ -350,7 +367,7 @@ class Agent(Acting, Generic[C]):
         file = weights_in(path, best)
         notes = read_notes(file)
         self._take_encoding(notes.get("space_encoding", 1), path)
-        load_weights(file, self._networks)
+        self.take_weights(file, notes)
         self.move_targets(1)
         self.loaded_from, self.loaded_notes = os.path.abspath(file if best else path), notes
         if notes.get("normalizers"):
@@ -358,6 +375,9 @@ class Agent(Acting, Generic[C]):
         log.info(f"loaded {loading.origin_of(file)}")
         loading.warn_if_stale(file)
         loading.warn_if_unfit(path, self.task)
+
+    def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
+        load_weights(file, self._networks)
 
     def _take_encoding(self, encoding: int, path: Path) -> None:
         """Weights mean something only under their own `space_encoding`, so build anew for it."""
@@ -367,17 +387,20 @@ class Agent(Acting, Generic[C]):
             return
         if self.step or "space_encoding" in self._given:
             raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
+        self.rebuild_with(space_encoding=encoding)
+        log.warning(
+            f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
+            f"the preset {self.config.preset}"
+        )
+
+    def rebuild_with(self, **settings: Any) -> None:
         self.close()
-        self._given["space_encoding"] = encoding
+        self._given |= settings
         self.config, self.task = self.resolve(self._given)
         for name, attribute in inspect.getmembers(type(self)):
             if isinstance(attribute, functools.cached_property):
                 vars(self).pop(name, None)
         self._assemble()
-        log.warning(
-            f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
-            f"the preset {self.config.preset}"
-        )
 
     def export(
         self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False

@@ -11,31 +11,26 @@ import numpy as np
 from twinrl.backends import Function, Layers, Network, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents import measures
-from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.actors import ActorAgent, ActorConfig
 from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
 from twinrl.common.agents.off_policy import (
     Batch,
     Loss,
-    OffPolicyConfig,
-    log_size,
-    make_replay,
     require_per_sample,
     update_outputs,
 )
-from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.presets import CONTINUOUS, CONTINUOUS_IMAGE, MUJOCO, Presets
+from twinrl.common.agents.rows import is_overridden
 from twinrl.common.core.actions import ContinuousActions
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.config import ENV_HELP
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
-from twinrl.common.core.steps import Steps
 from twinrl.common.envs.catalog import GAME_SETTINGS
-from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContinuousConfig(OffPolicyConfig, OptimizerConfig, NetworkConfig):
+class ContinuousConfig(ActorConfig):
     env: str = setting("Pendulum-v1", ENV_HELP)
     tau: float = setting(0.005, "how far the targets follow, at a time", above=0, at_most=1)
     policy_delay: int = setting(
@@ -46,7 +41,7 @@ class ContinuousConfig(OffPolicyConfig, OptimizerConfig, NetworkConfig):
 C = TypeVar("C", bound=ContinuousConfig)
 
 
-class ContinuousAgent(Agent[C]):
+class ContinuousAgent(ActorAgent[C]):
     """Actions are in [-1, 1]. Until `update_start` they are uniformly random."""
 
     config_type = cast("type[C]", ContinuousConfig)
@@ -69,12 +64,16 @@ class ContinuousAgent(Agent[C]):
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
         """Return the scalar "loss", and any other numbers to log."""
 
+    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Takes the place of `actor_loss` where that needs more, such as the replayed actions."""
+        return self.actor_loss(batch.obs)
+
     @abstractmethod
     def noisy_actions(self, obs: Array) -> Array:
         """Choose a batch of actions during training."""
 
     def build_policy(self) -> None:
-        self.actor = self.make_network("actor", self._actor, self.task.observations.spec)
+        self.build_actor(self.actor_outputs * self.task.num_actions)
         self.exploration = self.generator("exploration")
 
     @functools.cached_property
@@ -84,7 +83,7 @@ class ContinuousAgent(Agent[C]):
 
     def build_learner(self) -> None:
         config, task = self.config, self.task
-        self.replay = self.keep("experience", make_replay(config, task, self.generator("replay")))
+        self.build_replay()
         inputs = task.observations.spec, task.actions.spec
         names = [f"critic{k + 1}" for k in range(self.num_critics)]
         self.critics = [self.make_network(name, self._critic, *inputs) for name in names]
@@ -92,12 +91,14 @@ class ContinuousAgent(Agent[C]):
         with_actor = [self.actor, *self.add_networks()]
         self.noise = self.generator("noise")
         specs = self.replay.batch_specs(config.batch_size)
+        takes_all = is_overridden(self.batch_actor_loss, ContinuousAgent.batch_actor_loss)
+        self._actor_fields = list(specs) if takes_all else ["obs"]
         self._diagnostics = Diagnostics()
         watch = self._diagnostics.watch
         # The actor's first, so that the critics' metrics give way to any names that it returns.
-        actor_update = config.make_update(
-            watch(self.actor_loss), {"obs": specs["obs"]}, with_actor, self.noise
-        )
+        actor_step = watch(lambda **fields: self.batch_actor_loss(Batch(**fields)))
+        actor_inputs = {name: specs[name] for name in self._actor_fields}
+        actor_update = config.make_update(actor_step, actor_inputs, with_actor, self.noise)
         update = config.make_update(watch(self._critic_step), specs, self.critics, self.noise)
         self.update = self.keep("critic update", update)
         self.actor_update = self.keep("actor update", actor_update)
@@ -106,18 +107,9 @@ class ContinuousAgent(Agent[C]):
         """Make any further networks, and return those that the actor's loss trains."""
         return []
 
-    def _hidden(self, layers: Layers) -> HiddenLayers:
-        body = self.body(self.config.network)
-        return HiddenLayers(layers, self.config, self.task.observations, body)
-
-    def _actor(self, layers: Layers, obs: Tensor) -> Tensor:
-        hidden = self._hidden(layers)
-        features = hidden.features(self.task.observations.to_float(obs), self.config.hidden)
-        return layers.dense("output", features, self.actor_outputs * self.task.num_actions)
-
     def _critic(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
         hidden = self._hidden(layers)
-        features = hidden.features(self.task.observations.to_float(obs), ())
+        features = hidden.features(self._scaled(obs), ())
         x = hidden.dense(ops.concatenate([features, action], axis=1), self.config.hidden, "joint_")
         return layers.dense("output", x, 1).reshape(-1)
 
@@ -145,9 +137,6 @@ class ContinuousAgent(Agent[C]):
     def steps_until_due(self) -> int:
         return self.config.steps_until_update(self.step)
 
-    def absorb(self, steps: Steps) -> None:
-        self.replay.add(steps)
-
     def learn(self) -> Iterator[Metrics]:
         config, step, report = self.config, self.step, self._diagnostics.report
         for _ in range(config.updates_due(step, len(self.replay))):
@@ -159,7 +148,7 @@ class ContinuousAgent(Agent[C]):
             if config.is_measured(self.update.count) or self._diagnostics.own:
                 yield report(self.update.summaries.reduce())
             if self.update.count % config.policy_delay == 0:
-                outputs = self.actor_update({"obs": batch["obs"]}, lr)
+                outputs = self.actor_update({name: batch[name] for name in self._actor_fields}, lr)
                 self.move_targets(config.tau)
                 outputs = {"actor_loss": outputs.pop("loss"), **outputs}
                 yield report(outputs, actor_gradient_norm=self.actor_update.gradient_norm)
@@ -188,7 +177,3 @@ class ContinuousAgent(Agent[C]):
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         actions = cast(ContinuousActions, self.task.actions)
         return {"action": actions.decode_in_graph(self.best_action(obs))}
-
-    def log_setup(self) -> None:
-        super().log_setup()
-        log_size(self.replay.columns, self.task)

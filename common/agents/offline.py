@@ -1,75 +1,64 @@
-"""Agents that learn from a dataset alone. A step is one update, and an environment only evaluates."""
+"""Agents that learn from a dataset alone. A step is an update, and environments only evaluate."""
 
 import dataclasses
-import functools
-import logging
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from twinrl.backends import Spec, Tensor
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.agents import offline_presets, resolution
+from twinrl.common.agents import offline_presets, offline_settings, resolution
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.off_policy import Batch, make_replay
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.agents.replaying import ReplayAgent
-from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.dataset import Dataset
-from twinrl.common.datasets.fitting import with_recorded_env
-from twinrl.common.datasets.task import NO_ENV, TaskWithoutEnv, record_of
-from twinrl.common.envs.catalog import GAME_SETTINGS, Objects, TaskConfig, find_task
+from twinrl.common.datasets.encoding import Reading
+from twinrl.common.datasets.task import or_without_env
+from twinrl.common.envs.catalog import GAME_SETTINGS, find_task
 from twinrl.common.envs.task import Task
 from twinrl.common.memory.columns import require_memory
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.training.loop import UpdateLoop
 from twinrl.errors import UsageError
 
-log = logging.getLogger(__name__)
-
-#: These make one update of each step, without exploring.
-_FIXED = {"update_start": 0, "update_interval": 1, "gradient_steps": 1, "epsilon": 0}
-#: The settings of playing.
-ONLINE_SETTINGS = (
-    *_FIXED,
-    *("num_envs", "workers", "episodes", "fine_tune", "buffer_size", "vector_atari"),
-    *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
-    *("noisy", "noisy_sigma"),
-)
-_NEED_AN_ENV = ("evaluate_interval", "stop_at_return", "patience", "render")
-
 C = TypeVar("C", bound=OptimizerConfig)
+K = TypeVar("K", bound=ContinuousConfig)
+Q = TypeVar("Q", bound=QConfig)
 
 
-class Bookmark:
-    """What a checkpoint holds in place of the steps: their checksum, and any priorities."""
+class Contents:
+    """What a checkpoint holds in place of the buffer: its steps' checksum, and any priorities."""
 
     def __init__(self) -> None:
         self.checksum: str | None = None
-        #: Those of the buffer, once it is full.
-        self.priorities: Priorities | None = None
-        #: Those of a checkpoint, until then.
-        self.waiting: State | None = None
+        self.is_in_the_buffer = False
+        self._priorities: Priorities | None = None
+        #: Those of a checkpoint, until the buffer is full.
+        self._saved: State | None = None
 
-    @property
-    def is_full(self) -> bool:
-        return self._is_full
+    def note(self, checksum: str, priorities: Priorities | None) -> None:
+        if priorities and self._saved:
+            priorities.load_state(self._saved)
+        self.checksum, self.is_in_the_buffer = checksum, True
+        self._priorities, self._saved = priorities, None
 
     def state(self) -> State:
-        priorities = self.priorities.state() if self.priorities else self.waiting
+        priorities = self._priorities.state() if self._priorities else self._saved
         return {"checksum": self.checksum, "priorities": priorities}
 
     def load_state(self, state: State) -> None:
-        self.checksum, self.waiting, self.priorities = state["checksum"], state["priorities"], None
+        self.checksum, self.is_in_the_buffer = state["checksum"], False
+        self._priorities, self._saved = None, state["priorities"]
 
 
 class OfflineAgent(ReplayAgent[C]):
     """Its buffer holds the whole dataset, and is filled anew when a run is resumed."""
 
     loop_type = UpdateLoop
-    unused_settings: ClassVar[Any] = ONLINE_SETTINGS
+    unused_settings: ClassVar[Sequence[str]] = offline_settings.OF_PLAY
 
     @classmethod
     def resolve(
@@ -77,55 +66,88 @@ class OfflineAgent(ReplayAgent[C]):
     ) -> tuple[C, Task]:
         if settings.get("dataset") is None:
             raise UsageError(f"{cls.name} learns from recorded steps, so it needs --dataset")
-        fixed = {name: x for name, x in _FIXED.items() if name in setting_types(cls.config_type)}
-        make_any_task = functools.partial(_task, make_task)
-        config, task = super().resolve({**fixed, **settings}, make_any_task)
-        usual = cls.presets[config.preset or ""] | fixed
-        # A stored run has the settings of an older preset, perhaps, and these alone can change.
-        changed = ("workers", "episodes") if "stored_environment" in settings else settings
-        for name in (x for x in cls.unused_settings if x in changed and hasattr(config, x)):
-            expected = task.num_envs(1) if name == "num_envs" else getattr(type(config), name)
-            if getattr(config, name) != usual.get(name, expected):
-                raise UsageError(
-                    f"{flag(name)} means nothing to {cls.name}, which learns from its dataset alone"
-                )
+        fixed = offline_settings.fixed_for(cls.config_type)
+        config, task = super().resolve({**fixed, **settings}, or_without_env(make_task))
+        usual = cls.presets[config.preset or ""] | fixed | {"num_envs": task.num_envs(1)}
+        offline_settings.refuse_unused(cls.name, cls.unused_settings, settings, config, usual)
         return config, task
 
     @classmethod
     def settings_for(cls, dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
-        if given.get("env") is None and given.get("eval_env") is not None:
-            raise UsageError(f"{cls.name} uses --env only to evaluate, so give that, not --eval-env")
-        settings, objection = with_recorded_env(dataset, given, for_evaluation=True)
-        if not objection and not _is_none(settings["env"]):
-            return settings
-        for name in _NEED_AN_ENV:
-            if given.get(name) not in (None, False) or (name == "stop_at_return" and given.get(name) == 0):
-                raise UsageError(f"{flag(name)} needs an environment, but {objection or '--env is none'}")
-        if objection and dataset.environment(for_evaluation=True):
-            log.warning(f"warning: {objection}")
-        spaces = dataset.spaces or dataset.guess_spaces(cls.action_kinds)
-        without = {"env": NO_ENV, "evaluate_interval": 0, "stored_environment": record_of(spaces)}
-        return settings | without
+        return offline_settings.with_any_env(dataset, given, cls.action_kinds)
 
     def build_replay(self, **extra_fields: Spec) -> None:
-        """Only for the shapes of its batches, until `prepare` makes one of the dataset's size."""
-        rng = self.generator("replay")
+        """It only gives batches their shapes, until `prepare` makes one of the dataset's size."""
+        self._extra_fields, self._replay_rng = extra_fields, self.generator("replay")
+        self._make_room(0)
+        self._contents = self.keep("dataset", Contents())
 
-        def holding(steps: int) -> Any:
-            config: Any = self.config
-            # With hindsight, an episode's last observation takes a row too.
-            rows = max(steps, config.batch_size) * (2 if config.hindsight else 1) + 4 * config.num_envs
-            return make_replay(dataclasses.replace(config, buffer_size=rows), self.task, rng, **extra_fields)
+    def _make_room(self, steps: int) -> None:
+        config: Any = self.config
+        rows = max(steps, config.batch_size)
+        if config.hindsight:
+            # Each episode's last observation takes a row too.
+            rows = 2 * rows + 4 * config.num_envs
+        sized = dataclasses.replace(config, buffer_size=rows)
+        self.replay = make_replay(sized, self.task, self._replay_rng, **self._extra_fields)
 
-        self._replay_holding = holding
-        self.replay = holding(0)
-        self._bookmark = self.keep("dataset", Bookmark())
+    def fill(self) -> None:
+        if self._contents.is_in_the_buffer:
+            return
+        config: Any = self.config
+        reading = self.open_dataset()
+        each = self.replay.columns.bytes_per_record(self.task.example)
+        require_memory("a dataset of", reading.dataset.size, each)
+        self._make_room(reading.dataset.size)
+        self.take_in(reading)
+        self._check(reading, config.batch_size)
+        self._contents.note(
+            reading.checksum, self.replay.priorities if config.prioritized else None
+        )
+        self.log_dataset(reading)
 
-    def prepare(self) -> None:
-        pass
+    def _check(self, reading: Reading, batch_size: int) -> None:
+        if self._contents.checksum not in (None, reading.checksum):
+            raise reading.dataset.refusal(
+                "its steps are not those that this run has been learning from. Give the original "
+                "with --dataset, or start a new run with --load"
+            )
+        if reading.steps < batch_size:
+            raise reading.dataset.refusal(
+                f"it has {reading.steps:,} usable steps, fewer than --batch-size {batch_size}"
+            )
+
+    def open_source(self) -> None:
+        self.collector.require_open()
+
+    def open_envs(self) -> NoReturn:
+        raise UsageError(f"{self.name} learns from its dataset, and has no training environments")
 
     def explore(self, obs: Array, mask: Array) -> Array:
         self.open_envs()
 
-    def open_envs(self) -> NoReturn:
-        raise UsageError(f"{self.name} learns from its dataset, and has no training environments")
+    def steps_until_due(self) -> int:
+        return 1
+
+    def weight_notes(self) -> dict[str, Any]:
+        return super().weight_notes() | {"offline_networks": [n.name for n in self._networks]}
+
+
+class OfflineContinuousAgent(OfflineAgent[K], ContinuousAgent[K]):
+    """Its actor learns from whole batches, which hold the dataset's actions."""
+
+    presets = offline_presets.CONTINUOUS
+    unused_settings = (*OfflineAgent.unused_settings, *GAME_SETTINGS)
+
+    @abstractmethod
+    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]: ...
+
+    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
+        raise UsageError(f"the actor of {self.name} needs a whole batch: see batch_actor_loss")
+
+    def noisy_actions(self, obs: Array) -> Array:
+        self.open_envs()
+
+
+class OfflineQAgent(OfflineAgent[Q], QAgent[Q]):
+    presets = offline_presets.Q_LEARNING

@@ -15,16 +15,14 @@ from twinrl.common.agents.off_policy import (
     Batch,
     Loss,
     OffPolicyConfig,
-    log_size,
-    make_replay,
     update_outputs,
 )
 from twinrl.common.agents.presets import Q_PRESETS
+from twinrl.common.agents.replaying import ReplayAgent
 from twinrl.common.agents.value import ValueAgent, ValueConfig
 from twinrl.common.core.clock import steps_until
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import flag, setting
-from twinrl.common.core.steps import Steps
 from twinrl.common.nets.losses import legal
 from twinrl.errors import UsageError
 
@@ -54,7 +52,7 @@ class Backup(NamedTuple):
 Q = TypeVar("Q", bound=QConfig)
 
 
-class QAgent(ValueAgent[Q]):
+class QAgent(ReplayAgent[Q], ValueAgent[Q]):
     config_type = cast("type[Q]", QConfig)
     presets = Q_PRESETS
 
@@ -67,10 +65,9 @@ class QAgent(ValueAgent[Q]):
 
     def build_learner(self, **extra_fields: Spec) -> None:
         """`extra_fields` are stored with each step, from the `extras` of what is absorbed."""
-        replay = make_replay(self.config, self.task, self.generator("replay"), **extra_fields)
-        self.replay = self.keep("experience", replay)
+        self.build_replay(**extra_fields)
         self.target = self.make_target(self.q)
-        inputs = replay.batch_specs(self.config.batch_size)
+        inputs = self.replay.batch_specs(self.config.batch_size)
         self._diagnostics = Diagnostics()
         step = self._diagnostics.watch(self._training_step)
         update = self.config.make_update(step, inputs, [self.q], self.noise)
@@ -103,9 +100,6 @@ class QAgent(ValueAgent[Q]):
     def steps_until_due(self) -> int:
         until_target = steps_until(self.config.target_update_interval, self.step)
         return min(self.config.steps_until_update(self.step), until_target)
-
-    def absorb(self, steps: Steps) -> None:
-        self.replay.add(steps)
 
     def learn(self) -> Iterator[Metrics]:
         config, step = self.config, self.step
@@ -167,7 +161,3 @@ class QAgent(ValueAgent[Q]):
         if without.outline() == with_it.outline():
             problem = f"{flag(option)} does not change the loss of {self.name}"
             mistakes.refuse(UsageError(f"{problem}; to support it, the loss must call self.backup"))
-
-    def log_setup(self) -> None:
-        super().log_setup()
-        log_size(self.replay.columns, self.task)

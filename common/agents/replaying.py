@@ -14,11 +14,14 @@ from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.rows import is_overridden
 from twinrl.common.core import masks
 from twinrl.common.core.steps import Steps
+from twinrl.common.core.values import shown
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.finding import find_dataset, name_of_dataset
 from twinrl.common.datasets.fitting import require_fit, with_recorded_env
+from twinrl.common.datasets.task import GUESSED
 from twinrl.common.envs.catalog import find_task
+from twinrl.common.envs.probe import FROM_DATASET
 from twinrl.common.envs.task import Task
 from twinrl.errors import UsageError
 
@@ -68,26 +71,35 @@ class ReplayAgent(Agent[C]):
         self.replay.add(steps)
 
     def prepare(self) -> None:
-        if self.config.dataset and not self._filling.is_done:
-            self._fill_once()
+        if self.config.dataset:
+            self.fill()
+        self.open_source()
+
+    def open_source(self) -> None:
         super().prepare()
 
-    def _fill_once(self) -> None:
-        """From here on the steps are part of the buffer, and so of checkpoints."""
-        reading, room = self.open_dataset(), self.replay.columns.capacity
+    def fill(self) -> None:
+        """Only once: from then on the steps are part of the buffer, and so of checkpoints."""
+        if self._filling.is_done:
+            return
+        reading = self.open_dataset()
+        if reading.dataset.size > self.replay.columns.capacity:
+            raise self._too_large(reading)
         before = copy.deepcopy(self.state())
         try:
             self.take_in(reading)
             if len(self.replay) < reading.steps:
-                raise reading.dataset.refusal(
-                    f"its {reading.steps:,} steps do not fit in --buffer-size {room:,}; raise that"
-                )
+                raise self._too_large(reading)
         except BaseException:
             # Or another call of `train` would add the first of them again.
             self.load_state(before)
             raise
         self._filling.is_done = True
         self.log_dataset(reading)
+
+    def _too_large(self, reading: Reading) -> UsageError:
+        room = f"--buffer-size {self.replay.columns.capacity:,}"
+        return reading.dataset.refusal(f"its {reading.dataset.size:,} steps do not fit in {room}")
 
     def open_dataset(self) -> Reading:
         if is_overridden(self.observe, Agent.observe):
@@ -105,6 +117,9 @@ class ReplayAgent(Agent[C]):
 
     def log_dataset(self, reading: Reading) -> None:
         log.info(reading.summary)
+        if self.task.facts.get(FROM_DATASET) == GUESSED:
+            observations, actions = map(shown, self.task.spaces)
+            log.info(f"without --env, its spaces are taken to be {observations} and {actions}")
         info = self.task.probe.info if self.task.has_probe else {}
         if not reading.has_masks and self.task.is_discrete and info.keys() & masks.KEYS:
             log.warning(

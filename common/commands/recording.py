@@ -1,7 +1,7 @@
 """Plays episodes into a Minari dataset, with any noise that is asked for."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.agents.exploration import greedy_choices, random_legal
 from twinrl.common.core import seeding
 from twinrl.common.core.actions import Actions
+from twinrl.common.core.protocols import Recurrent
 from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.datasets.recorded_env import ENV_SETTINGS
 from twinrl.common.datasets.tape import Tape
@@ -33,7 +34,8 @@ class Behaviour(NamedTuple):
     epsilon: float = 0.0
     #: The size of Gaussian noise on continuous actions, in halves of their range.
     noise: float = 0.0
-    make_player: Callable[[Choose, TaskConfig], Player] = Player
+    #: The part of the policy that remembers, which sees every step even if a random one is taken.
+    recurrent: Recurrent | None = None
 
     def act(self, actions: Actions, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
         if self.choose is None or (self.epsilon and rng.random() < self.epsilon):
@@ -50,7 +52,9 @@ def random_actions(actions: Actions, mask: Array, rng: np.random.Generator) -> A
     if actions.kind == "discrete":
         return random_legal(mask, rng)
     shape = len(mask), actions.num_continuous
-    numbers = rng.standard_normal(shape) if actions.kind == "unbounded" else rng.uniform(-1, 1, shape)
+    numbers = (
+        rng.standard_normal(shape) if actions.kind == "unbounded" else rng.uniform(-1, 1, shape)
+    )
     if not actions.choices:
         return numbers.astype(np.float32)
     chosen = greedy_choices(rng.random(mask.shape), mask, actions.choices)
@@ -66,14 +70,17 @@ class Recording:
         if task.probe.width:
             raise UsageError(f"a recording needs one environment, but {task.id} holds several")
         if behaviour.noise and not task.actions.num_continuous:
-            raise UsageError(f"--noise is for continuous actions, unlike {task.id}'s; use --epsilon")
+            raise UsageError(
+                f"--noise is for continuous actions, unlike {task.id}'s; use --epsilon"
+            )
         self._task, self._behaviour, self._cap = task, behaviour, config.evaluate_max_steps
         env = {key: getattr(config, key) for key in ENV_SETTINGS}
         self.writer = Writer(name, task.probe.spaces, env, append)
         # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
         purpose = f"recording from episode {self.writer.metadata['total_episodes']}"
         seed = seeding.draw_seed(seeding.generator(config.seed, purpose))
-        self.player = behaviour.make_player(self._choose, dataclasses.replace(config, seed=seed))
+        seeded = dataclasses.replace(config, seed=seed)
+        self.player = Player(self._choose, seeded, behaviour.recurrent)
         self.player.watchers.append(self._keep_any_episode)
         self._masks: list[Array] = []
 

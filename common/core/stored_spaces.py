@@ -97,7 +97,9 @@ def misfit(data: Space, env: Space, for_actions: bool) -> str | None:
     for path, leaf in own.items():
         sizes = [[n for n in x.shape or () if n != 1] for x in (leaf, other[path])]
         if sizes[0] != sizes[1] or (for_actions and not _is_within(leaf, other[path])):
-            found = f"has {shown(other[path])} at {subscripts(path)}" if path else f"is {shown(env)}"
+            found = (
+                f"has {shown(other[path])} at {subscripts(path)}" if path else f"is {shown(env)}"
+            )
             return f"{found}, which does not fit the dataset's {shown(leaf)}"
     return None
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import flatdim
@@ -37,6 +37,8 @@ class Rows(NamedTuple):
     next_masks: Array | None = None
     #: The rows to leave out, since what they led to is not known.
     unfinished: Array | None = None
+    infos: Sequence[dict[str, Any]] = ()
+    next_infos: Sequence[dict[str, Any]] = ()
 
 
 class Dataset(ABC):

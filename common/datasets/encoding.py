@@ -4,6 +4,7 @@ import functools
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Reading:
     """One pass over a dataset. Its attributes describe what has been read."""
 
     def __init__(self, dataset: Dataset, observations: Observations, actions: Actions) -> None:
-        self._dataset, self._observations, self._actions = dataset, observations, actions
+        self.dataset, self._observations, self._actions = dataset, observations, actions
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         #: The last frames of the episode that the previous piece was cut in.
         self._earlier: Array | None = None
@@ -37,10 +38,20 @@ class Reading:
         """Of all that is learnt from, and so the same for the same steps in any file."""
         return "".join(f"{x:08x}" for x in self._checksums.values())
 
+    @property
+    def summary(self) -> str:
+        left_out = self.dataset.size - self.steps
+        text = (
+            f"{self.dataset.name}: {self.dataset.size:,} steps in {self.episodes:,} episodes, "
+            f"whose mean return is {self.total_reward / self.episodes:.6g}"
+        )
+        reason = "truncated steps are left out, for want of next_observations"
+        return f"{text}; {left_out:,} {reason}" if left_out else text
+
     def __iter__(self) -> Iterator[Steps]:
         spaces = Spaces(self._observations.space, self._actions.space)
         held: tuple[Steps, Array] | None = None
-        for rows in self._dataset.rows(spaces):
+        for rows in self.dataset.rows(spaces):
             steps = self._encode(rows)
             self.episodes += int(np.count_nonzero(rows.last))
             self.total_reward += steps.reward.sum()
@@ -59,7 +70,7 @@ class Reading:
         kept = ~unfinished
         if count := int(np.count_nonzero(kept)):
             columns = {name: getattr(steps, name)[kept] for name in (*self._checksums, "first")}
-            yield self._counted(_steps(count, **columns))
+            yield self._counted(_steps(count, infos=[{}] * count, **columns))
 
     def _counted(self, steps: Steps) -> Steps:
         self.steps += len(steps)
@@ -94,6 +105,8 @@ class Reading:
             first=rows.first,
             terminal=rows.terminal,
             last=rows.last,
+            infos=rows.infos or [{}] * len(reward),
+            next_infos=rows.next_infos,
         )
 
     @contextmanager
@@ -104,7 +117,7 @@ class Reading:
                 yield
         except AtRow as error:
             place = f"at {rows.place(error.row)}, " if "row" in vars(error) else ""
-            raise self._dataset.refusal(f"{place}in {column}, {error}") from error
+            raise self.dataset.refusal(f"{place}in {column}, {error}") from error
 
     def _frames(self, columns: Sequence[Array]) -> Array:
         space = self._observations.space
@@ -148,9 +161,8 @@ class Reading:
             raise error
 
 
-def _steps(count: int, **columns: Array) -> Steps:
-    env = np.zeros(count, np.int64)
-    return Steps(env=env, infos=[{}] * count, episodes=[None] * count, **columns)  # type: ignore[arg-type]
+def _steps(count: int, **columns: Any) -> Steps:
+    return Steps(env=np.zeros(count, np.int64), episodes=[None] * count, **columns)
 
 
 def _shaped(space: Space, columns: Sequence[Array]) -> list[Array]:

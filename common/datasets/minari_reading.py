@@ -16,6 +16,7 @@ from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
 from twinrl.common.datasets.minari_folder import OWN, from_minari, read_metadata
 from twinrl.common.datasets.recorded_env import RecordedEnv, recorded_env
 from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.vector_infos import Infos
 from twinrl.errors import UsageError
 
 _SPACES = ("observation_space", "action_space")
@@ -99,6 +100,7 @@ class MinariDataset(Dataset):
             for name in ("terminations", "truncations")
         )
         legal = aligned("action_mask", [infos[x] for x in masks.KEYS if x in infos], size + 1)
+        each_info = Infos(_with_rows(infos, size + 1), range(size + 1))
         last = terminal | truncated
         last[-1:] = True
         first = np.append(True, last[:-1])
@@ -116,4 +118,15 @@ class MinariDataset(Dataset):
                 place=functools.partial(place, start=start),
                 masks=legal[0][own] if legal else None,
                 next_masks=legal[0][later] if legal else None,
+                infos=each_info[own],
+                next_infos=each_info[later],
             )
+
+
+def _with_rows(infos: Mapping[str, Any], rows: int) -> dict[str, Any]:
+    """The columns that have a row for each observation."""
+    return {
+        key: _with_rows(column, rows) if isinstance(column, Mapping) else column
+        for key, column in infos.items()
+        if isinstance(column, Mapping) or np.shape(column)[:1] == (rows,)
+    }

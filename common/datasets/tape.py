@@ -84,11 +84,14 @@ def _numbers_in(info: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _common_columns(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The entries that every info has, in one shape."""
+    """The entries that every step's info has, in one shape. Those that the reset's lacks are 0."""
     columns: dict[str, Any] = {}
-    for key in infos[0]:
-        values = [info[key] for info in infos if key in info]
-        forms = {getattr(value, "shape", None) for value in values}
-        if len(values) == len(infos) and len(forms) == 1:
-            columns[key] = _common_columns(values) if forms == {None} else np.array(values)
+    for key, example in infos[-1].items():
+        values: list[Any] = [info.get(key) for info in infos]
+        if key not in infos[0]:
+            values[0] = {} if isinstance(example, dict) else np.zeros_like(example)
+        if all(isinstance(value, dict) for value in values):
+            columns[key] = _common_columns(values)
+        elif all(isinstance(x, np.ndarray) and x.shape == np.shape(example) for x in values):
+            columns[key] = np.array(values)
     return columns

@@ -1,23 +1,32 @@
 """The task of an agent that has a dataset, and no environment."""
 
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeAlias
 
+from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig
 from twinrl.common.envs.probe import FROM_DATASET, Spaces
 from twinrl.common.envs.task import Task
-from twinrl.common.core.settings import flag
 from twinrl.errors import UsageError
 
 #: The `env` of such an agent.
 NO_ENV = "none"
+GUESSED = "guessed"
+_TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
 #: The settings of a task that mean something without an environment.
 _WITHOUT_ENV = ("env", "frame_stack", "space_encoding")
 
 
-def record_of(spaces: Spaces) -> dict[str, Any]:
+def record_of(spaces: Spaces, are_guessed: bool) -> dict[str, Any]:
     """What takes the place of a stored run's facts about its environment."""
-    return spaces.record() | {FROM_DATASET: True}
+    return spaces.record() | {FROM_DATASET: GUESSED if are_guessed else "declared"}
+
+
+def or_without_env(make_task: _TaskMaker) -> _TaskMaker:
+    def make(config: TaskConfig, objects: Objects) -> Task:
+        return (TaskWithoutEnv if config.env == NO_ENV else make_task)(config, objects)
+
+    return make
 
 
 class TaskWithoutEnv(Task):

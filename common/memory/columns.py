@@ -46,6 +46,19 @@ class Columns:
         self.added += 1
         return index
 
+    def extend(self, records: Mapping[str, Array]) -> Array:
+        """The same for a batch of records."""
+        count = len(records["obs"])
+        indices = (self.added + np.arange(count)) % self.capacity
+        if self._packed or count > self.capacity:
+            for row in range(count):
+                self.add({name: records[name][row] for name in self.arrays})
+            return indices
+        for name, column in self.arrays.items():
+            column[indices] = records[name]
+        self.added += count
+        return indices
+
     def put(self, index: int, record: Mapping[str, Any]) -> None:
         for name, column in self.arrays.items():
             packer = self._packed.get(name)

@@ -48,7 +48,7 @@ class HindsightReplay:
         rng: np.random.Generator,
     ) -> None:
         self.columns = steps.columns
-        self._steps, self._priorities, self._rng = steps, priorities, rng
+        self._steps, self.priorities, self._rng = steps, priorities, rng
         self._goals, self._judge, self._strategy, self._share = relabelling
         self._returns = returns
         self._infos = InfoColumns(self.columns.capacity)
@@ -100,12 +100,12 @@ class HindsightReplay:
 
     def _allow(self, step: int, after: int) -> None:
         """Let a step be drawn, but no longer the one whose row now holds its next observation."""
-        self._count += 1 - self._priorities.holds(step) - self._priorities.holds(after)
-        self._priorities.add(step)
-        self._priorities.remove(after)
+        self._count += 1 - self.priorities.holds(step) - self.priorities.holds(after)
+        self.priorities.add(step)
+        self.priorities.remove(after)
 
     def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
-        indices, weights = self._priorities.sample(size, beta, self._rng)
+        indices, weights = self.priorities.sample(size, beta, self._rng)
         envs, times = self._steps.locate(indices)
         rows = self._steps.gather(envs, times, self._returns.n_step + 1)
         # A step counts until the episode's last row, after which another episode's may follow.
@@ -158,13 +158,13 @@ class HindsightReplay:
 
     def reprioritise(self, indices: Array, errors: Array | None) -> None:
         if errors is not None:
-            self._priorities.update(indices, errors)
+            self.priorities.update(indices, errors)
 
     def state(self) -> State:
         filled = self._steps.filled()
         return {
             "steps": self._steps.state(),
-            "priorities": self._priorities.state(),
+            "priorities": self.priorities.state(),
             "infos": self._infos.state_of(filled),
             "begins": self._begins[filled],
             "ends": self._ends[filled],
@@ -172,7 +172,7 @@ class HindsightReplay:
 
     def load_state(self, state: State) -> None:
         self._steps.load_state(state["steps"])
-        self._priorities.load_state(state["priorities"])
+        self.priorities.load_state(state["priorities"])
         filled = self._steps.filled()
         self._infos.load_rows(filled, state["infos"])
         self._begins[filled], self._ends[filled] = state["begins"], state["ends"]

@@ -19,7 +19,7 @@ class Priorities:
         self._alpha = alpha
         self._highest = 1.0
 
-    def add(self, index: int) -> None:
+    def add(self, index: int | Array) -> None:
         self._tree.set(index, self._highest)
 
     def remove(self, index: int) -> None:

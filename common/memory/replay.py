@@ -1,6 +1,6 @@
 """Experience replay: n-step transitions, drawn uniformly or by priority."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Steps
 from twinrl.common.memory.columns import Columns
-from twinrl.common.memory.n_step import NStep
+from twinrl.common.memory.n_step import NStep, Record
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.memory.transforms import Symmetry, apply_symmetries
 
@@ -27,7 +27,7 @@ class Replay:
     ) -> None:
         self.columns = columns
         self._window = window
-        self._priorities = priorities
+        self.priorities = priorities
         self._symmetries = symmetries
         self._rng = rng
 
@@ -39,15 +39,29 @@ class Replay:
         return {name: spec.batched(size) for name, spec in fields.items()}
 
     def add(self, steps: Steps) -> None:
-        for record in self._window.push(steps):
+        if self._window.is_long_run(steps):
+            self._add_run(steps)
+        else:
+            self._add_each(self._window.push(steps))
+
+    def _add_each(self, records: Iterable[Record]) -> None:
+        for record in records:
             index = self.columns.add(record)
-            if self._priorities:
-                self._priorities.add(index)
+            if self.priorities:
+                self.priorities.add(index)
+
+    def _add_run(self, steps: Steps) -> None:
+        """The same in bulk, for a dataset's steps."""
+        earlier, columns = self._window.push_run(steps)
+        self._add_each(earlier)
+        indices = self.columns.extend(columns)
+        if self.priorities:
+            self.priorities.add(indices)
 
     def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
         """Return the indices of a batch, and the batch with its importance `weight`."""
-        if self._priorities:
-            indices, weights = self._priorities.sample(size, beta, self._rng)
+        if self.priorities:
+            indices, weights = self.priorities.sample(size, beta, self._rng)
         else:
             indices = self._rng.integers(len(self.columns), size=size)
             weights = np.ones(size, np.float32)
@@ -56,12 +70,12 @@ class Replay:
         return indices, batch | {"weight": weights}
 
     def reprioritise(self, indices: Array, errors: Array | None) -> None:
-        if self._priorities and errors is not None:
-            self._priorities.update(indices, errors)
+        if self.priorities and errors is not None:
+            self.priorities.update(indices, errors)
 
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"replay": self.columns, "window": self._window}
-        return parts | {"priorities": self._priorities} if self._priorities else parts
+        return parts | {"priorities": self.priorities} if self.priorities else parts
 
     def state(self) -> State:
         return {name: part.state() for name, part in self._parts().items()}

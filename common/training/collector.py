@@ -66,7 +66,7 @@ class Collector:
     def open(self) -> Envs:
         """Return the environments. They are made only now, since only training needs them."""
         if self._envs is None:
-            self._require_open()
+            self.require_open()
             self._envs = self._begun(self._make_envs())
             # So that they are closed even if nobody closes the collector.
             self._close_envs = weakref.finalize(self, self._envs.close)
@@ -199,12 +199,12 @@ class Collector:
             with self._close_with_envs:
                 self._close_envs()
 
-    def _require_open(self) -> None:
+    def require_open(self) -> None:
         if self._closed:
             raise UsageError("the training environments have been closed, so training is over")
 
     def state(self) -> State:
-        self._require_open()
+        self.require_open()
         if self._parked:
             return self._parked
         return self._envs.state() if self._envs else {"players": [], "chosen": np.zeros(0)}

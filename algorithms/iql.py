@@ -1,0 +1,76 @@
+"""IQL: only recorded actions are valued, and the actor imitates those that did better."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinrl.backends import Layers, Network, Tensor, ops
+from twinrl.backends.layers import filled
+from twinrl.backends.tensor import Array
+from twinrl.common.agents.continuous import ContinuousConfig
+from twinrl.common.agents.off_policy import Batch
+from twinrl.common.agents.offline import OfflineContinuousAgent
+from twinrl.common.commands import script
+from twinrl.common.core.batches import on_any_batch
+from twinrl.common.core.settings import setting
+from twinrl.common.nets.distributions import Gaussian
+
+LOG_STD_RANGE = (-5, 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IQLConfig(ContinuousConfig):
+    expectile: float = setting(
+        0.7, "of the actions' values that a state gets: 0.5 is their mean", above=0, at_most=0.999
+    )
+    inverse_temperature: float = setting(
+        3.0, "beta: an action's weight is exp(beta * advantage)", at_least=0
+    )
+    max_weight: float = setting(100.0, "the largest such weight", above=0)
+
+
+class IQL(OfflineContinuousAgent[IQLConfig]):
+    """Implicit Q-learning, from a dataset (Kostrikov et al., 2022)."""
+
+    name = "iql"
+    config_type = IQLConfig
+    num_critics = 2
+
+    def add_networks(self) -> list[Network]:
+        def value(layers: Layers, obs: Tensor) -> Tensor:
+            return layers.dense("output", self.hidden_features(layers, obs), 1).reshape(-1)
+
+        def log_std(layers: Layers) -> Tensor:
+            return layers.parameter("log_std", (1, self.task.num_actions), filled(0))
+
+        self.value = self.make_network("value", value, self.task.observations.spec)
+        self.spread = self.make_network("spread", log_std)
+        return [self.value, self.spread]
+
+    def next_value(self, next_obs: Tensor) -> Tensor:
+        return self.value(next_obs)
+
+    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+        """The two losses reach different networks, so one update serves both."""
+        config = self.config
+        q = ops.minimum(*(critic(batch.obs, batch.action) for critic in self.target_critics))
+        advantage = ops.stop_gradient(q) - self.value(batch.obs)
+        side = ops.where(advantage > 0, config.expectile, 1 - config.expectile)
+        value_loss = (side * ops.square(advantage)).mean()
+
+        exponent = config.inverse_temperature * ops.stop_gradient(advantage)
+        weight = ops.exp(ops.minimum(exponent, math.log(config.max_weight)))
+        policy = Gaussian(self.best_action(batch.obs), ops.clip(self.spread(), *LOG_STD_RANGE))
+        loss = -(weight * policy.log_prob(batch.action)).mean()
+        return {"loss": loss + value_loss, "actor_loss": loss, "value_loss": value_loss}
+
+    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        mean = on_any_batch(self.best_actions, obs)
+        std = np.exp(self.spread.state()["log_std"].clip(*LOG_STD_RANGE))
+        actions: Array = (mean + std * rng.standard_normal(mean.shape, np.float32)).clip(-1, 1)
+        return actions
+
+
+if __name__ == "__main__":
+    script.main(IQL)

@@ -1,0 +1,45 @@
+"""TD3+BC: TD3 on a dataset, with an actor that is also pulled towards the recorded actions."""
+
+from dataclasses import dataclass
+
+from twinrl.backends import Network, Tensor, ops
+from twinrl.kit import Batch, ContinuousConfig, OfflineContinuousAgent, main, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3BCConfig(ContinuousConfig):
+    policy_delay: int = setting(2, "critic updates for each one of the actor", at_least=1)
+    q_weight: float = setting(2.5, "alpha: of the value, against imitation", at_least=0)
+    target_noise: float = setting(0.2, "size of the noise on the target's action", at_least=0)
+    target_noise_clip: float = setting(0.5, "its largest value", at_least=0)
+
+
+class TD3BC(OfflineContinuousAgent[TD3BCConfig]):
+    """TD3 with behaviour cloning, from a dataset (Fujimoto and Gu, 2021)."""
+
+    name = "td3_bc"
+    config_type = TD3BCConfig
+    num_critics = 2
+
+    def add_networks(self) -> list[Network]:
+        self.target_actor = self.make_target(self.actor)
+        return []
+
+    def next_value(self, next_obs: Tensor) -> Tensor:
+        action, limit = ops.tanh(self.target_actor(next_obs)), self.config.target_noise_clip
+        noise = ops.clip(self.config.target_noise * ops.normal(action.shape), -limit, limit)
+        action = ops.clip(action + noise, -1, 1)
+        return ops.minimum(*(critic(next_obs, action) for critic in self.target_critics))
+
+    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+        action = self.best_action(batch.obs)
+        value = self.critics[0](batch.obs, action)
+        # Dividing by the values' size lets one weight suit any scale of rewards.
+        size = ops.stop_gradient(abs(value).mean()) + 1e-8
+        imitation = ops.square(action - batch.action).mean()
+        loss = imitation - self.config.q_weight * value.mean() / size
+        return {"loss": loss, "imitation_loss": imitation}
+
+
+if __name__ == "__main__":
+    main(TD3BC)
