@@ -38,7 +38,7 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
     def build_learner(self) -> None:
         self.build_replay()
         specs = self.replay.batch_specs(self.config.batch_size)
-        self._fields = [name for name in ("obs", "action", "mask") if name in specs]
+        self._fields = [name for name in specs if name in ("obs", "action", "mask")]
         inputs = {name: specs[name] for name in self._fields}
         update = self.config.make_update(self.loss, inputs, [self.actor], self.generator("noise"))
         self.update = self.keep("update", update)

@@ -28,11 +28,11 @@ _FOR_RUNS = ("best", "trust", "sample", "epsilon", "noise", "backend", "threads"
 def main(argv: Sequence[str]) -> None:
     args = _parser().parse_args(argv)
     _check(args)
-    settings = {name: getattr(args, name) for name in _SETTINGS if name in args}
+    settings: dict[str, Any] = {name: getattr(args, name) for name in _SETTINGS if name in args}
     settings["evaluate_episodes"] = args.episodes
     with ExitStack() as stack:
         if args.run is None:
-            config = TaskConfig(**NEW_RUN | settings)
+            config = TaskConfig(**{**NEW_RUN, **settings})
             task, behaviour = find_task(config), Behaviour("random", None)
         else:
             agent = stack.enter_context(open_run(args.run, args.best, args.trust, **settings))

@@ -41,6 +41,8 @@ def list_runs(extra):
         for setting in known:
             if setting in (*NOT_VARIED, *algorithm.unused_settings):
                 continue
+            if setting == "dataset" and not algorithm.takes_datasets:
+                continue
             for backend in ("torch", "nnabla"):
                 settings = before_and_after(name, setting)[1] | given | {"backend": backend}
                 runs[f"{name} {setting} {backend}"] = name, settings
@@ -59,10 +61,12 @@ def play(runs):
     import toy_envs  # noqa: F401  Registers them.
     from safetensors.numpy import load_file
 
-    from twinrl.algorithms import find
+    from twinrl.algorithms import ALGORITHMS, find
 
     results = {}
     for label, (name, settings) in runs.items():
+        if name not in ALGORITHMS:
+            continue
         if not settings.keys() <= find(name).config_type.__dataclass_fields__.keys():
             continue
         with tempfile.TemporaryDirectory() as run:

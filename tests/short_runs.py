@@ -1,6 +1,7 @@
 """A short run of each algorithm, and for each setting a change that must show in it."""
 
 import toy_envs  # noqa: F401  Registers them.
+from recorded import random_play, with_any_dataset
 
 from twinrl.algorithms import find
 
@@ -135,6 +136,11 @@ CHANGES = {
     "target_noise_clip": (0.01, {}),
     "temperature": (0.1, {}),
     "target_entropy": (3, {}),
+    "q_weight": (0.1, {}),
+    "expectile": (0.9, {}),
+    "inverse_temperature": (0.1, {}),
+    "max_weight": (0.01, {}),
+    "conservative_weight": (5, {}),
 }
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
@@ -153,13 +159,20 @@ def short(name, **settings):
     """The settings of `name`'s short run. Unlike those of `BASE`, given ones must all exist."""
     algorithm = find(name)
     base = {k: v for k, v in BASE.items() if k in algorithm.config_type.__dataclass_fields__}
-    return base | (CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM) | settings
+    env = CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM
+    return with_any_dataset(name, base | env | settings)
 
 
 def before_and_after(name, setting):
     """The settings of two short runs that differ in `setting` alone."""
     algorithm = find(name)
     changes = CHANGES if "discrete" in algorithm.action_kinds else CHANGES | CONTINUOUS_CHANGES
+    if setting == "dataset":
+        before = short(name)
+        return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}
+    if setting == "normalize_obs" and algorithm.takes_datasets:
+        _, filled = before_and_after(name, "dataset")
+        return filled | {setting: False}, filled | {setting: True}
     if setting in changes:
         value, needs = changes[setting]
         return short(name, **needs), short(name, **needs | {setting: value})

@@ -2,6 +2,7 @@
 
 import pytest
 from numpy.testing import assert_equal
+from recorded import with_any_dataset
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -32,7 +33,7 @@ PONG = {"env": "PongNoFrameskip-v4", "threads": 1}
 )
 def test_parity_with_the_cpu(name, settings):
     backends = get_backend("torch", threads=1), get_backend("torch", gpu=0, threads=1)
-    comparison = compare_steps(find(name), settings, backends, updates=10)
+    comparison = compare_steps(find(name), with_any_dataset(name, settings, 200), backends, 10)
     print(f"largest difference: {max(comparison.worst.values()):.1e}")
     assert comparison.updates >= 10
     assert not comparison.failures

@@ -5,6 +5,7 @@ import random
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from recorded import with_any_dataset
 
 from twinrl.algorithms import find
 
@@ -26,7 +27,7 @@ def quick(name, env, **settings):
     """An agent that learns at once and cheaply."""
     algorithm = find(name)
     own = {k: x for k, x in _QUICK.items() if k in algorithm.config_type.__dataclass_fields__}
-    return algorithm(env, **own | settings)
+    return algorithm(**with_any_dataset(name, own | settings | {"env": env}))
 
 
 def trained(name, env, steps, logdir=None, **settings):

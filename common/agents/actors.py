@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from twinrl.backends import Layers, Spec, Tensor
+from twinrl.backends.state import State
 from twinrl.common.agents.off_policy import OffPolicyConfig
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.replaying import ReplayAgent
@@ -76,7 +77,7 @@ class ActorAgent(ReplayAgent[C]):
 
     def _measured(self, pieces: Iterable[Steps]) -> Iterator[Steps]:
         assert self._normalizer
-        moments = {**self._normalizer.state(), "count": 0}
+        moments: State = {**self._normalizer.state(), "count": 0}
         for steps in pieces:
             moments = merge_moments(moments, steps.obs, self.task.observations.scale)
             yield steps

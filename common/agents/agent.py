@@ -120,7 +120,7 @@ class Agent(Acting, Generic[C]):
         if settings.get("dataset") is not None and not cls.takes_datasets:
             raise UsageError(
                 f"{cls.name} learns only from its own play, so it takes no --dataset. Use bc, "
-                "td3_bc, iql or cql, or an agent with replay such as dqn or sac"
+                "td3_bc, iql or cql, or an agent that replays transitions, such as dqn or sac"
             )
         algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
         return resolution.resolve(algorithm, cls.config_type, settings, make_task)

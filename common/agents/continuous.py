@@ -51,7 +51,7 @@ class ContinuousAgent(ActorAgent[C]):
         "image": CONTINUOUS_IMAGE,
     }
     action_kinds = ("bounded",)
-    unused_settings = GAME_SETTINGS
+    unused_settings: ClassVar[Sequence[str]] = GAME_SETTINGS
     num_critics: ClassVar[int] = 1
     #: How many numbers the actor gives for each dimension of the action.
     actor_outputs: ClassVar[int] = 1

@@ -95,9 +95,9 @@ class Recording:
             if task.moments:
                 simulator.switch_normalizers(False)
             self._lane = lane_of(task, task.probe, simulator)
-            with self.writer.writing(), showing_evaluation(self.player):
-                with blaming(task.id, "in recording"):
-                    return self.player.in_lanes([self._lane])
+            stack.enter_context(self.writer.writing())
+            with showing_evaluation(self.player), blaming(task.id, "in recording"):
+                return self.player.in_lanes([self._lane])
 
     def _describe(self, env: Any) -> None:
         """For those who open the dataset with Minari."""

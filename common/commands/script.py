@@ -43,12 +43,13 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
 def settings_parser(algorithm: type[Agent[Any]], prog: str, description: str | None) -> Parser:
     """Return a parser whose result holds only the settings that were given."""
     is_offline = issubclass(algorithm, OfflineAgent)
+    unit = "updates" if is_offline else "environment steps"
     parser = Parser(
         prog=prog,
         usage="%(prog)s [flags]",
         description=description,
         epilog=f"Defaults are in brackets, by preset ({', '.join(algorithm.presets)}) where they "
-        f"differ. Intervals and durations count {'updates' if is_offline else 'environment steps'}.",
+        f"differ. Intervals and durations count {unit}.",
     )
     for field in dataclasses.fields(algorithm.config_type):
         listed = field.name not in algorithm.unused_settings

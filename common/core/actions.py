@@ -103,7 +103,8 @@ class ContinuousActions:
         _refuse_outside(self.space, rows, ~((low <= rows) & (rows <= high)))
         centred = rows.clip(self._low, self._high) - self._centre
         # A dimension whose bounds are equal has only one action.
-        return np.divide(centred, self._radius, out=centred, where=self._radius > 0).astype("f")
+        np.divide(centred, self._radius, out=centred, where=self._radius > 0)
+        return np.asarray(centred, np.float32)
 
     def decode_in_graph(self, actions: Tensor) -> Tensor:
         """`decode` for an exported policy, but for the shape: it stays (batch, size)."""
@@ -270,7 +271,7 @@ def _whole_numbers(leaf: Space, column: Array, first: Any, count: Any) -> Array:
     numbers = given.astype(np.float64) - first
     is_option = (numbers >= 0) & (numbers < count) & (numbers == np.floor(numbers))
     _refuse_outside(leaf, given, ~is_option)
-    return numbers.astype(np.int64)
+    return np.asarray(numbers, np.int64)
 
 
 def _refuse_outside(space: Space, batch: Array, wrong: Array) -> None:

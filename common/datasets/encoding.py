@@ -75,7 +75,8 @@ class Reading:
     def _counted(self, steps: Steps) -> Steps:
         self.steps += len(steps)
         for name, so_far in self._checksums.items():
-            self._checksums[name] = zlib.crc32(np.ascontiguousarray(getattr(steps, name)), so_far)
+            column = np.ascontiguousarray(getattr(steps, name))
+            self._checksums[name] = zlib.crc32(column.data, so_far)
         return steps
 
     def _encode(self, rows: Rows) -> Steps:

@@ -70,7 +70,8 @@ def _action_space(column: Column, kinds: Sequence[str]) -> Space:
         if math.prod(shape) == 1:
             return spaces.Discrete(counts.item(), start=start.item())
         return spaces.MultiDiscrete(counts, start=start)
-    return spaces.Box(*(np.atleast_1d(x).astype(np.float32) for x in (low, high)))
+    low, high = (np.atleast_1d(x).astype(np.float32) for x in (low, high))
+    return spaces.Box(low, high)
 
 
 def _extent(column: Column) -> _Extent:

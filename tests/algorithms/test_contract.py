@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from recorded import OFFLINE, with_any_dataset
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -17,7 +18,7 @@ DISCRETE = [name for name in ALGORITHMS if "discrete" in find(name).action_kinds
 CONTINUOUS = [name for name in ALGORITHMS if "bounded" in find(name).action_kinds]
 VALUE_BASED = [name for name in ALGORITHMS if issubclass(find(name), ValueAgent)]
 ALL_SETTINGS = {key for name in ALGORITHMS for key in find(name).config_type.__dataclass_fields__}
-FIRST_LAYER = re.compile("(q_func|torso)/conv1/weight")
+FIRST_LAYER = re.compile("(q_func|torso|actor)/conv1/weight")
 every_algorithm = pytest.mark.parametrize(
     ("name", "env"),
     [(name, "CartPole-v1") for name in DISCRETE] + [(name, "Pendulum-v1") for name in CONTINUOUS],
@@ -39,6 +40,7 @@ def small(name, **settings):
         "learn_iterations": 5,
         "schedule_duration": 100,
         "noise": "ou",
+        "conservative_weight": 0.01,
         "lr": 2e-3,
         "threads": 1,
         "evaluate_interval": 0,
@@ -47,7 +49,7 @@ def small(name, **settings):
     # Each algorithm takes those that it has, but a name that none has is a mistake.
     assert wanted.keys() <= ALL_SETTINGS
     known = find(name).config_type.__dataclass_fields__
-    return {key: value for key, value in wanted.items() if key in known}
+    return with_any_dataset(name, {key: value for key, value in wanted.items() if key in known})
 
 
 def trained(name, steps, logdir=None, **settings):
@@ -82,7 +84,7 @@ def test_it_learns_the_values_of_a_chain(name, backend_name):
     assert agent.evaluate().returns == [2, 2]
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", [name for name in DISCRETE if name != "bc"])
 def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     # The environment itself fails on an illegal action. Both states look alike, and action 0 pays
     # 1 but is illegal in the second; a target that ignored the mask would add its value.
@@ -96,7 +98,7 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     assert agent.evaluate().returns == [1, 1]
 
 
-@pytest.mark.parametrize("name", CONTINUOUS)
+@pytest.mark.parametrize("name", [name for name in CONTINUOUS if name not in OFFLINE])
 def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
     # The environment itself fails on an action out of bounds. The middle would be (0.5, 10).
     if name in DISCRETE:
@@ -128,7 +130,9 @@ def test_its_atari_preset_trains(name, backend_name):
 @pytest.mark.parametrize("lowering", ["nnabla-blas", "nnabla-stock"])
 def test_parity(name, env, make_backend, lowering):
     backends = make_backend("torch"), make_backend(lowering)
-    comparison = compare_steps(find(name), {"env": env}, backends, updates=10)
+    comparison = compare_steps(
+        find(name), with_any_dataset(name, {"env": env}, 200), backends, updates=10
+    )
     assert comparison.updates >= 10
     assert not comparison.failures
 

@@ -205,6 +205,10 @@ FAMILIES = {
     "ddpg": CONTINUOUS,
     "td3": TWINS,
     "sac": TWINS | {"entropy", "temperature", "temperature_loss"},
+    "bc": set(),
+    "td3_bc": TWINS | {"imitation_loss"},
+    "iql": TWINS | {"value_loss"},
+    "cql": {"mean_q", "td_error", "conservative_loss"},
 }
 
 

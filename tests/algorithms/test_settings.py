@@ -37,6 +37,7 @@ CASES = [
     for name in DISTINCT
     for field in dataclasses.fields(find(name).config_type)
     if field.name not in EXCEPTIONS and field.name not in find(name).unused_settings
+    if field.name != "dataset" or find(name).takes_datasets
 ]
 OUTCOMES = {}
 

@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from recorded import OFFLINE, random_play
 
 from twinrl.algorithms import ALGORITHMS, find
 
@@ -9,7 +10,8 @@ from twinrl.algorithms import ALGORITHMS, find
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
     env, width = ("CartPole-v1", 4) if "discrete" in find(name).action_kinds else ("Pendulum-v1", 3)
-    status, out, _ = twinrl(f"graph {name} --env {env} --batch-size 7")
+    source = f"--dataset {random_play(env)}" if name in OFFLINE else f"--env {env}"
+    status, out, _ = twinrl(f"graph {name} {source} --batch-size 7")
     assert status == 0
     assert f'label="obs\\nfloat32 (7, {width})"' in out
     assert "-> u0_loss" in out

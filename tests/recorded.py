@@ -1,0 +1,42 @@
+"""Datasets of random play, so that the offline agents can join the tests of every algorithm."""
+
+import itertools
+import tempfile
+
+from twinrl.algorithms import ALGORITHMS, find
+from twinrl.common.agents.offline import OfflineAgent
+from twinrl.common.commands.recording import Behaviour, Recording
+from twinrl.common.envs.catalog import Objects, TaskConfig, find_task
+
+OFFLINE = [name for name in ALGORITHMS if issubclass(find(name), OfflineAgent)]
+_FOLDER = tempfile.TemporaryDirectory()
+_NUMBERS = itertools.count()
+_RECORDED = {}
+
+
+def random_play(env, steps=40, **settings):
+    """The folder of a Minari dataset with at least that many steps. It is recorded only once."""
+    key = repr((env, steps, settings))
+    if key not in _RECORDED:
+        folder = f"{_FOLDER.name}/random-v{next(_NUMBERS)}"
+        named = isinstance(env, str)
+        config = TaskConfig(env=env if named else "<test>", evaluate_episodes=4, **settings)
+        task, recorded = find_task(config, Objects(env=None if named else env)), 0
+        while recorded < steps:
+            recording = Recording(task, config, Behaviour("random", None), folder, append=True)
+            recording.play()
+            recorded = recording.writer.metadata["total_steps"]
+        # Holding on to a function keeps its address, which is in the key, from being used again.
+        _RECORDED[key] = folder, env
+    return _RECORDED[key][0]
+
+
+def with_any_dataset(name, settings, steps=40):
+    """For an offline agent, a dataset of `env` takes the place of the settings of play."""
+    if name not in OFFLINE:
+        return settings
+    kept = {key: x for key, x in settings.items() if key not in find(name).unused_settings}
+    if "dataset" in kept:
+        return kept
+    of_env = {key: kept[key] for key in ("env_kwargs", "wrapper", "preprocess") if kept.get(key)}
+    return kept | {"dataset": random_play(kept["env"], steps, **of_env)}
