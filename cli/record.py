@@ -18,6 +18,7 @@ from twinrl.common.commands.recording import Behaviour, Recording
 from twinrl.common.commands.script import add_setting
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.training.signals import exiting_on_signals
 from twinrl.errors import UsageError
 
 _SETTINGS = ("env", "env_kwargs", "wrapper", "seed", "evaluate_max_steps", "backend", "threads")
@@ -40,10 +41,11 @@ def main(argv: Sequence[str]) -> None:
             config, task, behaviour = agent.config, agent.task, _behaviour(agent, args)
         recording = Recording(task, config, behaviour, args.dataset, args.append)
         try:
-            result = recording.play()
-        except KeyboardInterrupt:
-            kept = recording.writer.metadata["total_episodes"]
-            print(f"stopped: {args.dataset} has {kept:,} episodes", file=sys.stderr)
+            with exiting_on_signals():
+                result = recording.play()
+        except BaseException:
+            kept = recording.writer.published
+            print(f"stopped after adding {kept:,} episodes to {args.dataset}", file=sys.stderr)
             raise
     totals = recording.writer.metadata
     print(f"recorded {args.episodes:,} episodes, with a mean return of {result.mean_return:.6g}")

@@ -3,6 +3,9 @@
 import logging
 from pathlib import Path
 
+from twinrl.common.core import stored_spaces
+from twinrl.common.core.values import shown
+from twinrl.common.envs.probe import FROM_DATASET, Spaces
 from twinrl.common.envs.task import Task
 from twinrl.common.runs.folder import CONFIG, read_config
 from twinrl.common.runs.metrics import latest_record
@@ -34,3 +37,14 @@ def warn_if_unfit(run: Path, task: Task) -> None:
         recorded = read_config(run).get("environment", {})
         if difference := task.spaces.difference_from(recorded, task.id):
             log.warning(f"warning: the weights of {run} may not fit, since {difference}")
+        elif recorded.get(FROM_DATASET) and (spaces := Spaces.recorded_in(recorded)):
+            _warn_of_other_actions(run, spaces, task)
+
+
+def _warn_of_other_actions(run: Path, trained: Spaces, task: Task) -> None:
+    if stored_spaces.difference(trained.action, task.spaces.action):
+        log.warning(
+            f"warning: {run} had no environment, and took its actions to be "
+            f"{shown(trained.action)}. They are now stretched to {shown(task.spaces.action)}; "
+            "training it with --env avoids that"
+        )

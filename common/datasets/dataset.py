@@ -16,7 +16,7 @@ from twinrl.common.envs.probe import Spaces
 from twinrl.errors import UsageError
 
 #: A piece has about this many numbers in its observations, so reading takes little memory.
-_PIECE = 2**18
+_PIECE = 2**17
 _MOST_ROWS = 2**14
 
 

@@ -59,7 +59,8 @@ class Writer:
             "action_space": serialize(self._spaces.action),
             OWN: own,
         }
-        self._added = 0
+        #: How many episodes it has written, and how many of them show at the dataset's place.
+        self._added = self.published = 0
 
     def _existing(self, name: str, own: dict[str, Any], append: bool) -> dict[str, Any] | None:
         if not self.folder.exists():
@@ -80,23 +81,21 @@ class Writer:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """An interruption keeps the episodes that are whole, and an error keeps none."""
+        """If the block is interrupted or fails, the episodes that are whole are kept."""
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".recording-", dir=self.folder.parent) as hidden:
             draft = Path(hidden, "dataset")
             (draft / "data").mkdir(parents=True)
             if self._earlier:
                 shutil.copyfile(self.folder / _EPISODES, draft / _EPISODES)
+            self._file = h5py.File(draft / _EPISODES, "a", track_order=True)
             try:
-                with h5py.File(draft / _EPISODES, "a", track_order=True) as self._file:
-                    try:
-                        yield
-                    finally:
-                        self._file.pop(self._next_name, None)
-            except KeyboardInterrupt:
+                yield
+            finally:
+                with self._file:
+                    self._file.pop(self._next_name, None)
+                # It is not reached if the file could not be finished, as on a full disk.
                 self._publish(draft)
-                raise
-            self._publish(draft)
 
     @property
     def _next_name(self) -> str:
@@ -125,10 +124,11 @@ class Writer:
             raise UsageError(f"something else has written to {self.folder} meanwhile")
         if self._earlier is None:
             draft.rename(self.folder)
-            return
-        # In this order, the metadata never counts an episode that is not there.
-        for file in (_EPISODES, METADATA):
-            (draft / file).replace(self.folder / file)
+        else:
+            # In this order, the metadata never counts an episode that is not there.
+            for file in (_EPISODES, METADATA):
+                (draft / file).replace(self.folder / file)
+        self.published = self._added
 
 
 def _place(name: str) -> tuple[Path, str]:

@@ -30,9 +30,7 @@ def stopping_on_signals(loop: Loop, report_hang: Callable[[str], None]) -> Itera
         yield
         return
     stopper = _Stopper(loop, report_hang)
-    # nohup asks for SIGHUP to be ignored.
-    numbers = [n for n in _ENDING if n == signal.SIGTERM or signal.getsignal(n) != signal.SIG_IGN]
-    previous = {n: signal.signal(n, stopper.handle) for n in (signal.SIGINT, *numbers)}
+    previous = {n: signal.signal(n, stopper.handle) for n in (signal.SIGINT, *_heeded())}
     try:
         with stopper.watching():
             yield
@@ -46,6 +44,22 @@ def stopping_on_signals(loop: Loop, report_hang: Callable[[str], None]) -> Itera
     if stopper.received:
         first = next(iter(stopper.received))
         raise KeyboardInterrupt if first == signal.SIGINT else SystemExit(128 + first)
+
+
+@contextmanager
+def exiting_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP then unwind the main thread as Ctrl-C does, so that it tidies up."""
+    previous = {n: signal.signal(n, lambda number, _: sys.exit(128 + number)) for n in _heeded()}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _heeded() -> list[signal.Signals]:
+    # nohup asks for SIGHUP to be ignored.
+    return [n for n in _ENDING if n == signal.SIGTERM or signal.getsignal(n) != signal.SIG_IGN]
 
 
 class _Stopper:

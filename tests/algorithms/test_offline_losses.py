@@ -1,0 +1,137 @@
+"""The offline losses, on numbers that can be checked by hand. No network has a hidden layer."""
+
+import ast
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from recorded import random_play
+from scipy import stats
+
+from twinrl import backends, kit
+from twinrl.algorithms import find, td3_bc
+from twinrl.backends import Network
+
+LN2, LN3 = np.log(2), np.log(3)
+
+
+def agent_with(name, env, backend, parameters, **settings):
+    """Parameters are zero unless given."""
+    plain = {"hidden": (), "batch_size": 2} | ({} if name == "cql" else {"normalize_obs": False})
+    agent = find(name)(dataset=random_play(env), backend=backend, **plain | settings)
+    for net in agent.parts(Network):
+        given = {k: parameters.get(f"{net.name}/{k}", 0) for k in net.state()}
+        net.load_state({k: np.broadcast_to(given[k], x.shape) for k, x in net.state().items()})
+    return agent
+
+
+def step(update, batch):
+    return update(batch, lr=0), update.gradients()
+
+
+#: Each sample has an illegal action, and for the first that would be the best by far.
+CHOICES = {"obs": [[1], [1]], "mask": [[True, True, False]] * 2, "action": [1, 0]}
+
+
+def test_discrete_bc_is_the_cross_entropy_among_legal_actions(backend):
+    agent = agent_with("bc", "Masked-v0", backend, {"actor/output/bias": [0, LN3, 50]})
+    outputs, gradients = step(agent.update, CHOICES)
+    assert_allclose(outputs["loss"], -(np.log(3 / 4) + np.log(1 / 4)) / 2, rtol=1e-5)
+    assert_allclose(gradients["actor/output/bias"], [-0.25, 0.25, 0], atol=1e-6)
+    assert_allclose(agent.action_probabilities([1], [1, 1, 0]), [0.25, 0.75, 0], rtol=1e-5)
+    samples = agent.act(np.ones((4000, 1)), [[1, 1, 0]] * 4000, sample=True)
+    assert_allclose(np.bincount(samples, minlength=3) / 4000, [0.25, 0.75, 0], atol=0.03)
+
+
+def test_continuous_bc_is_the_squared_error(backend):
+    agent = agent_with("bc", "Aim-v0", backend, {"actor/output/bias": np.arctanh([0.6, 0])})
+    outputs, gradients = step(agent.update, {"obs": [[1], [1]], "action": [[0.1, 1], [0.6, 0]]})
+    assert_allclose(outputs["loss"], (0.25 + 1) / 4, rtol=1e-5)
+    assert_allclose(gradients["actor/output/bias"], [0.25 * (1 - 0.36), -0.5], rtol=1e-5)
+    assert_allclose(agent.act([0]), [0.8, 10], rtol=1e-5)
+
+
+def test_cql(backend):
+    values = {"q_func/output/bias": [0, LN3, 50], "target_q_func/output/bias": [9, 2, 50]}
+    agent = agent_with("cql", "Masked-v0", backend, values, conservative_weight=3)
+    batch = CHOICES | {"next_obs": CHOICES["obs"], "next_mask": CHOICES["mask"], "weight": [1, 1]}
+    outputs, gradients = step(agent.update, batch | {"reward": [0.5, 0.25], "discount": [0.5, 0]})
+    # The online network chooses action 1, which the target values at 2.
+    errors = np.array([LN3 - 1.5, -0.25])
+    penalties = np.log(4) - np.array([LN3, 0])
+    assert_allclose(outputs["loss"], np.mean(errors**2 / 2 + 3 * penalties), rtol=1e-5)
+    slopes = [errors[1] / 2 - 3 * 0.25, errors[0] / 2 + 3 * 0.25, 0]
+    assert_allclose(gradients["q_func/output/bias"], slopes, atol=1e-5)
+
+
+#: A critic's inputs are the observation and the action's two dimensions.
+CRITICS = {
+    "critic1/output/weight": [[1], [2], [0]],
+    "critic2/output/bias": 7,
+    "target_critic1/output/weight": [[1], [4], [0]],
+    "target_critic2/output/bias": 5,
+    "actor/output/bias": np.arctanh([0.6, 0]),
+    "target_actor/output/bias": np.arctanh(0.5),
+}
+BATCH = {
+    "obs": [[1], [-4]],
+    "action": [[0.5, 0], [-1, 1]],
+    "reward": [1, 2],
+    "discount": [0.5, 0.25],
+    "next_obs": [[6], [0]],
+    "weight": [1, 1],
+}
+
+
+def critics_loss(targets):
+    return np.mean((np.array([[2, -6], [7, 7]]) - targets) ** 2)
+
+
+def test_td3_bc(backend):
+    agent = agent_with("td3_bc", "Aim-v0", backend, CRITICS, target_noise=0)
+    # The target critics give the target actor's actions min(8, 5) and min(2, 5).
+    assert_allclose(step(agent.update, BATCH)[0]["loss"], critics_loss([3.5, 2.5]), rtol=1e-5)
+    outputs, gradients = step(agent.actor_update, BATCH)
+    # The first critic gives the actor's actions 2.2 and -2.8, so lambda is 2.5 / 2.5.
+    imitation = (0.1**2 + 1.6**2 + 1) / 4
+    assert_allclose(outputs["imitation_loss"], imitation, rtol=1e-5)
+    assert_allclose(outputs["loss"], imitation + 0.3, rtol=1e-5)
+    assert gradients.keys() == {"actor/output/weight", "actor/output/bias"}
+    assert_allclose(gradients["actor/output/bias"], [(0.85 - 2) * 0.64, -0.5], rtol=1e-5)
+
+
+def test_td3_bc_clips_the_noise_and_then_the_action(backend):
+    noise = {"target_noise": 9, "target_noise_clip": 0.75}
+    agent = agent_with("td3_bc", "Aim-v0", backend, CRITICS, **noise)
+    values = agent.compile(agent.next_value, agent.noise)(obs=np.zeros((200, 1)))
+    assert_allclose([values.min(), values.max()], [4 * -0.25, 4 * 1], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("max_weight", "first_weight"), [(100, np.e), (2, 2)])
+def test_iql(backend, max_weight, first_weight):
+    own = {"value/output/weight": 1, "spread/log_std": [LN2, 0]}
+    settings = {"expectile": 0.8, "inverse_temperature": 0.5, "max_weight": max_weight}
+    agent = agent_with("iql", "Aim-v0", backend, CRITICS | own, **settings)
+    # V(s) is s.
+    assert_allclose(step(agent.update, BATCH)[0]["loss"], critics_loss([4, 2]), rtol=1e-5)
+    outputs, gradients = step(agent.actor_update, BATCH)
+    # The target critics give min(3, 5) and min(-8, 5), so the advantages are 2 and -4.
+    assert_allclose(outputs["value_loss"], (0.8 * 4 + 0.2 * 16) / 2, rtol=1e-5)
+    assert_allclose(gradients["value/output/bias"], [-0.8 * 2 + 0.2 * 4], rtol=1e-5)
+    weights = np.array([first_weight, np.exp(-2)])
+    log_probs = stats.norm([0.6, 0], [2, 1]).logpdf(BATCH["action"]).sum(axis=1)
+    assert_allclose(outputs["actor_loss"], -(weights * log_probs).mean(), rtol=1e-5)
+    slopes = -weights @ (np.array(BATCH["action"]) - [0.6, 0]) / [4, 1] / 2
+    assert_allclose(gradients["actor/output/bias"], slopes * [0.64, 1], rtol=1e-5)
+    assert {key.partition("/")[0] for key in gradients} == {"actor", "value", "spread"}
+
+
+def test_td3_bc_imports_only_what_any_user_may():
+    public = {"twinrl.kit": kit.__all__, "twinrl.backends": backends.__all__}
+    source = inspect.getsource(td3_bc)
+    for node in ast.walk(ast.parse(source)):
+        assert not isinstance(node, ast.Import)
+        if isinstance(node, ast.ImportFrom) and node.module != "dataclasses":
+            assert {alias.name for alias in node.names} <= set(public[node.module])
+        assert not (isinstance(node, ast.Attribute) and node.attr.startswith("_"))
