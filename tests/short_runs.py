@@ -27,6 +27,7 @@ BASE = {
     "log_interval": 20,
     "evaluate_interval": 0,
 }
+SEQUENCES = {"sequence_length": 4, "burn_in": 2, "recurrent_size": 6}
 CARTPOLE = {"env": "CartPole-v1", "env_kwargs": {"max_episode_steps": 11}}
 PENDULUM = {"env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 11}}
 PIXELS = {"env": "Painter-v0", "env_kwargs": None}
@@ -99,6 +100,8 @@ CHANGES = {
     "importance_duration": (30, {"prioritized": True}),
     "hindsight": ("future", GOALS),
     "hindsight_share": (0.3, GOALS | {"hindsight": "future"}),
+    "burn_in": (0, {}),
+    "priority_mix": (0.1, {}),
     "target_update_interval": (5, {}),
     "tau": (0.5, {}),
     "double": (True, {"double": False, "lr": 0.1}),
@@ -121,6 +124,9 @@ CHANGES = {
     "sample_mode": ("action_balanced_error", {}),
     "rollout_steps": (12, {}),
     "epochs": (3, {}),
+    "recurrent": ("gru", {"recurrent": "lstm", "recurrent_size": 6}),
+    "recurrent_size": (5, {"recurrent": "gru", "recurrent_size": 6}),
+    "sequence_length": (2, {"recurrent": "gru", "recurrent_size": 6, "sequence_length": 4}),
     "q_lambda": (0.1, {}),
     "gae_lambda": (0.5, {}),
     "value_weight": (2, {}),
@@ -159,6 +165,8 @@ def short(name, **settings):
     """The settings of `name`'s short run. Unlike those of `BASE`, given ones must all exist."""
     algorithm = find(name)
     base = {k: v for k, v in BASE.items() if k in algorithm.config_type.__dataclass_fields__}
+    if "burn_in" in algorithm.config_type.__dataclass_fields__:
+        base |= SEQUENCES
     env = CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM
     return with_any_dataset(name, base | env | settings)
 
@@ -167,6 +175,8 @@ def before_and_after(name, setting):
     """The settings of two short runs that differ in `setting` alone."""
     algorithm = find(name)
     changes = CHANGES if "discrete" in algorithm.action_kinds else CHANGES | CONTINUOUS_CHANGES
+    if "burn_in" in algorithm.config_type.__dataclass_fields__:
+        changes = changes | {"buffer_size": (48, {})}
     if setting == "dataset":
         before = short(name)
         return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}

@@ -19,7 +19,13 @@ from twinrl.common.agents.off_policy import (
     require_per_sample,
     update_outputs,
 )
-from twinrl.common.agents.presets import CONTINUOUS, CONTINUOUS_IMAGE, MUJOCO, Presets
+from twinrl.common.agents.presets import (
+    CONTINUOUS,
+    CONTINUOUS_GOALS,
+    CONTINUOUS_IMAGE,
+    MUJOCO,
+    Presets,
+)
 from twinrl.common.agents.rows import is_overridden
 from twinrl.common.core.actions import ContinuousActions
 from twinrl.common.core.batches import on_any_batch
@@ -49,6 +55,7 @@ class ContinuousAgent(ActorAgent[C]):
         "continuous": CONTINUOUS,
         "mujoco": MUJOCO,
         "image": CONTINUOUS_IMAGE,
+        "goals": CONTINUOUS_GOALS,
     }
     action_kinds = ("bounded",)
     unused_settings: ClassVar[Sequence[str]] = GAME_SETTINGS

@@ -13,7 +13,8 @@ def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
     source = f"--dataset {random_play(env)}" if name in OFFLINE else f"--env {env}"
     status, out, _ = twinrl(f"graph {name} {source} --batch-size 7")
     assert status == 0
-    assert f'label="obs\\nfloat32 (7, {width})"' in out
+    rows = "7, 29" if name == "r2d2" else "7"
+    assert f'label="obs\\nfloat32 ({rows}, {width})"' in out
     assert "-> u0_loss" in out
 
 
