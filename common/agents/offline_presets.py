@@ -3,7 +3,7 @@
 The networks are those of the online presets of the same names, so weights pass between them.
 """
 
-from twinrl.common.agents.presets import Presets, Settings
+from twinrl.common.agents.presets import GOALS, Presets, Settings
 
 _SMALL: Settings = {
     "hidden": (64, 64),
@@ -31,8 +31,10 @@ _IMAGE: Settings = {
     "final_step": 100_000,
 }
 
+_CONTINUOUS = _SMALL | {"gamma": 0.98, "normalize_obs": True}
+
 CONTINUOUS: Presets = {
-    "continuous": _SMALL | {"gamma": 0.98, "normalize_obs": True},
+    "continuous": _CONTINUOUS,
     # The published settings of TD3+BC and IQL.
     "mujoco": {
         **_SMALL,
@@ -43,6 +45,7 @@ CONTINUOUS: Presets = {
         "normalize_obs": True,
     },
     "image": _IMAGE,
+    "goals": _CONTINUOUS,
 }
 
 DISCRETE: Presets = {
@@ -55,11 +58,13 @@ DISCRETE: Presets = {
     },
     "vector": _SMALL,
     "image": _IMAGE,
+    "goals": _SMALL | GOALS,
 }
 
 _TARGETS: Presets = {
     "atari": {"target_update_interval": 2_000, "evaluate_epsilon": 0.001},
     "vector": {"target_update_interval": 100, "evaluate_epsilon": 0},
     "image": {"target_update_interval": 250, "evaluate_epsilon": 0},
+    "goals": {"target_update_interval": 100, "evaluate_epsilon": 0},
 }
 Q_LEARNING: Presets = {name: preset | _TARGETS[name] for name, preset in DISCRETE.items()}

@@ -16,7 +16,7 @@ from twinrl.common.datasets.table import flattened
 from twinrl.errors import UsageError
 
 
-def name_of_dataset(given: Any) -> str:
+def name_of_dataset(given: Any, folder: Path = Path()) -> str:
     """What a run stores: an id, a whole path, or a name in angle brackets. It opens nothing."""
     if isinstance(given, Mapping):
         return "<arrays>"
@@ -27,7 +27,7 @@ def name_of_dataset(given: Any) -> str:
             f"a dataset is a path, a Minari dataset or its id, or a dict of arrays, not "
             f"{shown(given)}"
         )
-    path = Path(given).expanduser()
+    path = folder / Path(given).expanduser()
     is_here = path.is_file() or (path / METADATA).exists()
     if isinstance(given, str) and (given.startswith("<") or (is_id(given) and not is_here)):
         return given

@@ -64,6 +64,8 @@ def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
     defaults = {name: getattr(Config, name) for name in (*newer, "dataset")}
+    if "policy_delay" in settings:
+        defaults["normalize_obs"] = False
     for switch, details in _NEWER_SWITCHES.items():
         if not settings.get(switch):
             settings = {k: x for k, x in settings.items() if k not in (switch, *details)}

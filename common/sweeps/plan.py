@@ -14,6 +14,7 @@ from twinrl.common.agents.off_policy import least_memory
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import checked, setting_types, suggestion
+from twinrl.common.datasets.finding import name_of_dataset
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, find_task
 from twinrl.common.envs.task import Task
 from twinrl.common.sweeps.file import Block
@@ -98,6 +99,9 @@ class Planner:
             source, algorithm = found[written]
             varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
             values = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
+            if settings.get("dataset"):
+                with at(block.axes["dataset"].place):
+                    settings["dataset"] = name_of_dataset(settings["dataset"], self._folder)
             yield Base(written, source, algorithm, settings, f"{algorithm.name} with {values}")
 
     def _algorithm(self, name: str, block: Block, if_unknown: str) -> tuple[str, type[Agent[Any]]]:
@@ -123,7 +127,8 @@ class Planner:
         pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}
         pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
         if always_build or not pairs <= self._tried:
-            algorithm(**dataclasses.asdict(config) | least_memory(vars(config)))
+            small = {} if "buffer_size" in algorithm.unused_settings else least_memory(vars(config))
+            algorithm(**dataclasses.asdict(config) | small)
             self._tried |= pairs
         # A trial's own warnings stay in its worker. Without an --lr-duration it needs none.
         if "lr_duration" in settings:

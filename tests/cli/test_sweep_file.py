@@ -1,6 +1,9 @@
+import json
+import shutil
 from pathlib import Path
 
 import pytest
+from recorded import random_play
 
 BASE = 'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n'
 ROOT = Path(__file__).parents[2]
@@ -100,3 +103,11 @@ def test_a_mistake_is_named_with_its_place(twinrl, text, message):
     assert result.status == 2
     assert result.err.startswith("twinrl sweep: error: sweep.toml: ")
     assert message in result.err
+
+
+def test_a_dataset_is_found_from_the_files_folder(twinrl):
+    Path("elsewhere").mkdir()
+    shutil.copytree(random_play("CartPole-v1"), "elsewhere/play")
+    text = 'algorithms = ["bc", "cql"]\nenvs = ["CartPole-v1", "none"]\nflags.dataset = "play"'
+    result = dry_run(twinrl, text, "elsewhere/sweep.toml")
+    assert result.out.count(json.dumps(str(Path("elsewhere/play").absolute()))) == 4
