@@ -14,6 +14,7 @@ from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.off_policy import least_memory
+from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.commands.trust import vet
 from twinrl.common.core.plain import from_plain
@@ -88,11 +89,15 @@ def resume(
             f"a resumed run cannot change {flag(fixed[0])}; start a new run with --load"
         )
     with showing_logs(quiet), RunFolder.open(Path(run)) as folder:
+        if changes.get("dataset") is not None and not folder.config["settings"].get("dataset"):
+            raise UsageError("a resumed run cannot add a --dataset; start a new run with --load")
         agent = _rebuild(folder.path, changes, trust)
         try:
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
             _check_end(agent, changes)
+            if "dataset" in changes and agent.step and not isinstance(agent, OfflineAgent):
+                log.warning("warning: --dataset has no effect, since the buffer has been filled")
             agent.prepare()
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):

@@ -103,6 +103,14 @@ def test_a_resume_needs_the_same_steps_wherever_they_are(twinrl):
     )
 
 
+def test_an_online_run_takes_no_dataset_once_it_has_begun(twinrl):
+    dataset = random_play("CartPole-v1")
+    trained("dqn", "CartPole-v1", 5, "without")
+    trained("dqn", "CartPole-v1", 5, "with", dataset=dataset)
+    assert "cannot add a --dataset" in twinrl(f"resume without --dataset {dataset}").err
+    assert "has no effect" in twinrl(f"resume with --dataset {dataset} --final-step 6").err
+
+
 def test_arrays_from_python_must_be_given_again():
     trained("bc", None, 5, "run", dataset=aims())
     with pytest.raises(UsageError, match="pass it as dataset="):

@@ -101,7 +101,7 @@ def test_a_dataset_gives_what_playing_it_would_have_stored(env, settings):
     assert_equal(stored(offline), stored(online))
 
 
-def test_atari_frames_are_stored_once_and_stacked_again(twinrl):
+def test_an_atari_game_that_is_cut_short(twinrl):
     line = "record --env ALE/Pong-v5 --episodes 1 --evaluate-max-steps 30 --dataset pong-v0"
     assert "1 were truncated" in twinrl(line).out
     (episode,) = minari.load_dataset("pong-v0")
