@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.leaves import Space
 from twinrl.errors import UsageError
 
 METADATA = Path("data", "metadata.json")
+EPISODES = Path("data", "main_data.hdf5")
 #: The key of the metadata that holds what Minari has no place for.
 OWN = "twinrl"
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
@@ -21,6 +23,11 @@ def from_minari(module: str = "") -> Any:
         raise UsageError(
             f"Minari datasets need Minari ({error}); install it with: pip install 'twinrl[minari]'"
         ) from error
+
+
+def is_picture(space: Space | None) -> bool:
+    """Whether Minari stores its values as image files."""
+    return bool(from_minari("dataset.minari_storage").is_image_space(space))
 
 
 def is_id(name: str) -> bool:

@@ -1,7 +1,7 @@
 """A Minari dataset, in any format that Minari reads."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,19 @@ import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
-from twinrl.common.core.leaves import take_apart
+from twinrl.common.core.goals import has_goals
+from twinrl.common.core.leaves import leaves, take_apart
 from twinrl.common.core.values import BadValue
 from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
-from twinrl.common.datasets.minari_folder import OWN, from_minari, read_metadata
+from twinrl.common.datasets.joining import joined
+from twinrl.common.datasets.minari_folder import (
+    EPISODES,
+    OWN,
+    from_minari,
+    is_picture,
+    read_metadata,
+)
+from twinrl.common.datasets.minari_hdf5 import read_episodes
 from twinrl.common.datasets.recorded_env import RecordedEnv, recorded_env
 from twinrl.common.envs.probe import Spaces
 from twinrl.common.envs.vector_infos import Infos
@@ -63,15 +72,29 @@ class MinariDataset(Dataset):
         kind = from_minari("dataset._storages").get_minari_storage(self._metadata["data_format"])
         return kind(self._folder / "data", *spaces)
 
-    def rows(self, spaces: Spaces) -> Iterator[Rows]:
+    def _episodes(self, spaces: Spaces) -> Iterable[Mapping[str, Any]]:
         numbers = range(self._metadata["total_episodes"])
         if self._chosen is not None:
             numbers = self._chosen.episode_indices
+        own = self.spaces or spaces
+        has_pictures = any(is_picture(leaf) for space in own for _, leaf in leaves(space))
+        # The rewards for other goals may depend on any entry of the infos.
+        if self._metadata["data_format"] != "hdf5" or has_pictures or has_goals(own.observation):
+            episodes: Iterable[Mapping[str, Any]] = self._storage(spaces).get_episodes(numbers)
+            return episodes
+        return read_episodes(self._folder / EPISODES, numbers, own, masks.KEYS)
+
+    def rows(self, spaces: Spaces) -> Iterator[Rows]:
         count, total = rows_in_a_piece(spaces.observation), 0
         with self._reading():
-            for episode in self._storage(spaces).get_episodes(numbers):
-                total += len(episode["rewards"])
-                yield from self._pieces(episode, spaces, count)
+            pieces = (
+                x
+                for episode in self._episodes(spaces)
+                for x in self._pieces(episode, spaces, count)
+            )
+            for rows in joined(pieces, count):
+                total += len(rows.rewards)
+                yield rows
         if total != self.size:
             raise self.refusal(f"it holds {total:,} steps, but its metadata counts {self.size:,}")
 
@@ -100,7 +123,9 @@ class MinariDataset(Dataset):
             for name in ("terminations", "truncations")
         )
         legal = aligned("action_mask", [infos[x] for x in masks.KEYS if x in infos], size + 1)
-        each_info = Infos(_with_rows(infos, size + 1), range(size + 1))
+        each_info: Sequence[dict[str, Any]] = ()
+        if has_goals(spaces.observation):
+            each_info = Infos(_with_rows(infos, size + 1), range(size + 1))
         last = terminal | truncated
         last[-1:] = True
         first = np.append(True, last[:-1])

@@ -21,18 +21,20 @@ from PIL import Image
 from twinrl.backends.tensor import Array
 from twinrl.common.core.leaves import Space, children
 from twinrl.common.datasets.minari_folder import (
+    EPISODES,
     METADATA,
     OWN,
     folder_of,
     from_minari,
     is_id,
+    is_picture,
     read_metadata,
 )
+from twinrl.common.datasets.minari_hdf5 import name_of_part
 from twinrl.common.datasets.tape import Taped
 from twinrl.common.envs.probe import Spaces
 from twinrl.errors import UsageError
 
-_EPISODES = Path("data", "main_data.hdf5")
 #: The newest layout that this file is known to write.
 _VERSION = "0.5.3"
 #: Smaller arrays are not worth the time that compressing them takes.
@@ -87,8 +89,8 @@ class Writer:
             draft = Path(hidden, "dataset")
             (draft / "data").mkdir(parents=True)
             if self._earlier:
-                shutil.copyfile(self.folder / _EPISODES, draft / _EPISODES)
-            self._file = h5py.File(draft / _EPISODES, "a", track_order=True)
+                shutil.copyfile(self.folder / EPISODES, draft / EPISODES)
+            self._file = h5py.File(draft / EPISODES, "a", track_order=True)
             try:
                 yield
             finally:
@@ -118,7 +120,7 @@ class Writer:
     def _publish(self, draft: Path) -> None:
         if not self._added:
             return
-        self.metadata["dataset_size"] = round((draft / _EPISODES).stat().st_size / 1e6, 1)
+        self.metadata["dataset_size"] = round((draft / EPISODES).stat().st_size / 1e6, 1)
         (draft / METADATA).write_text(json.dumps(self.metadata), "utf-8")
         if (read_metadata(self.folder) if self.folder.exists() else None) != self._earlier:
             raise UsageError(f"something else has written to {self.folder} meanwhile")
@@ -126,7 +128,7 @@ class Writer:
             draft.rename(self.folder)
         else:
             # In this order, the metadata never counts an episode that is not there.
-            for file in (_EPISODES, METADATA):
+            for file in (EPISODES, METADATA):
                 (draft / file).replace(self.folder / file)
         self.published = self._added
 
@@ -144,10 +146,6 @@ def _place(name: str) -> tuple[Path, str]:
     return path.absolute(), path.name
 
 
-def _is_picture(space: Space | None) -> bool:
-    return bool(from_minari("dataset.minari_storage").is_image_space(space))
-
-
 def _as_minari_can_hold(space: Space) -> Space:
     if children(space):
         if not all(isinstance(key, str) and "/" not in key for key in _keys_in(space)):
@@ -156,7 +154,7 @@ def _as_minari_can_hold(space: Space) -> Space:
         is_dict = isinstance(space, spaces.Dict)
         return spaces.Dict(list(parts.items())) if is_dict else spaces.Tuple(parts.values())
     # No picture has these numbers of channels, so Minari must not take the space for an image.
-    if _is_picture(space) and (space.shape or ())[2:] not in ((), (2,), (3,), (4,)):
+    if is_picture(space) and (space.shape or ())[2:] not in ((), (2,), (3,), (4,)):
         return spaces.Box(0, 255, space.shape, np.uint16)
     return space
 
@@ -169,8 +167,8 @@ def _write(group: Any, name: str, value: Any, space: Space | None) -> None:
     if isinstance(value, dict | tuple):
         inner, parts = group.create_group(name), children(space) if space is not None else {}
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            _write(inner, key if isinstance(key, str) else f"_index_{key}", part, parts.get(key))
-    elif _is_picture(space):
+            _write(inner, name_of_part(key), part, parts.get(key))
+    elif is_picture(space):
         stored = group.create_dataset(name, (len(value),), h5py.vlen_dtype(np.uint8))
         for row, frame in enumerate(value):
             stored[row] = _as_png(frame)

@@ -13,7 +13,6 @@ from watching import contents, stored
 
 import twinrl as package
 from twinrl.algorithms import ALGORITHMS, find
-from twinrl.common.core.steps import Steps
 from twinrl.errors import UsageError
 
 PENDULUM = {"env_kwargs": {"max_episode_steps": 11}}
@@ -108,7 +107,7 @@ def test_an_online_run_takes_no_dataset_once_it_has_begun(twinrl):
     trained("dqn", "CartPole-v1", 5, "without")
     trained("dqn", "CartPole-v1", 5, "with", dataset=dataset)
     assert "cannot add a --dataset" in twinrl(f"resume without --dataset {dataset}").err
-    assert "has no effect" in twinrl(f"resume with --dataset {dataset} --final-step 6").err
+    assert "has no effect" in twinrl(f"resume with --dataset {dataset} --final-step 6").out
 
 
 def test_arrays_from_python_must_be_given_again():
@@ -154,11 +153,8 @@ def test_steps_in_bulk_are_stored_as_they_are_one_by_one(n_step, cut):
     settings = {"n_step": n_step, "prioritized": True, "clip_rewards": True}
     dataset = random_play("Pendulum-v1", **PENDULUM)
     bulk, single = (quick("td3", None, dataset=dataset, **settings) for _ in range(2))
-    episodes = list(bulk.open_dataset())
-    names = ("obs", "mask", "action", "reward", "next_obs", "next_mask", "first", "last", "env")
-    columns = {name: np.concatenate([getattr(x, name) for x in episodes]) for name in names}
-    columns["terminal"] = np.arange(44) == 21
-    steps = Steps(**columns, episodes=[None] * 44, infos=[{}] * 44)
+    (steps,) = bulk.open_dataset()
+    steps.terminal = np.arange(44) == 21
     bulk.take_in([steps[:cut], steps[cut:43]])
     single.take_in(steps[row : row + 1] for row in range(43))
     assert_equal(bulk.replay.state(), single.replay.state())
