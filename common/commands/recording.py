@@ -10,7 +10,7 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.exploration import greedy_choices, random_legal
 from twinrl.common.core import seeding
-from twinrl.common.core.actions import Actions
+from twinrl.common.core.actions import Actions, JointActions
 from twinrl.common.core.protocols import Recurrent
 from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.datasets.recorded_env import ENV_SETTINGS
@@ -114,5 +114,8 @@ class Recording:
 
     def _keep_any_episode(self) -> None:
         if self._tape.has_ended or len(self._masks) == self._cap:
-            self.writer.add(self._tape.episode([*self._masks, self._lane.mask]))
+            legal, actions = [*self._masks, self._lane.mask], self._task.actions
+            if isinstance(actions, JointActions):
+                legal = list(map(actions.as_mask, legal))
+            self.writer.add(self._tape.episode(legal))
             self._masks = []

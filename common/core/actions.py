@@ -229,6 +229,12 @@ class JointActions(DiscreteActions):
         legal: Array = self._parts.legal(mask)[self._outputs].all(axis=1)
         return legal
 
+    def as_mask(self, legal: Array) -> Array:
+        """The reverse of `legal`. Where the two forms are as long, it reads that of the choices."""
+        if self.size != self._parts.size:
+            return legal
+        return np.isin(np.arange(self.size), self._outputs[legal])
+
 
 Actions: TypeAlias = DiscreteActions | ContinuousActions | CompositeActions
 

@@ -21,14 +21,14 @@ class StoredArray:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header: Any = np.lib.format.read_array_header_2_0
-        if is_first_version:
-            read_header = np.lib.format.read_array_header_1_0
+        npy: Any = np.lib.format
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         self.shape, self._by_columns, self.dtype = read_header(file)
         self._origin = file.tell()
         #: The last rows that were read, and the number of the first of them.
-        self._held, self._start = np.zeros((0, *self.shape[1:]), self.dtype), 0
+        self._held: Array = np.zeros((0, *self.shape[1:]), self.dtype)
+        self._start = 0
 
     def __len__(self) -> int:
         return int(self.shape[0])

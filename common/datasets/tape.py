@@ -38,7 +38,8 @@ class Tape(gym.Wrapper[Any, Any, Any, Any]):
         taken = copy.deepcopy(action)
         obs, reward, terminated, truncated, info = outputs = self.env.step(action)
         self._seen.append((copy.deepcopy(obs), _numbers_in(info)))
-        self._steps.append((taken, *(np.ravel(x)[0] for x in (reward, terminated, truncated))))
+        numbers = (np.asarray(x).ravel()[0] for x in (reward, terminated, truncated))
+        self._steps.append((taken, *numbers))
         return outputs
 
     @property
@@ -50,7 +51,9 @@ class Tape(gym.Wrapper[Any, Any, Any, Any]):
         observations, infos = zip(*self._seen, strict=True)
         actions, rewards, terminations, truncations = zip(*self._steps, strict=True)
         columns = _common_columns(infos)
-        if not np.all(legal):
+        # Masks come in many forms, and are all stored in one.
+        offered = [columns.pop(key) for key in masks.KEYS if key in columns]
+        if offered or not np.all(legal):
             columns[masks.KEYS[0]] = np.array(legal, np.int8)
         return Taped(
             self._seed,

@@ -101,6 +101,31 @@ def test_a_dataset_gives_what_playing_it_would_have_stored(env, settings):
     assert_equal(stored(offline), stored(online))
 
 
+class Levers(Coin):
+    """The first lever may not be pulled, unless it is `free`."""
+
+    action_space = gym.spaces.Dict(a=gym.spaces.Discrete(2), b=gym.spaces.Discrete(2))
+
+    def __init__(self, free):
+        self.free = free
+
+    def info(self):
+        return {"action_mask": {"a": np.array([1, self.free]), "b": np.array([1, 1])}}
+
+
+gym.register("Levers-v0", Levers)
+
+
+@pytest.mark.parametrize("free", [0, 1])
+@pytest.mark.parametrize("player", ["dqn", "ppo"])
+def test_the_masks_of_several_choices(twinrl, player, free):
+    trained(player, "Levers-v0", 0, "run", env_kwargs={"free": free})
+    assert twinrl("record run --episodes 1 --epsilon 1 --dataset a-v0").status == 0
+    agent = find("cql")(dataset="a-v0", batch_size=2)
+    agent.prepare()
+    assert stored(agent)["mask"].tolist() == [[1, 1, free, free]] * 5
+
+
 def test_an_atari_game_that_is_cut_short(twinrl):
     line = "record --env ALE/Pong-v5 --episodes 1 --evaluate-max-steps 30 --dataset pong-v0"
     assert "1 were truncated" in twinrl(line).out
