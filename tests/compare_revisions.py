@@ -25,6 +25,11 @@ NOT_VARIED = (
     "threads",
     "workers",
     "checkpoint_interval",
+    "checkpoint_minutes",
+    "max_minutes",
+    "stop_at_return",
+    "patience",
+    "track",
 )
 
 

@@ -9,6 +9,7 @@ from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.fitting import with_recorded_env
 from twinrl.common.datasets.task import NO_ENV, record_of
+from twinrl.common.envs.catalog import RUNNING_SETTINGS
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -18,7 +19,8 @@ _FIXED = {"update_start": 0, "update_interval": 1, "gradient_steps": 1, "epsilon
 #: The settings that only an agent which plays can use.
 OF_PLAY = (
     *_FIXED,
-    *("num_envs", "workers", "episodes", "fine_tune", "buffer_size", "vector_atari"),
+    *RUNNING_SETTINGS,
+    *("episodes", "fine_tune", "buffer_size"),
     *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
     *("noisy", "noisy_sigma"),
 )

@@ -50,7 +50,9 @@ class StoredArray:
 
     def _read(self, rows: int) -> Array:
         count = rows * math.prod(self.shape[1:])
-        return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
+        data = self._file.read(count * self.dtype.itemsize)
+        values: Array = np.frombuffer(data, self.dtype, count)
+        return values
 
 
 @contextmanager

@@ -17,6 +17,8 @@ from twinrl.errors import UsageError
 
 #: The settings that only games with discrete actions can use.
 GAME_SETTINGS = (*atari_task.SETTINGS, "symmetries")
+#: The settings that say only how the training environments are run.
+RUNNING_SETTINGS = ("num_envs", "workers", "vector_atari")
 #: The settings that decide what the task is, and so which preset suits it.
 TASK_SETTINGS = (
     "env",

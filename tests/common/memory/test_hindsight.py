@@ -10,6 +10,7 @@ import pytest
 from goal_envs import EndingLine, Line
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_equal
+from recorded import with_any_dataset
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -205,7 +206,8 @@ def test_compute_reward_gets_goals_as_the_environment_gave_them():
 def settings_of(name, **settings):
     continuous = "discrete" not in find(name).action_kinds
     kwargs = {"continuous": continuous, "toll": 0.1, "falls": [1, 4]}
-    return LEARNING | {"env": "goal_envs:EndingLine", "env_kwargs": kwargs} | settings
+    env = {"env": "goal_envs:EndingLine", "env_kwargs": kwargs}
+    return with_any_dataset(name, LEARNING | env | settings)
 
 
 @pytest.mark.parametrize("name", REPLAYING)
