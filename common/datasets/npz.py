@@ -45,14 +45,13 @@ class StoredArray:
             self._held, self._start = self._held[:0], 0
         missing = max(stop - self._start - len(self._held), 0)
         new = self._read(missing).reshape(missing, *self.shape[1:])
-        self._held, self._start = np.concatenate([self._held, new])[start - self._start :], start
-        return self._held[: stop - start]
+        held: Array = np.concatenate([self._held, new])[start - self._start :]
+        self._held, self._start = held, start
+        return held[: stop - start]
 
     def _read(self, rows: int) -> Array:
         count = rows * math.prod(self.shape[1:])
-        data = self._file.read(count * self.dtype.itemsize)
-        values: Array = np.frombuffer(data, self.dtype, count)
-        return values
+        return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
 
 
 @contextmanager
