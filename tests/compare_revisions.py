@@ -25,6 +25,11 @@ NOT_VARIED = (
     "threads",
     "workers",
     "checkpoint_interval",
+    "checkpoint_minutes",
+    "max_minutes",
+    "stop_at_return",
+    "patience",
+    "track",
 )
 
 
@@ -40,6 +45,8 @@ def list_runs(extra):
         given = {key: value for key, value in extra.items() if key in known}
         for setting in known:
             if setting in (*NOT_VARIED, *algorithm.unused_settings):
+                continue
+            if setting == "dataset" and not algorithm.takes_datasets:
                 continue
             for backend in ("torch", "nnabla"):
                 settings = before_and_after(name, setting)[1] | given | {"backend": backend}
@@ -59,10 +66,12 @@ def play(runs):
     import toy_envs  # noqa: F401  Registers them.
     from safetensors.numpy import load_file
 
-    from twinrl.algorithms import find
+    from twinrl.algorithms import ALGORITHMS, find
 
     results = {}
     for label, (name, settings) in runs.items():
+        if name not in ALGORITHMS:
+            continue
         if not settings.keys() <= find(name).config_type.__dataclass_fields__.keys():
             continue
         with tempfile.TemporaryDirectory() as run:
