@@ -48,6 +48,8 @@ scores: .venv/ready
 	$(BIN)/twinrl report logs/scores
 	$(BIN)/twinrl sweep benchmarks/memory.toml --storage logs/memory
 	$(BIN)/twinrl report logs/memory
+	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/goals
+	$(BIN)/twinrl report logs/goals --metric eval_success
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

@@ -17,6 +17,7 @@ _QUICK = {
     "rollout_steps": 32,
     "epochs": 2,
     "learn_iterations": 2,
+    "burn_in": 2,
     "evaluate_interval": 0,
     "evaluate_episodes": 2,
     "threads": 1,
@@ -27,6 +28,8 @@ def quick(name, env, **settings):
     """An agent that learns at once and cheaply."""
     algorithm = find(name)
     own = {k: x for k, x in _QUICK.items() if k in algorithm.config_type.__dataclass_fields__}
+    if "burn_in" in own:
+        own |= {"sequence_length": 2, "n_step": 1}
     return algorithm(**with_any_dataset(name, own | settings | {"env": env}))
 
 
