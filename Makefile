@@ -49,7 +49,7 @@ scores: .venv/ready
 	$(BIN)/twinrl sweep benchmarks/memory.toml --storage logs/memory
 	$(BIN)/twinrl report logs/memory
 	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/goals
-	$(BIN)/twinrl report logs/goals --metric eval_success
+	$(BIN)/twinrl plot logs/goals --metric eval_success --output logs/goals/success.png
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

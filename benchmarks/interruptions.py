@@ -47,6 +47,9 @@ ALGORITHMS = {
     "ppo": f"--env Pendulum-v1 {ROLLOUTS}",
     "td3": f"--env Pendulum-v1 {REPLAY} --update-interval 3",
     "sac": f"--env Pendulum-v1 {REPLAY} --update-interval 3",
+    "r2d2": f"--env CartPole-v1 {REPLAY} --sequence-length 6 --burn-in 2",
+    "ppo --recurrent gru": f"--env CartPole-v1 {ROLLOUTS}",
+    "ddpg --hindsight": f"--env gymnasium_robotics:PointMaze_UMaze-v3 {REPLAY} --update-interval 3",
 }
 WAYS = ("SIGKILL", "SIGTERM", "environment error", "full disk")
 STATUS = {"SIGKILL": -9, "SIGTERM": 143, "environment error": 1, "full disk": 1}
