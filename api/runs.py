@@ -14,6 +14,7 @@ from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.off_policy import least_memory
+from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.commands.trust import vet
 from twinrl.common.core.plain import from_plain
@@ -49,6 +50,7 @@ CHANGEABLE = (
     "network",
     "env",
     "eval_env",
+    "dataset",
     "wrapper",
     "workers",
 )
@@ -87,12 +89,16 @@ def resume(
             f"a resumed run cannot change {flag(fixed[0])}; start a new run with --load"
         )
     with showing_logs(quiet), RunFolder.open(Path(run)) as folder:
+        if changes.get("dataset") is not None and not folder.config["settings"].get("dataset"):
+            raise UsageError("a resumed run cannot add a --dataset; start a new run with --load")
         agent = _rebuild(folder.path, changes, trust)
         try:
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
             _check_end(agent, changes)
-            agent.collector.open()
+            if "dataset" in changes and agent.step and not isinstance(agent, OfflineAgent):
+                log.warning("warning: --dataset has no effect, since the buffer has been filled")
+            agent.prepare()
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):
                 log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
@@ -147,7 +153,8 @@ def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
 
 def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:
     agent.task.check_environments()
-    require_fit(agent.task.probe, agent.config)
+    if agent.task.has_probe:
+        require_fit(agent.task.probe, agent.config)
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         _start_again(agent, folder, changes)
