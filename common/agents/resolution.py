@@ -10,7 +10,7 @@ from twinrl.common.core import naming
 from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.limits import usable_cores
 from twinrl.common.core.observations import Observations
-from twinrl.common.core.settings import setting_types, suggestion
+from twinrl.common.core.settings import flag, setting_types, suggestion
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, name_of_env
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.origins import require_env
@@ -25,6 +25,11 @@ C = TypeVar("C", bound=TaskConfig)
 
 #: What a run takes unless it is told otherwise. A plain default is what older runs did.
 NEW_RUN = {"space_encoding": NEWEST_ENCODING}
+#: Features that only some algorithms have, and where to find them.
+ELSEWHERE = {
+    "recurrent": "the agents with memory are ppo, a2c, pqn and r2d2",
+    "hindsight": "it needs an agent that replays transitions, such as dqn or sac",
+}
 
 
 TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
@@ -130,5 +135,7 @@ def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> st
 def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[str, Any]) -> None:
     known = setting_types(config_type)
     unknown = [key for key in settings if key not in known]
+    if missing := next((key for key in unknown if key in ELSEWHERE), None):
+        raise UsageError(f"{name} has no {flag(missing)}: {ELSEWHERE[missing]}")
     if unknown:
         raise UsageError(f"{name} has no setting {unknown[0]!r}{suggestion(unknown[0], known)}")

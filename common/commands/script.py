@@ -9,7 +9,7 @@ from typing import Any
 
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.resolution import NEW_RUN
+from twinrl.common.agents.resolution import ELSEWHERE, NEW_RUN
 from twinrl.common.commands.arguments import Parser, command, count
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
@@ -58,6 +58,10 @@ def settings_parser(algorithm: type[Agent[Any]], prog: str, description: str | N
         if is_offline and field.name == "env":
             note = f"; it is only evaluated in, and may be {NO_ENV} [the dataset's]"
         add_setting(parser, algorithm.config_type, field.name, note, listed)
+    # These are let through, so that the algorithm's refusal can say where to find them.
+    for name in ELSEWHERE.keys() - setting_types(algorithm.config_type).keys():
+        hidden = argparse.SUPPRESS
+        parser.add_argument(flag(name), nargs="?", default=hidden, help=hidden)
     return parser
 
 

@@ -148,3 +148,16 @@ warnings.warn("still shown", FutureWarning)
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stderr.strip().endswith("FutureWarning: still shown")
     assert "INFO" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("dqn --recurrent gru", "dqn has no --recurrent: the agents with memory are ppo,"),
+        ("ppo --hindsight", "ppo has no --hindsight: it needs an agent that replays"),
+    ],
+)
+def test_another_familys_feature_is_refused_by_name(twinrl, line, message):
+    status, _, err = twinrl(line)
+    assert status == 2
+    assert message in err
