@@ -1,7 +1,7 @@
 """A Minari dataset, in any format that Minari reads."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,11 @@ from twinrl.common.envs.probe import Spaces
 from twinrl.common.envs.vector_infos import Infos
 from twinrl.errors import UsageError
 
+Reader = Callable[[Sequence[int]], Iterable[Mapping[str, Any]]]
+
 _SPACES = ("observation_space", "action_space")
+#: HDF5 keeps about 20 kB for each episode that it has read, until its file is closed.
+_EPISODES_AT_A_TIME = 100
 _DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, AssertionError)
 
 
@@ -72,17 +76,22 @@ class MinariDataset(Dataset):
         kind = from_minari("dataset._storages").get_minari_storage(self._metadata["data_format"])
         return kind(self._folder / "data", *spaces)
 
-    def _episodes(self, spaces: Spaces) -> Iterable[Mapping[str, Any]]:
+    def _episodes(self, spaces: Spaces) -> Iterator[Mapping[str, Any]]:
         numbers = range(self._metadata["total_episodes"])
         if self._chosen is not None:
             numbers = self._chosen.episode_indices
+        read = self._reader(spaces)
+        for start in range(0, len(numbers), _EPISODES_AT_A_TIME):
+            yield from read(numbers[start : start + _EPISODES_AT_A_TIME])
+
+    def _reader(self, spaces: Spaces) -> Reader:
         own = self.spaces or spaces
         has_pictures = any(is_picture(leaf) for space in own for _, leaf in leaves(space))
         # The rewards for other goals may depend on any entry of the infos.
         if self._metadata["data_format"] != "hdf5" or has_pictures or has_goals(own.observation):
-            episodes: Iterable[Mapping[str, Any]] = self._storage(spaces).get_episodes(numbers)
-            return episodes
-        return read_episodes(self._folder / EPISODES, numbers, own, masks.KEYS)
+            read: Reader = self._storage(spaces).get_episodes
+            return read
+        return lambda numbers: read_episodes(self._folder / EPISODES, numbers, own, masks.KEYS)
 
     def rows(self, spaces: Spaces) -> Iterator[Rows]:
         count, total = rows_in_a_piece(spaces.observation), 0

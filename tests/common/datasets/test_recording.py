@@ -224,6 +224,20 @@ def test_a_dataset_that_minari_wrote(data_format):
     assert stored(agent)["reward"].tolist() == [2, 4]
 
 
+@pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
+def test_hundreds_of_episodes_are_read_once_each_and_in_order(data_format):
+    obs, action = np.zeros((2, 4), np.float32), np.array([0])
+    same = {"observations": obs, "actions": action, "terminations": [True], "truncations": [False]}
+    buffers = [EpisodeBuffer(rewards=[x], **same) for x in range(210)]
+    env = gym.make("CartPole-v1")
+    whole = minari.create_dataset_from_buffers("many-v0", buffers, env, data_format=data_format)
+    odd = whole.filter_episodes(lambda episode: episode.rewards[0] % 2)
+    for dataset, rewards in ((whole, range(210)), (odd, range(1, 210, 2))):
+        agent = find("cql")(dataset=dataset, batch_size=2)
+        agent.prepare()
+        assert stored(agent)["reward"].tolist() == list(rewards)
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
