@@ -1,7 +1,9 @@
 """Scores and speed of the offline algorithms on a Minari dataset, in twinrl or in d3rlpy.
 
 Both have the published networks and rates, scale their observations, use one thread, and play the
-same ten episodes. Run it with a Python that has the library which is named.
+same ten episodes. A score is the mean of five evaluations in the run's second half, since one alone
+says little: on mixed data, td3_bc swings between its best and standing still. Run it with a Python
+that has the library which is named.
 """
 
 import argparse
@@ -14,19 +16,16 @@ import numpy as np
 LR, BATCH_SIZE, HIDDEN = 3e-4, 256, (256, 256)
 
 
-def with_twinrl(name, dataset_id, updates, seed):
-    """Return the policy, and the seconds of CPU that its updates took."""
+def with_twinrl(name, dataset_id, seed):
+    """Return a function that makes some more updates, and the policy."""
     from twinrl.algorithms import find
 
     settings = {"lr": LR, "batch_size": BATCH_SIZE, "hidden": HIDDEN, "threads": 1}
     agent = find(name)(dataset=dataset_id, seed=seed, evaluate_interval=0, **settings)
-    agent.train(1, quiet=True)
-    started = time.process_time()
-    agent.train(updates, quiet=True)
-    return agent.act, time.process_time() - started
+    return lambda updates: agent.train(agent.step + updates, quiet=True), agent.act
 
 
-def with_d3rlpy(name, dataset_id, updates, seed):
+def with_d3rlpy(name, dataset_id, seed):
     import d3rlpy
     import structlog
     import torch
@@ -54,16 +53,18 @@ def with_d3rlpy(name, dataset_id, updates, seed):
         )
         for x in minari.load_dataset(dataset_id)
     ]
-    times = []
-    learner.fit(
-        d3rlpy.dataset.create_infinite_replay_buffer(episodes),
-        n_steps=updates,
-        n_steps_per_epoch=min(updates, 1000),
-        logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
-        show_progress=False,
-        callback=lambda *_: times.append(time.process_time()),
-    )
-    return lambda obs: learner.predict(obs[None].astype(np.float32))[0], times[-1] - times[0]
+    buffer = d3rlpy.dataset.create_infinite_replay_buffer(episodes)
+
+    def learn(updates):
+        learner.fit(
+            buffer,
+            n_steps=updates,
+            n_steps_per_epoch=updates,
+            logger_adapter=d3rlpy.logging.NoopAdapterFactory(),
+            show_progress=False,
+        )
+
+    return learn, lambda obs: learner.predict(obs[None].astype(np.float32))[0]
 
 
 def score(policy, env, seed):
@@ -75,13 +76,25 @@ def score(policy, env, seed):
     return total
 
 
+def run(learn, policy, env, updates):
+    """Return the score, and the updates in a second of CPU. The untimed first half sets all up."""
+    learn(updates // 2)
+    scores, seconds = [], 0
+    for _ in range(5):
+        started = time.process_time()
+        learn(updates // 10)
+        seconds += time.process_time() - started
+        scores += [score(policy, env, 1000 + episode) for episode in range(10)]
+    return mean(scores), updates / 2 / seconds
+
+
 def main():
     libraries = {"twinrl": with_twinrl, "d3rlpy": with_d3rlpy}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=libraries)
     parser.add_argument("dataset", help="a Minari id")
     parser.add_argument("--algorithms", nargs="+", default=["bc", "td3_bc", "iql"])
-    parser.add_argument("--updates", type=int, default=10_000, help="a multiple of 1,000")
+    parser.add_argument("--updates", type=int, default=20_000, help="a multiple of 10")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args = parser.parse_args()
     dataset = minari.load_dataset(args.dataset)
@@ -90,9 +103,10 @@ def main():
     for name in args.algorithms:
         scores, speeds = [], []
         for seed in args.seeds:
-            policy, seconds = libraries[args.library](name, args.dataset, args.updates, seed)
-            scores.append(mean(score(policy, env, 1000 + episode) for episode in range(10)))
-            speeds.append((args.updates - 1) / seconds)
+            learn, policy = libraries[args.library](name, args.dataset, seed)
+            points, speed = run(learn, policy, env, args.updates)
+            scores.append(points)
+            speeds.append(speed)
             print(f"  seed {seed}: {scores[-1]:.0f}, at {speeds[-1]:.0f} updates/s", flush=True)
         print(f"{name}: median {median(scores):.0f}, at {median(speeds):.0f} updates/s", flush=True)
 
