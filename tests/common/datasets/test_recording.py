@@ -231,7 +231,7 @@ def test_hundreds_of_episodes_are_read_once_each_and_in_order(data_format):
     buffers = [EpisodeBuffer(rewards=[x], **same) for x in range(210)]
     env = gym.make("CartPole-v1")
     whole = minari.create_dataset_from_buffers("many-v0", buffers, env, data_format=data_format)
-    odd = whole.filter_episodes(lambda episode: episode.rewards[0] % 2)
+    odd = whole.filter_episodes(lambda episode: episode.rewards[0] % 2 == 1)
     for dataset, rewards in ((whole, range(210)), (odd, range(1, 210, 2))):
         agent = find("cql")(dataset=dataset, batch_size=2)
         agent.prepare()
