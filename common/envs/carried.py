@@ -1,9 +1,12 @@
 """What an environment carries from one episode to the next: saved if it can be, else checked."""
 
+import os
 import pickle
+import tempfile
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 import gymnasium as gym
@@ -96,6 +99,7 @@ class _Checksum(pickle.Pickler):
         super().__init__(self, protocol=5)
         self._layers = {id(layer) for layer in layers}
         self._sum = self._size = 0
+        self._temporary = tempfile.gettempdir() + os.sep
 
     def of(self, value: Any) -> int | None:
         # Fast mode ignores which equal objects are one object, but cannot follow a cycle.
@@ -110,6 +114,9 @@ class _Checksum(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if id(value) in self._layers or callable(value) or isinstance(value, gym.Space):
             return "no state"
+        # Each copy has its own, as when it writes out a model for MuJoCo to read.
+        if isinstance(value, str | PurePath) and str(value).startswith(self._temporary):
+            return "a temporary file"
         # The order of a set differs between processes.
         return str(sorted(map(repr, value))) if isinstance(value, set | frozenset) else None
 

@@ -1,6 +1,8 @@
 """What environments carry between episodes: saved where it can be, and else said."""
 
+import tempfile
 import threading
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -88,6 +90,8 @@ class Tangled(Coin):
     def __init__(self):
         self.names, self.table, self.cycle = {"a", "b", 3}, np.ones((2000, 2000))[::2], []
         self.cycle += [self.cycle, self, lambda: 0]
+        self.folder = tempfile.TemporaryDirectory()
+        self.scratch = Path(self.folder.name)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +101,7 @@ class Tangled(Coin):
         (Connected, "Connected.connection lasts between episodes"),
         ("BipedalWalker-v3", "BipedalWalker.world lasts between episodes"),
         (Tangled, None),
+        ("gymnasium_robotics:PointMaze_UMaze-v3", None),
     ],
 )
 def test_a_resume_that_may_not_be_exact_says_why(env, reason, caplog):
