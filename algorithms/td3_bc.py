@@ -20,6 +20,8 @@ class TD3BC(OfflineContinuousAgent[TD3BCConfig]):
     name = "td3_bc"
     config_type = TD3BCConfig
     num_critics = 2
+    # As in the paper's code. From Glorot's start, a cheetah often learns to stand still.
+    fan_in_init = True
 
     def add_networks(self) -> list[Network]:
         self.target_actor = self.make_target(self.actor)

@@ -35,6 +35,10 @@ def filled(value: float) -> Initializer:
     return lambda _, shape: np.full(shape, value)
 
 
+def uniform(limit: float) -> Initializer:
+    return lambda rng, shape: rng.uniform(-limit, limit, shape)
+
+
 class Layers:
     """Handed to a network's function. Each layer is named, and infers its input size."""
 
@@ -74,9 +78,17 @@ class Layers:
         if self.training:
             current_mode().assignments.setdefault(buffer, []).append(ops.stop_gradient(value))
 
-    def dense(self, name: str, x: Tensor, units: int, init: Initializer = glorot_uniform) -> Tensor:
+    def dense(
+        self,
+        name: str,
+        x: Tensor,
+        units: int,
+        init: Initializer = glorot_uniform,
+        bias_init: Initializer | None = None,
+    ) -> Tensor:
         weight = self.parameter(f"{name}/weight", (x.shape[-1], units), init)
-        return ops.dense(x, weight, self.parameter(f"{name}/bias", (units,), filled(0)))
+        bias = self.parameter(f"{name}/bias", (units,), bias_init or filled(0))
+        return ops.dense(x, weight, bias)
 
     def conv(
         self,

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -35,6 +35,9 @@ C = TypeVar("C", bound=ActorConfig)
 class ActorAgent(ReplayAgent[C]):
     """The moments are a network that is never trained, so they are saved and exported."""
 
+    #: Whether the dense layers of the actor and the critics start as torch's own do.
+    fan_in_init: ClassVar[bool] = False
+
     def build_actor(self, outputs: int) -> None:
         spec = self.task.observations.spec
         self._normalizer = None
@@ -43,7 +46,8 @@ class ActorAgent(ReplayAgent[C]):
             self._normalizer = self.make_network("normalizer", normalizer, floats)
 
         def actor(layers: Layers, obs: Tensor) -> Tensor:
-            return layers.dense("output", self.hidden_features(layers, obs), outputs)
+            features = self.hidden_features(layers, obs)
+            return self._hidden(layers).linear("output", features, outputs)
 
         self.actor = self.make_network("actor", actor, spec)
 
@@ -53,7 +57,8 @@ class ActorAgent(ReplayAgent[C]):
 
     def _hidden(self, layers: Layers) -> HiddenLayers:
         body = self.body(self.config.network)
-        return HiddenLayers(layers, self.config, self.task.observations, body)
+        observations = self.task.observations
+        return HiddenLayers(layers, self.config, observations, body, fan_in_init=self.fan_in_init)
 
     def _scaled(self, obs: Tensor) -> Tensor:
         floats = self.task.observations.to_float(obs)

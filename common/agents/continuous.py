@@ -118,7 +118,7 @@ class ContinuousAgent(ActorAgent[C]):
         hidden = self._hidden(layers)
         features = hidden.features(self._scaled(obs), ())
         x = hidden.dense(ops.concatenate([features, action], axis=1), self.config.hidden, "joint_")
-        return layers.dense("output", x, 1).reshape(-1)
+        return hidden.linear("output", x, 1).reshape(-1)
 
     def best_action(self, obs: Tensor) -> Tensor:
         return ops.tanh(self.actor(obs)[:, : self.task.num_actions])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
-from twinrl.backends.layers import Initializer, glorot_uniform
+from twinrl.backends.layers import Initializer, glorot_uniform, uniform
 from twinrl.backends.traced import TracedNetwork
 from twinrl.common.core.config import Config
 from twinrl.common.core.leaves import put_together
@@ -55,6 +55,8 @@ class HiddenLayers:
     observations: Observations
     body: Body | None = None
     init: Initializer = glorot_uniform
+    #: Whether dense weights and biases start uniform in ±1/√inputs, in place of `init` and zero.
+    fan_in_init: bool = False
 
     def features(self, obs: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
         """Convolutions for any images in `obs`, then dense layers of the `hidden` widths."""
@@ -102,8 +104,14 @@ class HiddenLayers:
     def dense(self, x: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
         for number, width in enumerate(hidden, 1):
             name = f"{prefix}fc{number}"
-            x = self.activate(name, self.layers.dense(name, x, width, self.init))
+            x = self.activate(name, self.linear(name, x, width))
         return x
+
+    def linear(self, name: str, x: Tensor, units: int) -> Tensor:
+        if not self.fan_in_init:
+            return self.layers.dense(name, x, units, self.init)
+        init = uniform(x.shape[-1] ** -0.5)
+        return self.layers.dense(name, x, units, init, bias_init=init)
 
     def activate(self, name: str, x: Tensor) -> Tensor:
         if self.config.layer_norm:
