@@ -127,6 +127,30 @@ def test_iql(backend, max_weight, first_weight):
     assert {key.partition("/")[0] for key in gradients} == {"actor", "value", "spread"}
 
 
+def first_parameters(name, backend):
+    agent = find(name)(dataset=random_play("Aim-v0"), backend=backend, hidden=(256, 64))
+    return [net.state() for net in (agent.actor, *agent.critics)]
+
+
+def test_td3_bc_starts_uniform_within_one_over_the_root_of_the_inputs(backend):
+    for state in first_parameters("td3_bc", backend):
+        scaled = {"weight": [], "bias": []}
+        for key, values in state.items():
+            layer, _, kind = key.rpartition("/")
+            inputs = state[f"{layer}/weight"].size / state[f"{layer}/bias"].size
+            scaled[kind].extend(values.ravel() * np.sqrt(inputs))
+        for values in scaled.values():
+            assert 0.95 < np.abs(values).max() <= 1 + 1e-6
+            assert_allclose(np.abs(values).mean(), 0.5, atol=0.1)
+
+
+def test_other_agents_start_without_biases(backend):
+    for state in first_parameters("iql", backend):
+        biases = [values for key, values in state.items() if key.endswith("bias")]
+        assert len(biases) == 3
+        assert not np.concatenate(biases).any()
+
+
 def test_td3_bc_imports_only_what_any_user_may():
     public = {"twinrl.kit": kit.__all__, "twinrl.backends": backends.__all__}
     source = inspect.getsource(td3_bc)
