@@ -26,6 +26,8 @@ class CQL(OfflineQAgent[CQLConfig], DQN):
     name = "cql"
     config_type = CQLConfig
     presets = PRESETS
+    # From Glorot's start, the policy often gets worse the longer it learns from a small dataset.
+    fan_in_init = True
 
     def loss(self, batch: Batch) -> Loss:
         td_loss, priority = super().loss(batch)

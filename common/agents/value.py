@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,8 @@ V = TypeVar("V", bound=ValueConfig)
 
 class ValueAgent(Agent[V]):
     update: Update
+    #: Whether the dense layers start as torch's own do.
+    fan_in_init: ClassVar[bool] = False
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
         """Map float observations to outputs of shape (batch, actions, ...)."""
@@ -49,7 +51,9 @@ class ValueAgent(Agent[V]):
 
         def value_layers(layers: Layers, noise: bool, follows_recurrence: bool) -> ValueLayers:
             spaces = self.task.observations, self.task.num_actions
-            return ValueLayers(layers, self.config, *spaces, body, noise, follows_recurrence)
+            return ValueLayers(
+                layers, self.config, *spaces, body, noise, follows_recurrence, self.fan_in_init
+            )
 
         def torso(layers: Layers, obs: Tensor) -> Tensor:
             return value_layers(layers, False, False).torso(self.inputs(obs))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from twinrl.backends import Layers, Tensor, ops
-from twinrl.backends.layers import Initializer, filled
+from twinrl.backends.layers import filled, uniform
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting
 from twinrl.common.nets.torsos import Body, HiddenLayers, NetworkConfig
@@ -21,7 +21,7 @@ class HeadConfig(NetworkConfig):
 def noisy_dense(layers: Layers, name: str, x: Tensor, units: int, sigma: float, on: bool) -> Tensor:
     """A layer with factorised Gaussian noise on its weights (Fortunato et al., 2018)."""
     bound = 1 / math.sqrt(x.shape[1])
-    mean = layers.dense(name, x, units, _uniform(bound))
+    mean = layers.dense(name, x, units, uniform(bound))
     if not on:
         return mean
     weight = layers.parameter(f"{name}/weight_sigma", (x.shape[1], units), filled(sigma * bound))
@@ -42,6 +42,7 @@ class ValueLayers:
     noise: bool
     #: The torso is part of a recurrence, whose output takes the place of observations here.
     follows_recurrence: bool = False
+    fan_in_init: bool = False
 
     def torso(self, obs: Tensor) -> Tensor:
         """Everything below the last hidden layer, or the user's own network."""
@@ -59,7 +60,9 @@ class ValueLayers:
 
     @property
     def _hidden(self) -> HiddenLayers:
-        return HiddenLayers(self.layers, self.config, self.observations, self.body)
+        return HiddenLayers(
+            self.layers, self.config, self.observations, self.body, fan_in_init=self.fan_in_init
+        )
 
     def _stream(self, prefix: str, x: Tensor, actions: int, each: Sequence[int]) -> Tensor:
         hidden = self.config.hidden
@@ -72,11 +75,7 @@ class ValueLayers:
     def _dense(self, name: str, x: Tensor, units: int) -> Tensor:
         if self.config.noisy:
             return noisy_dense(self.layers, name, x, units, self.config.noisy_sigma, self.noise)
-        return self.layers.dense(name, x, units)
-
-
-def _uniform(bound: float) -> Initializer:
-    return lambda rng, shape: rng.uniform(-bound, bound, shape)
+        return self._hidden.linear(name, x, units)
 
 
 def _root_noise(size: int) -> Tensor:

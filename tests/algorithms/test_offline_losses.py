@@ -127,25 +127,27 @@ def test_iql(backend, max_weight, first_weight):
     assert {key.partition("/")[0] for key in gradients} == {"actor", "value", "spread"}
 
 
-def first_parameters(name, backend):
-    agent = find(name)(dataset=random_play("Aim-v0"), backend=backend, hidden=(256, 64))
-    return [net.state() for net in (agent.actor, *agent.critics)]
+def first_parameters(name, env, backend):
+    agent = find(name)(dataset=random_play(env), backend=backend, hidden=(256, 64))
+    networks = [agent.q] if name == "cql" else [agent.actor, *agent.critics]
+    return [net.state() for net in networks]
 
 
-def test_td3_bc_starts_uniform_within_one_over_the_root_of_the_inputs(backend):
-    for state in first_parameters("td3_bc", backend):
-        scaled = {"weight": [], "bias": []}
-        for key, values in state.items():
-            layer, _, kind = key.rpartition("/")
-            inputs = state[f"{layer}/weight"].size / state[f"{layer}/bias"].size
-            scaled[kind].extend(values.ravel() * np.sqrt(inputs))
-        for values in scaled.values():
-            assert 0.95 < np.abs(values).max() <= 1 + 1e-6
-            assert_allclose(np.abs(values).mean(), 0.5, atol=0.1)
+@pytest.mark.parametrize(("name", "env"), [("td3_bc", "Aim-v0"), ("cql", "Masked-v0")])
+def test_layers_start_uniform_within_one_over_the_root_of_their_inputs(backend, name, env):
+    for state in first_parameters(name, env, backend):
+        biases = []
+        for layer in {key.rpartition("/")[0] for key in state}:
+            weight, bias = state[f"{layer}/weight"], state[f"{layer}/bias"]
+            limit = (weight.size / bias.size) ** -0.5
+            assert_allclose(np.abs(weight).max(), 0.95 * limit, atol=0.05 * limit)
+            assert bias.all()
+            biases.extend(np.abs(bias) / limit)
+        assert_allclose([np.mean(biases), max(biases)], [0.5, 0.95], atol=0.05)
 
 
-def test_other_agents_start_without_biases(backend):
-    for state in first_parameters("iql", backend):
+def test_other_agents_start_with_zero_biases(backend):
+    for state in first_parameters("iql", "Aim-v0", backend):
         biases = [values for key, values in state.items() if key.endswith("bias")]
         assert len(biases) == 3
         assert not np.concatenate(biases).any()
