@@ -249,7 +249,7 @@ def test_its_settings_are_not_ignored_in_silence(caplog):
     small("ppo", recurrent=None)
     assert "--recurrent-size has no effect without --recurrent" in caplog.text
     assert "--sequence-length has no effect without --recurrent" in caplog.text
-    with pytest.raises(UsageError, match="dqn has no setting 'recurrent'"):
+    with pytest.raises(UsageError, match="dqn has no --recurrent: the agents with memory are"):
         find("dqn")("CartPole-v1", recurrent="lstm")
 
 
