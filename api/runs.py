@@ -46,6 +46,7 @@ CHANGEABLE = (
     "device",
     "threads",
     "precision",
+    "compile",
     "render",
     "network",
     "env",
@@ -60,6 +61,7 @@ def load(
     run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
 ) -> Agent[Any]:
     here: dict[str, Any] = {"gpu": False, "threads": None, "render": False, "workers": 0}
+    here["compile"] = False
     if "env" in settings:
         here["eval_env"] = None
     agent = _rebuild(Path(run), here | settings, trust, any_num_envs=True)

@@ -17,7 +17,11 @@ GRAPH_FORMATS = ("onnx", "torch", "nnp", "nnb")
 
 
 def get_backend(
-    name: str, gpu: int | None = None, threads: int | None = None, precision: str = "float32"
+    name: str,
+    gpu: int | None = None,
+    threads: int | None = None,
+    precision: str = "float32",
+    compile: bool = False,
 ) -> Backend:
     """Return a backend on the CPU, or on GPU number `gpu`.
 
@@ -32,6 +36,11 @@ def get_backend(
 
         return TorchBackend(gpu, threads, precision)
     if name == "nnabla":
+        if compile:
+            raise UsageError(
+                "--compile uses torch's compiler, so it cannot be used with --backend nnabla; "
+                "add --no-compile"
+            )
         require_nnabla("the nnabla backend", "use --backend torch")
         from twinrl.backends.nnabla.backend import NnablaBackend
 

@@ -100,8 +100,9 @@ class Agent(Acting, Generic[C]):
         self._given["backend"] = backend if isinstance(backend, str) else backend.name
         self.config, self.task = self.resolve(self._given)
         if isinstance(backend, str):
-            gpu = self.config.device if self.config.gpu else None
-            backend = get_backend(backend, gpu, self.config.threads, self.config.precision)
+            config = self.config
+            gpu = config.device if config.gpu else None
+            backend = get_backend(backend, gpu, config.threads, config.precision, config.compile)
         self.backend = backend
         #: The file that its weights came from, and that file's notes.
         self.loaded_from: str | None = None

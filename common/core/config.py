@@ -75,6 +75,9 @@ class Config:
     precision: str = setting(
         "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS
     )
+    compile: bool = setting(
+        False, "compile updates and acting with torch's Inductor, which needs a C++ compiler"
+    )
     render: bool = setting(False, "show training and its evaluations in a window")
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from twinrl.common.runs.metrics import read_metrics
 #: Settings that do not change what a run learns by a given step.
 INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
-INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track"}
+INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track", "compile"}
 #: Switches that older runs lack, and the settings that count only with them.
 _NEWER_SWITCHES = {
     "recurrent": ("recurrent_size", "sequence_length"),
