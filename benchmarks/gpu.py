@@ -17,7 +17,8 @@ def main():
         print(f"skipped: {reason}")
         return
     tests = ["-m", "pytest", "-n", "4", "--gpu", "tests/backends", "tests/test_cuda.py"]
-    benchmark = ["benchmarks/throughput.py", "--gpu", "--only", "dqn-pong", "sac-pendulum"]
+    contests = ["dqn-pong", "ppo-pong", "sac-pendulum"]
+    benchmark = ["benchmarks/throughput.py", "--gpu", "--only", *contests]
     for command in ([*tests, "-m", "not nnabla"], [*benchmark, *sys.argv[1:]]):
         if status := subprocess.run([sys.executable, *command], cwd=ROOT).returncode:
             sys.exit(status)

@@ -16,7 +16,7 @@ class Solver(SolverBuilder):
 class Tick(Hook):
     def __init__(self):
         super().__init__(timing=1)
-        self.tick = Stopwatch()
+        self.tick = Stopwatch("nnabla-rl")
 
     def on_hook_called(self, algorithm):
         self.tick(algorithm.iteration_num)

@@ -3,18 +3,22 @@ import torch
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
-from stopwatch import WORK, Stopwatch
+from stopwatch import ON_ATARI, WORK, Stopwatch
+
+
+def policy_and_env(count):
+    if ON_ATARI:
+        return "CnnPolicy", VecFrameStack(make_atari_env(WORK.env, count, seed=0), 4)
+    return "MlpPolicy", make_vec_env(WORK.env, count)
 
 
 def dqn(**common):
-    atari = "NoFrameskip" in WORK.env
     rmsprop = {
         "optimizer_class": torch.optim.RMSprop,
         "optimizer_kwargs": {"alpha": WORK.decay, "eps": WORK.eps},
     }
     return DQN(
-        "CnnPolicy" if atari else "MlpPolicy",
-        VecFrameStack(make_atari_env(WORK.env, seed=0), 4) if atari else WORK.env,
+        *policy_and_env(1),
         batch_size=WORK.batch_size,
         buffer_size=WORK.buffer_size,
         learning_starts=WORK.update_start,
@@ -30,8 +34,7 @@ def dqn(**common):
 
 def ppo(**common):
     return PPO(
-        "MlpPolicy",
-        make_vec_env(WORK.env, WORK.num_envs),
+        *policy_and_env(WORK.num_envs),
         n_steps=WORK.update_interval // WORK.num_envs,
         batch_size=WORK.batch_size,
         n_epochs=WORK.epochs,
@@ -40,11 +43,17 @@ def ppo(**common):
 
 
 def sac(**common):
-    return SAC("MlpPolicy", WORK.env, **common)
+    return SAC(
+        *policy_and_env(1),
+        batch_size=WORK.batch_size,
+        learning_starts=WORK.update_start,
+        policy_kwargs={"net_arch": WORK.hidden},
+        **common,
+    )
 
 
 torch.set_num_threads(WORK.threads)
 common = {"device": "cuda" if WORK.gpu else "cpu", "seed": 0}
 model = {"dqn": dqn, "ppo": ppo, "sac": sac}[WORK.algorithm](**common)
-tick = Stopwatch()
+tick = Stopwatch("Stable-Baselines3")
 model.learn(10**9, callback=lambda *_: tick(model.num_timesteps))

@@ -2,7 +2,7 @@ import itertools
 import math
 
 import gymnasium as gym
-from stopwatch import WORK, Stopwatch
+from stopwatch import ON_ATARI, WORK, Stopwatch
 
 from twinrl.algorithms import find
 
@@ -10,6 +10,7 @@ from twinrl.algorithms import find
 PPO = {
     "lr": 3e-4,
     "gamma": 0.99,
+    "clip_ratio": 0.2,
     "entropy_weight": 0,
     "normalize_obs": False,
     "normalize_rewards": False,
@@ -17,7 +18,8 @@ PPO = {
 
 
 def sac():
-    return {"preset": "mujoco", "update_start": 100}
+    shared = {name: getattr(WORK, name) for name in ("batch_size", "update_start")}
+    return shared | {"preset": "mujoco", "hidden": tuple(WORK.hidden)}
 
 
 def ppo():
@@ -43,10 +45,13 @@ settings |= {"final_step": 10**9, "final_lr_scale": 1, "evaluate_interval": 0}
 env = WORK.env
 if getattr(WORK, "vector", False):
     env = gym.make_vec(env, WORK.num_envs, vectorization_mode="vector_entry_point")
-agent = find(WORK.algorithm)(env, threads=WORK.threads, gpu=WORK.gpu, **WORK.way, **settings)
-tick = Stopwatch(label=f"twinrl {agent.backend.name} {agent.backend.precision}")
+way = ("backend", "precision", "compile", "threads", "gpu")
+settings |= {name: getattr(WORK, name) for name in way if hasattr(WORK, name)}
+agent = find(WORK.algorithm)(env, **settings)
+label = f"twinrl {agent.backend.name} {agent.backend.precision}"
+tick = Stopwatch(f"{label} compiled" if "compile" in settings else label)
 # Through the public methods alone, so that an earlier commit can run this too.
-stride = WORK.update_interval * math.ceil(200 / WORK.update_interval)
+stride = WORK.update_interval * math.ceil((40 if ON_ATARI else 200) / WORK.update_interval)
 for step in itertools.count(WORK.warm_up, stride):
     agent.train(step, quiet=True)
     tick(step)
