@@ -3,14 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol
 
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Optimizer
 from twinrl.backends.tensor import Array, Parameter
-
-#: A backend's own handle to one float32 array.
-Storage: TypeAlias = Any
+from twinrl.backends.training import Recipe, StagedStep, Step, Storage, Trainer
 
 #: What `Backend.own_threads` gives when the thread count is right already.
 UNCHANGED = nullcontext()
@@ -21,23 +19,14 @@ class Program(Protocol):
         """Compute the outputs from arrays that match `Graph.feeds`. The caller owns the results."""
 
 
-class Trainer(Protocol):
-    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
-        """Return the outputs, and the norm of the "loss"'s gradient for each trained parameter."""
-
-    def gradients(self) -> list[Array]:
-        """Copies of the gradients that `differentiate` found."""
-
-    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
-        """Scale each gradient, then take one optimiser step in place."""
-
-
 class Backend(ABC):
     """A framework on a device. Get one from `get_backend` and hand it to what needs it."""
 
     name: str
     #: That of the large layers in training steps. It is float32 wherever bf16 is not to be had.
     precision = "float32"
+    #: Whether it hands whole training steps to a compiler.
+    compiles = False
 
     def own_threads(self) -> AbstractContextManager[None]:
         """Have this backend's thread count within the block, and the earlier one after it.
@@ -65,7 +54,15 @@ class Backend(ABC):
     def lower(self, graph: Graph, storage: Mapping[Parameter, Storage]) -> Program:
         """Build the framework's own form of `graph`."""
 
-    @abstractmethod
+    def lower_acting(self, graph: Graph, storage: Mapping[Parameter, Storage]) -> Program:
+        """The same for a graph that runs at every step, and so is worth more work at the start."""
+        return self.lower(graph, storage)
+
+    def lower_step(self, recipe: Recipe) -> Step:
+        """Build a whole training step. By default the host joins the stages of `lower_training`."""
+        trainer = self.lower_training(recipe.graph, recipe.storage, recipe.optimizer, recipe.slots)
+        return StagedStep(recipe, trainer, self.write, self.blend)
+
     def lower_training(
         self,
         graph: Graph,
@@ -73,4 +70,5 @@ class Backend(ABC):
         optimizer: Optimizer,
         slots: Mapping[Parameter, Sequence[Storage]],
     ) -> Trainer:
-        """The same with gradients, for the parameters that have optimiser `slots` alone."""
+        """As `lower`, with gradients for the parameters that have optimiser `slots` alone."""
+        raise NotImplementedError

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from twinrl.backends.base import Backend, Program, Storage
+from twinrl.backends.base import Backend, Program
 from twinrl.backends.graph import ONLY_OUTPUT, Graph, Traceable, trace
 from twinrl.backends.network import Network
 from twinrl.backends.optimizers import ClipNorm, Optimizer
 from twinrl.backends.state import State, check_arrays
 from twinrl.backends.summaries import Summaries
 from twinrl.backends.tensor import Array, Parameter, Spec, fail
+from twinrl.backends.training import Outcome, Recipe, Storage
 from twinrl.errors import NonFiniteError
 
 
@@ -23,6 +24,7 @@ class Function:
 
     It returns an array or a dict of arrays, as `function` returns a tensor or a dict of them.
     With a free batch size it is traced again for each new size. `rng` draws its noise.
+    `acts_on` is the batch size with which it is called at every step, if it is.
     """
 
     def __init__(
@@ -31,10 +33,12 @@ class Function:
         function: Traceable,
         inputs: Mapping[str, Spec],
         rng: np.random.Generator | None = None,
+        acts_on: int | None = None,
     ) -> None:
         def build(batch_size: int) -> tuple[_Feeder, Program]:
             graph = trace(function, inputs, batch_size)
-            return _Feeder(graph, inputs, batch_size, rng), backend.lower(graph, _storage(graph))
+            lower = backend.lower_acting if batch_size == acts_on else backend.lower
+            return _Feeder(graph, inputs, batch_size, rng), lower(graph, _storage(graph))
 
         self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), None)
         self._build = functools.lru_cache(maxsize=16)(build)
@@ -53,7 +57,8 @@ class Update:
     `function` returns a dict of tensors that has a scalar "loss". The step trains those
     parameters of `networks` that the loss's gradient reaches, and no others. It traces
     `networks` in training mode, and writes what they assign to buffers. A `Summary` in the dict
-    is not returned, but kept in `summaries`.
+    is not returned, but kept in `summaries`. Last, it moves each of the `targets`, which are pairs
+    of a target and its source, a fraction `tau` of the way.
     """
 
     def __init__(
@@ -64,6 +69,9 @@ class Update:
         optimizer: Optimizer,
         clip: ClipNorm | None = None,
         rng: np.random.Generator | None = None,
+        *,
+        targets: Sequence[tuple[Network, Network]] = (),
+        tau: float = 1.0,
     ) -> None:
         self.summaries = Summaries(function)
         self.graph = trace(self.summaries.tensors, inputs, trained=networks)
@@ -81,46 +89,44 @@ class Update:
         self.gradient_norm = 0.0
         self._backend = backend = networks[0].backend
         self._optimizer = optimizer
-        self._clip = clip
         self._feed = _Feeder(self.graph, inputs, 1, rng)
         self._slots = {
             p: [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
             for p in self._trained
         }
-        self._trainer = backend.lower_training(
-            self.graph, _storage(self.graph), optimizer, self._slots
+        storage = _storage(self.graph) | {p: p.storage for p in self.graph.assigned.values()}
+        pairs = [pair for target, source in targets for pair in target.paired_with(source)]
+        following, followed = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        self._step = backend.lower_step(
+            Recipe(self.graph, storage, optimizer, self._slots, clip, following, followed, tau)
         )
 
     def __call__(self, arrays: Mapping[str, npt.ArrayLike], lr: float) -> dict[str, Array]:
         """Take a step and return the outputs, as computed before it."""
-        outputs, norms = self._trainer.differentiate(self._feed(arrays))
-        if not math.isfinite(outputs["loss"]):
-            raise NonFiniteError(f"the loss is {outputs['loss']} in update {self.count + 1}")
-        # A finite loss proves little: nnabla's relu and max swallow NaN.
-        for parameter, norm in zip(self._trained, norms, strict=True):
-            if not math.isfinite(norm):
-                raise NonFiniteError(
-                    f"the loss's gradient for {parameter.name} has norm {norm} "
-                    f"in update {self.count + 1}"
-                )
-        assigned = [(buffer, outputs.pop(name)) for name, buffer in self.graph.assigned.items()]
-        for buffer, value in assigned:
-            if not np.isfinite(value).all():
-                raise NonFiniteError(
-                    f"the new value of {buffer.name} is not finite in update {self.count + 1}"
-                )
-        scales = self._clip.scales(norms) if self._clip else [1.0] * len(norms)
+        outcome = self._step.run(self._feed(arrays), float(lr), self.count + 1)
+        outputs, norms, is_finite = outcome
+        if not is_finite:
+            raise NonFiniteError(f"{self._what_is_not_finite(outcome)} in update {self.count + 1}")
         self.count += 1
         self.gradient_norm = math.hypot(*norms)
-        self._trainer.step(scales, float(lr), self.count)
-        for buffer, value in assigned:
-            self._backend.write(buffer.storage, value)
+        for name in self.graph.assigned:
+            del outputs[name]
         self.summaries.take_from(outputs)
         return outputs
 
+    def _what_is_not_finite(self, outcome: Outcome) -> str:
+        if not math.isfinite(outcome.outputs["loss"]):
+            return f"the loss is {outcome.outputs['loss']}"
+        for parameter, norm in zip(self._trained, outcome.norms, strict=True):
+            if not math.isfinite(norm):
+                return f"the loss's gradient for {parameter.name} has norm {norm}"
+        assigned = self.graph.assigned
+        name = next(name for name in assigned if not np.isfinite(outcome.outputs[name]).all())
+        return f"the new value of {assigned[name].name} is not finite"
+
     def gradients(self) -> dict[str, Array]:
         """The last step's gradients before clipping, by parameter name."""
-        return dict(zip((p.name for p in self._trained), self._trainer.gradients(), strict=True))
+        return dict(zip((p.name for p in self._trained), self._step.gradients(), strict=True))
 
     def _named_slots(self) -> dict[str, tuple[Parameter, Any]]:
         return {

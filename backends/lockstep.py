@@ -2,20 +2,20 @@
 
 An algorithm trains on it unchanged. Every program runs on both backends from a common state, and
 after each step the second one's state is set back to the first one's. A buffer's new value is
-compared as an output of the update, and the first one's is written to both.
+compared as an output of the update.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from twinrl.backends.base import Backend, Storage
+from twinrl.backends.base import Backend, Program
 from twinrl.backends.graph import Graph
-from twinrl.backends.optimizers import Optimizer
 from twinrl.backends.summaries import UNCOMPARED
 from twinrl.backends.tensor import Array, Parameter, Shape, Tensor
+from twinrl.backends.training import Outcome, Recipe, Storage
 
 TOLERANCE = 1e-4
 _BRANCHING = ("max", "max_pool", "argmax", "less", "less_equal", "equal")
@@ -79,17 +79,15 @@ class Lockstep(Backend):
         pairs = zip(targets, sources, strict=True)
         self.note({("target", source.name): self.compare_and_rejoin(x) for x, source in pairs})
 
-    def lower(self, graph: Graph, storage: Mapping[Parameter, _Pair]) -> "_LockstepProgram":
-        return _LockstepProgram(self, graph, storage)
+    def lower(self, graph: Graph, storage: Mapping[Parameter, _Pair]) -> Program:
+        return _LockstepProgram(self, [side.lower(graph, own) for side, own in self.sides(storage)])
 
-    def lower_training(
-        self,
-        graph: Graph,
-        storage: Mapping[Parameter, _Pair],
-        optimizer: Optimizer,
-        slots: Mapping[Parameter, Sequence[_Pair]],
-    ) -> "_LockstepTrainer":
-        return _LockstepTrainer(self, graph, storage, optimizer, slots)
+    def lower_acting(self, graph: Graph, storage: Mapping[Parameter, _Pair]) -> Program:
+        programs = [side.lower_acting(graph, own) for side, own in self.sides(storage)]
+        return _LockstepProgram(self, programs)
+
+    def lower_step(self, recipe: Recipe) -> "_LockstepStep":
+        return _LockstepStep(self, recipe)
 
     def sides(self, storage: Mapping[Parameter, _Pair]) -> list[_Side]:
         return [
@@ -116,8 +114,8 @@ class _Outputs:
 
 
 class _LockstepProgram:
-    def __init__(self, backend: Lockstep, graph: Graph, storage: Mapping[Parameter, _Pair]) -> None:
-        self._programs = [side.lower(graph, own) for side, own in backend.sides(storage)]
+    def __init__(self, backend: Lockstep, programs: Sequence[Program]) -> None:
+        self._programs = programs
         self._backend = backend
         self._outputs = _Outputs()
 
@@ -127,77 +125,79 @@ class _LockstepProgram:
         return first
 
 
-class _LockstepTrainer:
-    def __init__(
-        self,
-        backend: Lockstep,
-        graph: Graph,
-        storage: Mapping[Parameter, _Pair],
-        optimizer: Optimizer,
-        slots: Mapping[Parameter, Sequence[_Pair]],
-    ) -> None:
-        sides = backend.sides(storage)
-        self._first, self._second = (
-            side.lower_training(
-                graph,
-                own,
-                optimizer,
-                {p: [getattr(x, half) for x in xs] for p, xs in slots.items()},
-            )
-            for (side, own), half in zip(sides, ("first", "second"), strict=True)
-        )
-        self._kinks = _Kinks(graph, sides)
-        self._backend = backend
-        self._trained = [storage[p] for p in slots]
-        self._slots = list(slots.values())
+class _LockstepStep:
+    def __init__(self, backend: Lockstep, recipe: Recipe) -> None:
+        self._first = backend.first.lower_step(_half_of(recipe, lambda pair: pair.first))
+        self._second = backend.second.lower_step(_half_of(recipe, lambda pair: pair.second))
+        self._kinks = _Kinks(recipe.graph, backend.sides(recipe.storage))
+        self._backend, self._recipe = backend, recipe
+        self._trained = [recipe.storage[p] for p in recipe.slots]
         self._outputs = _Outputs()
-        self._found: Differences = {}
-        self._on_a_kink = False
-        self._has_batch_norm = bool(graph.assigned)
-        self._cancelled: list[str] = []
-        self._gradients: list[tuple[Array, Array]] = []
 
-    def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
-        outputs, norms = self._first.differentiate(feeds)
-        other_outputs, others = self._second.differentiate(feeds)
-        self._on_a_kink = self._kinks.split_by_rounding(feeds)
-        self._found = self._outputs.compare(outputs, other_outputs)
-        self._found["gradient", "(norms)"] = relative_difference(np.array(norms), np.array(others))
-        self._gradients = list(zip(self.gradients(), self._second.gradients(), strict=True))
-        for pair, (a, b) in zip(self._trained, self._gradients, strict=True):
-            self._found["gradient", pair.name] = relative_difference(a, b)
-        if self._has_batch_norm:
-            self._cancelled = _cancelled_biases([x.name for x in self._trained], norms, others)
-        return outputs, norms
+    def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
+        backend, recipe = self._backend, self._recipe
+        on_a_kink = self._kinks.split_by_rounding(feeds)
+        first, second = self._first.run(feeds, lr, count), self._second.run(feeds, lr, count)
+        if not first.is_finite:
+            return first
+        found = self._outputs.compare(first.outputs, second.outputs)
+        found["gradient", "(norms)"] = relative_difference(*np.array([first.norms, second.norms]))
+        found |= self._compare_targets()
+        unexplained = self._compare_trained(found)
+        if recipe.graph.assigned:
+            names = [pair.name for pair in self._trained]
+            for name in _cancelled_biases(names, first.norms, second.norms):
+                del unexplained["parameter", name]
+                for kind in ("gradient", "parameter", "optimiser"):
+                    del found[kind, name]
+        for buffer in recipe.graph.assigned.values():
+            backend.compare_and_rejoin(recipe.storage[buffer])
+        explained = on_a_kink or max((found | unexplained).values()) <= TOLERANCE
+        if explained and max(found.values()) > TOLERANCE:
+            backend.set_aside += 1
+        else:
+            backend.updates += 1
+            backend.note(found)
+        return first
 
-    def gradients(self) -> list[Array]:
-        return self._first.gradients()
+    def _compare_targets(self) -> Differences:
+        """Without their share of what the step has just made their sources differ by."""
+        backend, recipe, found = self._backend, self._recipe, {}
+        for target, source in zip(recipe.targets, recipe.sources, strict=True):
+            apart = backend.read(source) - backend.second.read(source.second)
+            second = backend.second.read(target.second) + recipe.tau * apart
+            backend.second.write(target.second, second)
+            found["target", source.name] = backend.compare_and_rejoin(target)
+        return found
 
-    def step(self, scales: Sequence[float], lr: float, count: int) -> None:
-        self._first.step(scales, lr, count)
-        self._second.step(scales, lr, count)
-        backend = self._backend
-        # The differences that remain once rounding noise in the gradients is left out.
-        unexplained: Differences = {}
-        for pair, own, (a, b) in zip(self._trained, self._slots, self._gradients, strict=True):
+    def _compare_trained(self, found: Differences) -> Differences:
+        """Add to `found`. Return what remains once rounding noise in the gradients is left out."""
+        backend, unexplained = self._backend, {}
+        gradients = zip(self._first.gradients(), self._second.gradients(), strict=True)
+        slots = self._recipe.slots.values()
+        for pair, own, (a, b) in zip(self._trained, slots, gradients, strict=True):
+            found["gradient", pair.name] = relative_difference(a, b)
             # Adam scales any gradient to a full step, even a 0 that rounding made ±1e-9.
             noise = abs(a - b) > TOLERANCE * abs(a)
             first, second = backend.read(pair), backend.second.read(pair.second)
             unexplained["parameter", pair.name] = relative_difference(
                 first, np.where(noise, first, second)
             )
-            self._found["parameter", pair.name] = backend.compare_and_rejoin(pair)
-            self._found["optimiser", pair.name] = max(map(backend.compare_and_rejoin, own))
-        for name in self._cancelled:
-            del unexplained["parameter", name]
-            for kind in ("gradient", "parameter", "optimiser"):
-                del self._found[kind, name]
-        explained = self._on_a_kink or max((self._found | unexplained).values()) <= TOLERANCE
-        if explained and max(self._found.values()) > TOLERANCE:
-            backend.set_aside += 1
-        else:
-            backend.updates += 1
-            backend.note(self._found)
+            found["parameter", pair.name] = backend.compare_and_rejoin(pair)
+            found["optimiser", pair.name] = max(map(backend.compare_and_rejoin, own))
+        return unexplained
+
+    def gradients(self) -> list[Array]:
+        return self._first.gradients()
+
+
+def _half_of(recipe: Recipe, pick: Callable[[_Pair], Storage]) -> Recipe:
+    return recipe._replace(
+        storage={p: pick(pair) for p, pair in recipe.storage.items()},
+        slots={p: [pick(pair) for pair in own] for p, own in recipe.slots.items()},
+        targets=[pick(pair) for pair in recipe.targets],
+        sources=[pick(pair) for pair in recipe.sources],
+    )
 
 
 def _cancelled_biases(names: Sequence[str], *norms: Sequence[float]) -> list[str]:
@@ -231,7 +231,8 @@ class _Kinks:
         probe = Graph({str(id(x)): x for _, operands in self._branches for x in operands})
         positions = {feed: i for i, feed in enumerate(graph.feeds)}
         self._positions = [positions[feed] for feed in probe.feeds]
-        self._probes = [side.lower(probe, own) for side, own in sides] if self._branches else []
+        # A compiled backend's values must come from compiled code too.
+        self._probes = [side.lower_acting(probe, own) for side, own in sides if self._branches]
 
     def split_by_rounding(self, feeds: Sequence[Array]) -> bool:
         results = [probe.run([feeds[i] for i in self._positions]) for probe in self._probes]

@@ -11,6 +11,7 @@ from twinrl.backends.layers import Initializer, Layers
 from twinrl.backends.mode import current_mode, using
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array, Parameter, Shape, Spec, Tensor, fail
+from twinrl.backends.training import Storage
 
 
 class Network:
@@ -79,11 +80,14 @@ class Network:
 
     def follow(self, source: "Network", tau: float = 1.0) -> None:
         """Move a fraction `tau` of the way to `source`: a soft update, or at 1 a hard one."""
+        pairs = self.paired_with(source)
+        self.backend.blend([pair[0] for pair in pairs], [pair[1] for pair in pairs], tau)
+
+    def paired_with(self, source: "Network") -> list[tuple[Storage, Storage]]:
+        """The storage of each of its parameters, and that of the one in `source` to follow."""
         if source.backend is not self.backend or source.shapes != self.shapes:
             fail(f"{self.name} cannot follow {source.name}: their backends or parameters differ")
-        targets = [parameter.storage for parameter in self.parameters.values()]
-        sources = [source.parameters[key].storage for key in self.parameters]
-        self.backend.blend(targets, sources, tau)
+        return [(p.storage, source.parameters[key].storage) for key, p in self.parameters.items()]
 
     @property
     def shapes(self) -> dict[str, Shape]:

@@ -70,12 +70,21 @@ class Adam:
     def step(
         self, parameter: Any, gradient: Any, slots: Sequence[Any], lr: float, count: int
     ) -> None:
+        self.step_by(parameter, gradient, slots, *self.corrected(lr, count))
+
+    def corrected(self, lr: float, count: int) -> tuple[float, float]:
+        """The rate and the `eps` that have this step's bias correction in them."""
+        root = math.sqrt(1 - self.beta2**count)
+        return lr * root / (1 - self.beta1**count), self.eps * root
+
+    def step_by(
+        self, parameter: Any, gradient: Any, slots: Sequence[Any], rate: Any, eps: Any
+    ) -> None:
         mean, square = slots
         mean += (gradient - mean) * (1 - self.beta1)
         square *= self.beta2
         square += gradient * gradient * (1 - self.beta2)
-        root = math.sqrt(1 - self.beta2**count)
-        parameter -= mean * (lr * root / (1 - self.beta1**count)) / (square**0.5 + self.eps * root)
+        parameter -= mean * rate / (square**0.5 + eps)
 
 
 @dataclass(frozen=True)

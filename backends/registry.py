@@ -26,11 +26,20 @@ def get_backend(
     """Return a backend on the CPU, or on GPU number `gpu`.
 
     It computes on `threads` threads, or else on as many as the host program has set. `precision` is
-    a wish; the backend's attribute of that name says what it grants.
+    a wish; the backend's attribute of that name says what it grants. `compile` is for torch on the CPU.
     """
     if precision not in PRECISIONS:
         raise UsageError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")
     keep_freed_memory()
+    if name == "torch" and compile:
+        if gpu is not None:
+            raise UsageError(
+                "--compile cannot be used with --gpu, where each update is one CUDA graph already; "
+                "add --no-compile"
+            )
+        from twinrl.backends.torch.compiling import CompilingBackend
+
+        return CompilingBackend(threads, precision)
     if name == "torch":
         from twinrl.backends.torch.backend import TorchBackend
 

@@ -118,7 +118,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
 
 def to_module(
     graph: Graph,
-    parameters: Mapping[Parameter, torch.nn.Parameter],
+    parameters: Mapping[Parameter, torch.Tensor],
     device: torch.device,
     bf16: bool = False,
 ) -> fx.GraphModule:

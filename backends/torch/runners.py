@@ -30,6 +30,18 @@ def make_runner(graph: Graph, work: Work, device: torch.device) -> "Runner":
     return (Runner if eager else TapeRunner)(graph.feeds, work, device)
 
 
+class HostInputs:
+    """A fixed tensor for each feed."""
+
+    def __init__(self, feeds: Sequence[Tensor], pinned: bool = False) -> None:
+        self.tensors = [_allocate(feed, pinned) for feed in feeds]
+        self._writers = [_writer(x) for x in self.tensors]
+
+    def write(self, arrays: Sequence[Array]) -> None:
+        for write, array in zip(self._writers, arrays, strict=True):
+            write(array)
+
+
 class Runner:
     """Copies the arrays into fixed tensors, and calls the function on those."""
 
@@ -38,19 +50,14 @@ class Runner:
         self.kept: list[torch.Tensor] = []
         self._work = work
         self._device = device
-        self._inputs = [self._allocate(feed) for feed in feeds]
-        self._writers = [_writer(x) for x in self._inputs]
+        self._host = HostInputs(feeds, pinned=device.type == "cuda")
+        self._inputs = self._host.tensors
         self._results: list[Array] = []
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        for write, array in zip(self._writers, arrays, strict=True):
-            write(array)
+        self._host.write(arrays)
         self._compute()
         return [result.copy() for result in self._results]
-
-    def _allocate(self, feed: Tensor) -> torch.Tensor:
-        layout = torch.channels_last if feed.ndim == 4 else torch.contiguous_format
-        return torch.empty(feed.shape, dtype=getattr(torch, feed.dtype), memory_format=layout)
 
     def _compute(self) -> None:
         # Freed first, so that the allocator hands the same warm memory back.
@@ -74,9 +81,6 @@ class CudaGraphRunner(Runner):
     """One graph holds the copies from pinned memory, the work, and the copies back."""
 
     _graph: torch.cuda.CUDAGraph | None = None
-
-    def _allocate(self, feed: Tensor) -> torch.Tensor:
-        return torch.empty(feed.shape, dtype=getattr(torch, feed.dtype), pin_memory=True)
 
     def _compute(self) -> None:
         with torch.cuda.device(self._device):
@@ -102,10 +106,16 @@ class CudaGraphRunner(Runner):
         return graph
 
 
+def _allocate(feed: Tensor, pinned: bool) -> torch.Tensor:
+    dtype = getattr(torch, feed.dtype)
+    layout = torch.channels_last if feed.ndim == 4 and not pinned else torch.contiguous_format
+    return torch.empty(feed.shape, dtype=dtype, memory_format=layout, pin_memory=pinned)
+
+
 def _writer(target: torch.Tensor) -> Callable[[Array], None]:
     view = target.numpy()
     if target.is_contiguous() or target.dtype != torch.uint8 or view.shape[1] > 4:
-        return partial(np.copyto, view)
+        return partial(view.__setitem__, ...)
     images = list(view.transpose(0, 2, 3, 1))
 
     def interleave(array: Array) -> None:
