@@ -25,6 +25,7 @@ from twinrl.common.envs.origins import is_env
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.runs.weights import read_stamp, weights_in
+from twinrl.common.training.cluster import LOCAL, is_local
 from twinrl.common.training.progress import showing_logs
 from twinrl.errors import UsageError
 
@@ -54,6 +55,7 @@ CHANGEABLE = (
     "dataset",
     "wrapper",
     "workers",
+    "address",
 )
 
 
@@ -61,7 +63,7 @@ def load(
     run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
 ) -> Agent[Any]:
     here: dict[str, Any] = {"gpu": False, "threads": None, "render": False, "workers": 0}
-    here["compile"] = False
+    here |= {"compile": False, "collectors": 0, "address": None}
     if "env" in settings:
         here["eval_env"] = None
     agent = _rebuild(Path(run), here | settings, trust, any_num_envs=True)
@@ -93,6 +95,13 @@ def resume(
     with showing_logs(quiet), RunFolder.open(Path(run)) as folder:
         if changes.get("dataset") is not None and not folder.config["settings"].get("dataset"):
             raise UsageError("a resumed run cannot add a --dataset; start a new run with --load")
+        # A cluster's answers are unpickled, so a run folder must not choose whom to ask.
+        address = folder.config["settings"].get("address")
+        if not is_local(address) and "address" not in changes:
+            raise UsageError(
+                f"the collectors of {run} ran on the Ray cluster at {address}. Give --address "
+                f"again, or --address {LOCAL} to run them on this machine"
+            )
         agent = _rebuild(folder.path, changes, trust)
         try:
             require_tracker(agent.config.track)

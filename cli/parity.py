@@ -29,6 +29,8 @@ def main(argv: Sequence[str]) -> None:
             f"parity compares float32 alone: nnabla has no --precision {config.precision}, "
             "whose rounding is far outside the tolerance"
         )
+    if config.collectors:
+        raise UsageError("parity compares the backends in one process, so it takes no --collectors")
     require_nnabla("parity compares torch with nnabla, so it")
     gpu = config.device if config.gpu else None
     first, second = (get_backend(name, gpu, config.threads) for name in BACKENDS)

@@ -24,7 +24,7 @@ from twinrl.common.sweeps.search import Search
 from twinrl.common.sweeps.search_advice import require_optuna
 from twinrl.common.sweeps.search_outline import outline
 from twinrl.common.sweeps.search_plan import SearchPlan, plan_searches
-from twinrl.common.sweeps.signals import hear_sigterm
+from twinrl.common.training.cluster import hear_sigterm
 from twinrl.errors import UsageError
 
 

@@ -25,6 +25,7 @@ from twinrl.common.agents.copying import rebuilt
 from twinrl.common.agents.exploration import starts_at_random
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.presets import Presets
+from twinrl.common.agents.replicas import remote_collector
 from twinrl.common.agents.rows import RowLearner, is_overridden
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.agents.source import source_of
@@ -57,6 +58,7 @@ from twinrl.common.training.evaluation import evaluate
 from twinrl.common.training.history import History
 from twinrl.common.training.loop import Loop
 from twinrl.common.training.progress import showing_logs
+from twinrl.common.training.remote import RemoteCollector
 from twinrl.common.training.statistics import Means, Statistics
 from twinrl.errors import UsageError
 
@@ -129,6 +131,8 @@ class Agent(Acting, Generic[C]):
     def _assemble(self) -> None:
         self._parts = Parts()
         self._networks: list[Network] = []
+        #: Those that `build_policy` made.
+        self.policy_networks: list[Network] = []
         self._targets: list[tuple[Network, Network]] = []
         self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
         self._assemble_loop()
@@ -140,15 +144,24 @@ class Agent(Acting, Generic[C]):
         self._draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
         self.clock, self.means = Clock(), Means()
         self.statistics = self.keep("statistics", Statistics(moves, self.config.num_envs))
-        self.collector = Collector(
+        self.collector = self._make_collector()
+        loop = self.loop_type(self.collector, self.clock, self.statistics, self.means)
+        self.loop = self.keep("loop", loop)
+        self.steering = Steering(self)
+
+    def _make_collector(self) -> Collector | RemoteCollector:
+        if self.config.collectors:
+            return remote_collector(self)
+        return Collector(
             task=self.task,
             make_envs=self.open_envs,
             explore=lambda obs, mask: self.explore(obs, mask),
             clock=self.clock,
         )
-        loop = self.loop_type(self.collector, self.clock, self.statistics, self.means)
-        self.loop = self.keep("loop", loop)
-        self.steering = Steering(self)
+
+    def rounds_with_one_policy(self) -> int:
+        """How many steps each environment of a collector takes before that gets new weights."""
+        return getattr(self.config, "collector_steps", 1)
 
     def open_envs(self) -> Envs:
         return open_for_training(self.task, self.config, self._draw_seed)
@@ -167,6 +180,7 @@ class Agent(Acting, Generic[C]):
 
     def build(self) -> None:
         self.build_policy()
+        self.policy_networks = self.parts(Network)
         self.build_learner()
 
     @abstractmethod
@@ -210,6 +224,11 @@ class Agent(Acting, Generic[C]):
                 f"{self.backend.name} has no {config.precision} on this hardware, "
                 f"so updates are in {self.backend.precision}"
             )
+        if config.collectors:
+            log.info(
+                f"{config.collectors} collectors play in {config.num_envs} environments, and get "
+                f"new weights every {self.rounds_with_one_policy() * config.num_envs:,} steps"
+            )
         self.steering.log_lr()
         if self.loaded_from and not self.step and starts_at_random(config):
             log.info("training begins with mostly random actions; --fine-tune would not")
@@ -230,6 +249,10 @@ class Agent(Acting, Generic[C]):
 
     def parts(self, kind: type[T]) -> list[T]:
         return self._parts.of_type(kind)
+
+    @property
+    def named_parts(self) -> dict[str, Stateful]:
+        return self._parts.by_name
 
     def generator(self, purpose: str) -> np.random.Generator:
         return self._parts.generator(self.config.seed, purpose)
@@ -370,6 +393,7 @@ class Agent(Acting, Generic[C]):
         self._take_encoding(notes.get("space_encoding", 1), path)
         self.take_weights(file, notes)
         self.move_targets(1)
+        self.collector.note_new_weights()
         self.loaded_from, self.loaded_notes = os.path.abspath(file if best else path), notes
         if notes.get("normalizers"):
             self.collector.load_moments(notes["normalizers"])

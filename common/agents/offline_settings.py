@@ -20,12 +20,12 @@ _FIXED = {"update_start": 0, "update_interval": 1, "gradient_steps": 1, "epsilon
 OF_PLAY = (
     *_FIXED,
     *RUNNING_SETTINGS,
-    *("episodes", "fine_tune", "buffer_size"),
+    *("episodes", "fine_tune", "buffer_size", "collector_steps"),
     *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
     *("noisy", "noisy_sigma"),
 )
 #: Those of them that a resumed run may change.
-_CHANGEABLE = ("workers", "episodes")
+_CHANGEABLE = ("workers", "episodes", "collectors")
 #: The settings of evaluation, with the values that ask for none.
 _WITHOUT_EVALUATION = {
     "evaluate_interval": 0,

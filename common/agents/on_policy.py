@@ -116,6 +116,9 @@ class OnPolicyAgent(Agent[R]):
         outputs, _ = self.recurrence.unroll(obs, state[:, 0], restart, fresh=state)
         return loss(obs=outputs.reshape(self._batch_size, -1), **others)
 
+    def rounds_with_one_policy(self) -> int:
+        return self.rollout.size // self.config.num_envs
+
     def steps_until_due(self) -> int:
         return self.rollout.room
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
-from twinrl.backends import Spec, Tensor, ops
+from twinrl.backends import Network, Spec, Tensor, ops
 from twinrl.backends.graph import trace
 from twinrl.common.agents import measures, mistakes
 from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
@@ -61,6 +61,7 @@ class QAgent(ReplayAgent[Q], ValueAgent[Q]):
 
     def build(self, **extra_fields: Spec) -> None:
         self.build_policy()
+        self.policy_networks = self.parts(Network)
         self.build_learner(**extra_fields)
 
     def build_learner(self, **extra_fields: Spec) -> None:

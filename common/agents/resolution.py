@@ -10,7 +10,7 @@ from twinrl.common.core import naming
 from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.limits import usable_cores
 from twinrl.common.core.observations import Observations
-from twinrl.common.core.settings import flag, setting_types, suggestion
+from twinrl.common.core.settings import checked, flag, setting_types, suggestion
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, name_of_env
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.origins import require_env
@@ -116,6 +116,9 @@ def _whole_config(
         chosen["threads"] = usable_cores() if task.observations.has_images else 1
     if "num_envs" not in given:
         chosen["num_envs"] = task.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
+        if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
+            # As many for each, or the others would wait for those that have more.
+            chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
     if traced and "normalize_obs" in chosen and "normalize_obs" not in given:
         # The module's weights expect the inputs that it had in torch.
         chosen["normalize_obs"] = False

@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 #: For each switch, the settings that mean nothing while it is off.
 _SWITCHES = {
+    "collectors": ("collector_steps",),
     "noisy": ("noisy_sigma",),
     "prioritized": ("priority_exponent", "importance_exponent", "importance_duration"),
     "hindsight": ("hindsight_share",),

@@ -11,6 +11,7 @@ from twinrl.backends.lockstep import TOLERANCE, Differences, Lockstep, relative_
 from twinrl.backends.network import named_weights
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
+from twinrl.common.training.collector import Collector
 from twinrl.errors import UsageError
 
 _KINDS = ("output", "gradient", "optimiser", "parameter", "target")
@@ -86,7 +87,7 @@ def free_run(
             done = _train_a_round(first)
             _train_a_round(second)
             if first.collector.is_open:
-                seen, also_seen = (agent.collector.open().look()[0] for agent in (first, second))
+                seen, also_seen = _observations(first), _observations(second)
                 same_path &= np.allclose(seen, also_seen, rtol=0, atol=_SAME_PATH)
             if done >= min(mark, updates):
                 drift = relative_difference(_all_weights(first), _all_weights(second))
@@ -112,6 +113,11 @@ def _train_a_round(agent: Agent[Any]) -> int:
     if not done and agent.step > _MAX_IDLE_STEPS:
         raise UsageError(f"these settings made no update in {_MAX_IDLE_STEPS:,} steps")
     return done
+
+
+def _observations(agent: Agent[Any]) -> Array:
+    assert isinstance(agent.collector, Collector)
+    return agent.collector.open().look()[0]
 
 
 def _all_weights(agent: Agent[Any]) -> Array:

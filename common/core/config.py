@@ -30,6 +30,15 @@ class Config:
     )
     num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=16_384)
     workers: int = setting(0, "other processes that step the environments", at_least=0, at_most=256)
+    collectors: int = setting(
+        0,
+        "Ray actors that share out the environments, each with a copy of the policy",
+        at_least=0,
+        at_most=4096,
+    )
+    address: str | None = setting(
+        None, "of the Ray cluster for --collectors; by default one starts on this machine"
+    )
     space_encoding: int = setting(
         1,
         "1 reads spaces as the oldest runs did: see the manual",
@@ -89,6 +98,15 @@ class Config:
         """Refuse settings that do not fit together."""
         if self.device and not self.gpu:
             raise UsageError(f"--device {self.device} picks a GPU, so it needs --gpu")
+        if self.address is not None and not self.collectors:
+            raise UsageError("--address says where collectors run, so it needs --collectors")
+        if self.address is not None and (not self.address or "://" in self.address):
+            raise UsageError(f"--address must be HOST:PORT, auto or local, not {self.address!r}")
+        if self.collectors > self.num_envs:
+            raise UsageError(
+                f"--collectors {self.collectors} needs as many environments, but --num-envs is "
+                f"{self.num_envs}"
+            )
         for name in ("stop_at_return", "patience"):
             if getattr(self, name) is not None and not self.evaluate_interval:
                 raise UsageError(f"{flag(name)} needs evaluations, but --evaluate-interval is 0")

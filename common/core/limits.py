@@ -33,8 +33,13 @@ def free_memory(root: Path = _ROOT) -> int:
 
 def usable_cores(root: Path = _ROOT) -> int:
     """Whole physical cores, and at least one."""
+    return min(usable_cpus(root), psutil.cpu_count(logical=False) or 1)
+
+
+def usable_cpus(root: Path = _ROOT) -> int:
+    """The same, but each of a core's hardware threads counts."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = min(allowed or 1, psutil.cpu_count(logical=False) or 1)
+    cores = allowed or 1
     for group in _control_groups(root, "cpu"):
         for files in _CPU_FILES:
             # A group without a limit lacks the files, or says "max" or -1.

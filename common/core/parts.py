@@ -29,6 +29,10 @@ class Parts:
         self.keep(f"generator {purpose}", seeding.GeneratorState(rng))
         return rng
 
+    @property
+    def by_name(self) -> dict[str, Stateful]:
+        return dict(self._parts)
+
     def of_type(self, kind: type[T]) -> list[T]:
         return [part for part in self._parts.values() if isinstance(part, kind)]
 

@@ -11,29 +11,13 @@ from twinrl.common.core.steps import Steps
 Metrics: TypeAlias = Mapping[str, Any]
 
 
-class Envs(Protocol):
-    """Environments that reset themselves. In a round, each takes at most one step."""
+class KeptEnvs(Protocol):
+    """Training environments, apart from how they are stepped."""
 
-    #: The actions of this round that have yet to come back as steps.
-    pending: Array
-    #: Each takes a step in every round, so the count of steps says whose turn it is.
-    take_turns: bool
     close: Callable[[], None]
 
     def start(self) -> None:
         """Begin new episodes. A resumed run calls `restore` instead."""
-
-    def look(self) -> tuple[Array, Array]:
-        """Every environment's observation, and its mask."""
-
-    def send(self, actions: Array) -> None:
-        """Give the actions for the rest of a round: those of the last environments."""
-
-    def receive(self, limit: int) -> Steps:
-        """Return the next steps of this round, at most `limit`.
-
-        If this or `send` fails, `state` is still that after the last step that was returned.
-        """
 
     def state(self) -> State: ...
 
@@ -47,6 +31,27 @@ class Envs(Protocol):
         """The statistics of Gymnasium's normalising wrappers."""
 
     def load_moments(self, moments: State) -> None: ...
+
+
+class Envs(KeptEnvs, Protocol):
+    """Environments that reset themselves. In a round, each takes at most one step."""
+
+    #: The actions of this round that have yet to come back as steps.
+    pending: Array
+    #: Each takes a step in every round, so the count of steps says whose turn it is.
+    take_turns: bool
+
+    def look(self) -> tuple[Array, Array]:
+        """Every environment's observation, and its mask."""
+
+    def send(self, actions: Array) -> None:
+        """Give the actions for the rest of a round: those of the last environments."""
+
+    def receive(self, limit: int) -> Steps:
+        """Return the next steps of this round, at most `limit`.
+
+        If this or `send` fails, `state` is still that after the last step that was returned.
+        """
 
 
 class Recurrent(Protocol):

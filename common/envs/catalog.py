@@ -18,7 +18,7 @@ from twinrl.errors import UsageError
 #: The settings that only games with discrete actions can use.
 GAME_SETTINGS = (*atari_task.SETTINGS, "symmetries")
 #: The settings that say only how the training environments are run.
-RUNNING_SETTINGS = ("num_envs", "workers", "vector_atari")
+RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari")
 #: The settings that decide what the task is, and so which preset suits it.
 TASK_SETTINGS = (
     "env",
@@ -36,6 +36,13 @@ MILESTONES = game2048.MILESTONES
 @dataclass(frozen=True, kw_only=True)
 class TaskConfig(atari_task.AtariConfig):
     """`Config`, with the settings of every special environment."""
+
+    def check(self) -> None:
+        super().check()
+        if self.collectors and self.vector_atari:
+            raise UsageError(
+                "--collectors cannot share out ale-py's vector environment; add --no-vector-atari"
+            )
 
 
 class Objects(NamedTuple):

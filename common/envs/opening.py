@@ -95,6 +95,8 @@ def open_for_training(task: Task, config: Config, draw_seed: Callable[[], int]) 
 def require_fit(probe: Probe, config: Config) -> None:
     """Refuse settings that need more of an environment than it can give."""
     name, is_instance = probe.origin.name, probe.origin.instance is not None
+    if config.collectors:
+        _require_fit_for_collectors(probe, config)
     if probe.width and config.num_envs != probe.width:
         raise UsageError(f"--num-envs is {config.num_envs}, but {name} holds {probe.width}")
     if config.workers and probe.width:
@@ -107,6 +109,20 @@ def require_fit(probe: Probe, config: Config) -> None:
         )
     if config.workers and config.render:
         raise UsageError("--render cannot show an environment in one of --workers")
+
+
+def _require_fit_for_collectors(probe: Probe, config: Config) -> None:
+    name, remedy = probe.origin.name, "Give a function that makes one new environment at each call."
+    if probe.width:
+        raise UsageError(f"--collectors cannot share out {name}, a vector environment. {remedy}")
+    if probe.origin.instance is not None:
+        raise UsageError(
+            f"--collectors needs new copies of {name}, which is one instance. {remedy}"
+        )
+    if config.workers:
+        raise UsageError("--collectors are processes already, so they cannot have --workers")
+    if config.render:
+        raise UsageError("--render cannot show an environment in one of --collectors")
 
 
 def _shares(origin: Origin, config: Config) -> list[list[int]]:

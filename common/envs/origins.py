@@ -117,15 +117,15 @@ class Function(Origin):
         self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, function: Callable[..., Any]
     ) -> None:
         super().__init__(name, kwargs, wrappers)
-        self._function = function
+        self.function = function
 
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
         if "render_mode" in keywords and "render_mode" not in self._kwargs:
             try:
-                inspect.signature(self._function).bind_partial(render_mode=None)
+                inspect.signature(self.function).bind_partial(render_mode=None)
             except TypeError:
                 del keywords["render_mode"]
-        return self._function(**keywords)
+        return self.function(**keywords)
 
 
 class Instance(Origin):

@@ -16,11 +16,12 @@ from twinrl.common.runs.metrics import read_metrics
 #: Settings that do not change what a run learns by a given step.
 INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
 INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
-INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track", "compile"}
+INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track", "compile", "address"}
 #: Switches that older runs lack, and the settings that count only with them.
 _NEWER_SWITCHES = {
     "recurrent": ("recurrent_size", "sequence_length"),
     "hindsight": ("hindsight_share",),
+    "collectors": ("collector_steps",),
 }
 _POINTS = 100
 

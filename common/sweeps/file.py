@@ -133,6 +133,8 @@ def _flags(table: dict[str, Any], where: str) -> dict[str, Axis]:
 
 def setting_name(key: str, place: str, section: str) -> str:
     name = key.lstrip("-").replace("-", "_")
+    if name == "address":
+        raise UsageError(f"{place}: a trial's collectors use the sweep's Ray; give that --address")
     if name in _SET_BY or name in _BLOCK_KEYS:
         raise UsageError(f"{place}: set {_SET_BY.get(name, name)}, above [{section}]")
     return name

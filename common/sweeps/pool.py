@@ -10,11 +10,11 @@ from typing import Any
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import write_atomically
 from twinrl.common.runs.metrics import latest_record
-from twinrl.common.sweeps.cluster import connected, home_variables
 from twinrl.common.sweeps.outcomes import Failure
 from twinrl.common.sweeps.plan import Trial
-from twinrl.common.sweeps.signals import holding_signals, starting_deaf_processes
-from twinrl.errors import NonFiniteError
+from twinrl.common.sweeps.signals import holding_signals
+from twinrl.common.training import cluster
+from twinrl.errors import NonFiniteError, UsageError
 
 #: How often Ray starts a trial again after its worker or node has died.
 _RETRIES = 10
@@ -30,17 +30,28 @@ def open_pool(
 ) -> Iterator["Pool"]:
     """However the block ends, running trials save first. `examples` show what trials will need."""
     # Not as a runtime environment, for which Ray would throw away the workers that it has started.
-    variables = {} if address else home_variables()
+    variables = cluster.home_variables() if cluster.is_local(address) else {}
+    cluster.require_ray("sweeps need")
     with ExitStack() as until_ray_has_gone, ExitStack() as connection:
-        with starting_deaf_processes():
-            ray = connection.enter_context(connected(address, examples))
-            # After Ray has set its own handler, and before a signal that came meanwhile is let in.
+        with cluster.starting_deaf_processes():
+            ray = connection.enter_context(cluster.connected(address))
+            # Before a signal that came meanwhile is let in.
             raise_if_signalled = until_ray_has_gone.enter_context(holding_signals())
+        if cluster.is_local(address):
+            _require_room(ray, examples)
         pool = Pool(ray, runner, storage, variables, raise_if_signalled)
         try:
             yield pool
         finally:
             pool.stop_all()
+
+
+def _require_room(ray: Any, trials: Sequence[Trial]) -> None:
+    """A cluster may grow, but on this machine too large a trial would wait for ever."""
+    for kind, key in (("CPU", "cpus"), ("GPU", "gpus")):
+        wanted, there = max(getattr(t, key) for t in trials), ray.cluster_resources().get(kind, 0)
+        if wanted > there:
+            raise UsageError(f"{key} = {wanted}, but Ray finds {there:.0f} on this machine")
 
 
 class Pool:

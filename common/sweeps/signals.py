@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+from twinrl.common.training.cluster import STOPS
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def holding_signals() -> Iterator[Callable[[], None]]:
             raise SystemExit(128 + received[0])
 
     # Under nohup, SIGHUP is ignored and must stay so.
-    heeded = [n for n in (signal.SIGINT, *_STOPS) if signal.getsignal(n) != signal.SIG_IGN]
+    heeded = [n for n in (signal.SIGINT, *STOPS) if signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, hold) for number in heeded}
     try:
         yield raise_if_signalled
@@ -30,25 +30,3 @@ def holding_signals() -> Iterator[Callable[[], None]]:
         for number, handler in previous.items():
             signal.signal(number, handler)
     raise_if_signalled()
-
-
-@contextmanager
-def starting_deaf_processes() -> Iterator[None]:
-    """Processes that start in here never get SIGTERM or SIGHUP.
-
-    Schedulers and terminals signal a whole group, and Ray would take its workers down unsaved.
-    """
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def hear_sigterm() -> None:
-    """For a worker, since a simulator that it starts would be deaf too, and could not be closed."""
-    if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

@@ -18,6 +18,7 @@ from twinrl.common.envs.vector import VectorEnvs
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
 from twinrl.common.training.loop import EVALUATION
+from twinrl.common.training.remote import RemoteCollector
 from twinrl.common.training.stopping import Scores
 from twinrl.errors import NonFiniteError, UsageError
 
@@ -45,7 +46,9 @@ class Evaluator(Callback):
         return means | {"eval_capped": result.capped}
 
 
-def evaluate(task: Task, collector: Collector, player: Player, config: Config) -> Evaluation:
+def evaluate(
+    task: Task, collector: Collector | RemoteCollector, player: Player, config: Config
+) -> Evaluation:
     """Play in new environments, several at once. No generator of training is touched.
 
     Where there can be no new ones it borrows those of training, which then return to their places.

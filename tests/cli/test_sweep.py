@@ -18,10 +18,10 @@ from safetensors.numpy import load_file
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.runs.checkpoint import load_checkpoint
 from twinrl.common.runs.metrics import latest_record
-from twinrl.common.sweeps.cluster import loopback_only
 from twinrl.common.sweeps.plan import Trial
 from twinrl.common.sweeps.pool import open_pool
 from twinrl.common.sweeps.signals import holding_signals
+from twinrl.common.training.cluster import loopback_only
 
 SMALL = {"object_store_memory": 80 * 2**20}
 SETTINGS = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
@@ -268,7 +268,6 @@ def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
             # Ray takes a node's word for its GPUs.
             nodes.add_node(num_cpus=1, num_gpus=1, **SMALL)
             out = driver.communicate(timeout=240)[0]
-        # Here, since a process keeps its first token, and so can start only one cluster.
         assert_only_gpu_trials_get_new_workers(nodes.address)
     assert driver.returncode == 0, out
     assert_equal(load_file(run / "model.safetensors"), unbroken)
