@@ -2,11 +2,10 @@
 
 import importlib.util
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import nnabla as nn
-import nnabla.functions as F
 import numpy as np
 from nnabla.ext_utils import get_extension_context, import_extension_module
 
@@ -15,6 +14,8 @@ from twinrl.backends.graph import Graph
 from twinrl.backends.nnabla.blas import on_blas
 from twinrl.backends.nnabla.lowering import to_variables
 from twinrl.backends.nnabla.memory import CPU, DeviceMemory, HostMemory
+from twinrl.backends.nnabla.schedule import Schedule, Walk
+from twinrl.backends.nnabla.steppers import DeviceStepper, HostStepper
 from twinrl.backends.nnabla.threads import blas_threads
 from twinrl.backends.optimizers import Optimizer
 from twinrl.backends.tensor import Array, Parameter, Tensor
@@ -58,12 +59,10 @@ class NnablaBackend(Backend):
             for pair in zip(targets, sources, strict=True):
                 self.memory.copy(*pair)
         else:
-            for pair in zip(targets, sources, strict=True):
-                for target, source in self.memory.operands(*pair):
-                    target += (source - target) * tau
+            self.memory.blend(targets, sources, tau)
 
     def lower(self, graph: Graph, storage: Mapping[Parameter, nn.NdArray]) -> "NnablaProgram":
-        return NnablaProgram(self, graph, storage)
+        return NnablaProgram(self, graph, _variables(storage))
 
     def lower_training(
         self,
@@ -75,32 +74,38 @@ class NnablaBackend(Backend):
         return NnablaTrainer(self, graph, storage, optimizer, slots)
 
 
+def _variables(
+    storage: Mapping[Parameter, nn.NdArray], trained: Container[Parameter] = ()
+) -> dict[Tensor, nn.Variable]:
+    """Programs share data but not gradients, and nothing enters nnabla's global scope."""
+    return {
+        p: nn.Variable(p.shape, need_grad=p in trained).apply(data=array)
+        for p, array in storage.items()
+    }
+
+
 class NnablaProgram:
     def __init__(
         self,
         backend: NnablaBackend,
         graph: Graph,
-        storage: Mapping[Parameter, nn.NdArray],
-        trained: Container[Parameter] = (),
+        parameters: Mapping[Tensor, nn.Variable],
+        zeroed: Iterable[nn.Variable] = (),
     ) -> None:
-        # Programs share data but not gradients, and nothing enters nnabla's global scope.
-        self.parameters: dict[Tensor, nn.Variable] = {
-            p: nn.Variable(p.shape, need_grad=p in trained).apply(data=array)
-            for p, array in storage.items()
-        }
         lowered, overrides = (graph, {}) if backend.stock else on_blas(graph)
         with nn.context_scope(backend.context), nn.auto_forward(False):
-            variables = to_variables(lowered, self.parameters, overrides)
-            self.outputs = {name: variables[node] for name, node in lowered.outputs.items()}
-            first, *others = self.outputs.values()
-            # nnabla cannot run a variable that no function computes.
-            self._root = F.sink(first, *others) if others or first.parent is None else first
+            variables = to_variables(lowered, parameters, overrides)
+            outputs = {name: variables[node] for name, node in lowered.outputs.items()}
+            loss = outputs.get("loss")
+            self.passes = (
+                Walk(list(outputs.values()), loss)
+                if backend.stock
+                else Schedule(variables.values(), loss, zeroed)
+            )
         self._memory = backend.memory
         self._own_threads = backend.own_threads
         self._feeds = [variables[feed].data for feed in graph.feeds]
-        self._results = [
-            (name, x.data, graph.outputs[name].dtype) for name, x in self.outputs.items()
-        ]
+        self._results = [(name, x.data, graph.outputs[name].dtype) for name, x in outputs.items()]
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
         # As on torch, overflow is not a warning: the caller checks the results.
@@ -110,7 +115,7 @@ class NnablaProgram:
     def forward(self, feeds: Sequence[Array]) -> dict[str, Array]:
         for target, array in zip(self._feeds, feeds, strict=True):
             self._memory.write(target, array)
-        self._root.forward()
+        self.passes.run_forward()
         return {name: self._memory.read(data, dtype) for name, data, dtype in self._results}
 
 
@@ -123,24 +128,27 @@ class NnablaTrainer:
         optimizer: Optimizer,
         slots: Mapping[Parameter, Sequence[nn.NdArray]],
     ) -> None:
-        self._program = NnablaProgram(backend, graph, storage, slots)
+        parameters = _variables(storage, slots)
+        self._trained = [parameters[p] for p in slots]
         self._memory = backend.memory
         self._own_threads = backend.own_threads
-        self._gradients = [self._program.parameters[p].grad for p in slots]
-        tensors = [(storage[p], *own) for p, own in slots.items()]
-        self._stepper = backend.memory.stepper(optimizer, tensors)
+        self._stepper: DeviceStepper | HostStepper
+        if isinstance(self._memory, DeviceMemory):
+            self._stepper = DeviceStepper(self._memory, optimizer, self._trained, [*slots.values()])
+            self._program = NnablaProgram(backend, graph, parameters)
+        else:
+            self._stepper = HostStepper(optimizer, self._trained, [*slots.values()])
+            self._program = NnablaProgram(backend, graph, parameters, self._stepper.zeroed)
 
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
-        for gradient in self._gradients:
-            gradient.zero()
+        self._stepper.clear()
         with self._own_threads(), np.errstate(all="ignore"):
             outputs = self._program.forward(feeds)
-            # From the loss, since a sink would send a gradient into every other output too.
-            self._program.outputs["loss"].backward()
-            return outputs, self._stepper.take(self._gradients)
+            self._program.passes.run_backward()
+            return outputs, self._stepper.take()
 
     def gradients(self) -> list[Array]:
-        return [self._memory.read(gradient) for gradient in self._gradients]
+        return [self._memory.read(variable.grad) for variable in self._trained]
 
     def step(self, scales: Sequence[float], lr: float, count: int) -> None:
         with np.errstate(all="ignore"):

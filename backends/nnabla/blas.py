@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from twinrl.backends.graph import Graph
 from twinrl.backends.nnabla.lowering import Lowering
-from twinrl.backends.nnabla.memory import CPU, view
+from twinrl.backends.nnabla.memory import CPU, is_small, view
 from twinrl.backends.tensor import Array, Shape, Tensor
 
 
@@ -108,6 +108,8 @@ class _Stack(_Layer):
         self.hidden = [np.empty((node.shape[0], b.size), np.float32) for b in node.inputs[2:-1:2]]
         self.values: list[Array] = []
         self.movable = [i for i, x in enumerate(node.inputs) if x.op != "parameter"]
+        #: The gradients that never move, by their input's number.
+        self.totals: dict[int, Array] = {}
 
     def forward_impl(self, inputs: Sequence[nn.Variable], outputs: Sequence[nn.Variable]) -> None:
         if not self.values:
@@ -129,10 +131,16 @@ class _Stack(_Layer):
         accumulate: Sequence[bool],
     ) -> None:
         def store(i: int, a: Array, b: Array) -> None:
-            if wanted[i] and accumulate[i]:
-                view(inputs[i].grad)[...] += a @ b
-            elif wanted[i]:
+            if not wanted[i]:
+                return
+            if not accumulate[i]:
                 np.dot(a, b, view(inputs[i].grad, write_only=True))
+                return
+            if (total := self.totals.get(i)) is None:
+                total = view(inputs[i].grad)
+                if i not in self.movable and is_small(total.size):
+                    self.totals[i] = total
+            total += a.dot(b)
 
         gradient = view(outputs[0].grad)
         ones = _filled(gradient.shape[:1], 1)
