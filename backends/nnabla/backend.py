@@ -104,7 +104,7 @@ class NnablaProgram:
             )
         self._memory = backend.memory
         self._own_threads = backend.own_threads
-        self._feeds = [variables[feed].data for feed in graph.feeds]
+        self._feeds = [self._memory.writer(variables[x].data, x.dtype) for x in graph.feeds]
         self._results = [(name, x.data, graph.outputs[name].dtype) for name, x in outputs.items()]
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
@@ -113,8 +113,8 @@ class NnablaProgram:
             return self.forward(feeds)
 
     def forward(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        for target, array in zip(self._feeds, feeds, strict=True):
-            self._memory.write(target, array)
+        for write, array in zip(self._feeds, feeds, strict=True):
+            write(array)
         self.passes.run_forward()
         return {name: self._memory.read(data, dtype) for name, data, dtype in self._results}
 

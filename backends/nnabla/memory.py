@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import nnabla as nn
 import nnabla.functions as F
@@ -25,8 +25,8 @@ HAS_WHOLE_ADDRESSES = sys.platform != "win32"
 def view(array: nn.NdArray, write_only: bool = False) -> Array:
     """The array's own float32 memory.
 
-    Keep it only for parameters, slots and small parameters' gradients. They are never converted or
-    cleared, and so never move.
+    Keep it only for an array that nnabla never converts or clears, such as a parameter or a slot.
+    Any other may move.
 
     `get_data` gives the same, but tries to import the CUDA extension on every access,
     which costs some 50 µs.
@@ -82,6 +82,13 @@ class HostMemory:
     def write(self, array: nn.NdArray, value: Array) -> None:
         view(array, write_only=True)[...] = value
 
+    def writer(self, array: nn.NdArray, dtype: str) -> Callable[[Array], None]:
+        """For an array that is written again and again, with values of this dtype."""
+        if dtype == "int64":
+            # nnabla keeps a converted copy of indices, and must be told when it is out of date.
+            return functools.partial(self.write, array)
+        return functools.partial(np.copyto, view(array))
+
     def copy(self, target: nn.NdArray, source: nn.NdArray) -> None:
         self.write(target, view(source))
 
@@ -121,6 +128,9 @@ class DeviceMemory:
         # Pixels cross to the device as bytes.
         dtype = np.uint8 if value.dtype == np.uint8 else np.float32
         array.get_data("w", dtype)[...] = value
+
+    def writer(self, array: nn.NdArray, dtype: str) -> Callable[[Array], None]:
+        return functools.partial(self.write, array)
 
     def copy(self, target: nn.NdArray, source: nn.NdArray) -> None:
         with nn.context_scope(self.context):

@@ -58,10 +58,11 @@ class HostStepper:
             self._joined.scatter()
 
     def _scaled(self, scales: Sequence[float]) -> Array:
-        if min(scales) == max(scales):
-            return self._small_gradient if scales[0] == 1 else self._small_gradient * scales[0]
+        if min(scales) == max(scales) == 1:
+            return self._small_gradient
         each = np.array(scales, np.float32)[self._small]
-        return self._small_gradient * each.repeat(self._sizes)
+        scaled: Array = self._small_gradient * each.repeat(self._sizes)
+        return scaled
 
 
 def _share_gradients(variables: Sequence[nn.Variable]) -> Array:
