@@ -62,7 +62,7 @@ class Product(Layer):
             operand = x[part].copy() if activation else x[part]
             activate(operand, activation)
             self.operands.append(operand)
-        np.multiply(*self.operands, out=y)
+        np.multiply(self.operands[0], self.operands[1], y)
 
     def backward_impl(
         self,
