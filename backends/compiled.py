@@ -43,6 +43,8 @@ class Function:
         self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), None)
         self._build = functools.lru_cache(maxsize=16)(build)
         self._build(1)
+        if acts_on and backend.compiles:
+            self._build(acts_on)
 
     def __call__(self, **arrays: npt.ArrayLike) -> Any:
         shape = np.shape(arrays.get(self._free, ())) if self._free else ()

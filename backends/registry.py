@@ -26,7 +26,8 @@ def get_backend(
     """Return a backend on the CPU, or on GPU number `gpu`.
 
     It computes on `threads` threads, or else on as many as the host program has set. `precision` is
-    a wish; the backend's attribute of that name says what it grants. `compile` is for torch on the CPU.
+    a wish; the backend's attribute of that name says what it grants.
+    `compile` is for torch on the CPU.
     """
     if precision not in PRECISIONS:
         raise UsageError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")

@@ -1,6 +1,5 @@
 """The torch backend under --compile: each training step, and acting, as one call."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -65,21 +64,18 @@ class _Call:
 
 
 class CompiledProgram:
-    """It is compiled by its first call, since many a run never makes one."""
-
     def __init__(
         self, backend: TorchBackend, graph: Graph, storage: Mapping[Parameter, torch.Tensor]
     ) -> None:
-        self._storage = {p: storage[p] for p in graph.parameters}
-        self._call = _Call(graph, self._storage)
+        read = {p: storage[p] for p in graph.parameters}
+        self._call = _Call(graph, read)
         self._own_threads = backend.own_threads
 
-    @functools.cached_property
-    def _compute(self) -> Callable[[], object]:
         def work(own: _StandIn) -> None:
-            self._call.trace(own, {p: own(value) for p, value in self._storage.items()})
+            self._call.trace(own, {p: own(value) for p, value in read.items()})
 
-        return _build(work, self._call.tensors)
+        with self._own_threads():
+            self._compute = _build(work, self._call.tensors)
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
         self._call.inputs.write(feeds)
@@ -124,7 +120,9 @@ class CompiledStep:
         outputs = self._call.trace(own, leaves)
         gradients = torch.autograd.grad(outputs["loss"], [leaves[p] for p in recipe.slots])
         norms = torch.stack([gradient.square().sum() for gradient in gradients]).sqrt()
-        assigned = {buffer: outputs[name].detach() for name, buffer in recipe.graph.assigned.items()}
+        assigned = {
+            buffer: outputs[name].detach() for name, buffer in recipe.graph.assigned.items()
+        }
         checked = [outputs["loss"].detach(), norms, *assigned.values()]
         is_finite = torch.stack([x.isfinite().all() for x in checked]).all()
         for kept, value in zip(self._gradients, gradients, strict=True):
@@ -136,7 +134,9 @@ class CompiledStep:
             own(stored).copy_(value.where(is_finite, own(stored)))
 
         scales = _scales(recipe.clip, norms)
-        for (p, slots), gradient, scale in zip(recipe.slots.items(), gradients, scales, strict=True):
+        for (p, slots), gradient, scale in zip(
+            recipe.slots.items(), gradients, scales, strict=True
+        ):
             stored = [recipe.storage[p], *slots]
             value, *moments = new = [own(x).clone() for x in stored]
             self._rule(value, gradient * scale, moments, *own(self._rates))
@@ -171,7 +171,9 @@ def _split(
     )
 
 
-def _build(work: Callable[[_StandIn], None], tensors: Sequence[torch.Tensor]) -> Callable[[], object]:
+def _build(
+    work: Callable[[_StandIn], None], tensors: Sequence[torch.Tensor]
+) -> Callable[[], object]:
     distinct = {id(tensor): tensor for tensor in tensors}
 
     def on_stand_ins(*stand_ins: torch.Tensor) -> None:

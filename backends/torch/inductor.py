@@ -9,9 +9,8 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
-import time
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -26,22 +25,26 @@ from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-_OPTIONS: dict[str, Any] = {}
-#: A product whose shortest side is at most this long becomes a loop, which joins its neighbours.
-_THIN = int(os.environ.get("THIN", 8))
+#: A product is thin if one of its three sizes is at most this.
+_THIN = 8
 
 
-def find_compiler() -> str | None:
-    """The C++ compiler that Inductor would use."""
-    return shutil.which(os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++"))
+def has_compiler() -> bool:
+    return shutil.which(_compiler()) is not None
 
 
 def require_compiler() -> None:
-    if find_compiler() is None:
+    if not has_compiler():
         raise UsageError(
-            "--compile needs a C++ compiler, and none was found. Install g++, name another in the "
-            "environment variable CXX, or train with --no-compile"
+            f"--compile needs a C++ compiler, but {_compiler()} was not found. Install it, name "
+            "another in the environment variable CXX, or use --no-compile"
         )
+
+
+def _compiler() -> str:
+    """The one that Inductor calls."""
+    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    return os.environ.get("CXX", usual)
 
 
 def cache_folder() -> Path:
@@ -66,19 +69,21 @@ def build(work: Callable[..., None], tensors: Sequence[torch.Tensor]) -> Callabl
 
 
 def _compile(module: fx.GraphModule, tensors: Sequence[torch.Tensor], file: Path) -> None:
-    started = time.perf_counter()
+    from torch._inductor.exc import InductorError
+
+    log.info(f"compiling a graph, which is then kept in {file.parent}")
+    # It would warn that a machine without a GPU has no CUDA.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     file.parent.mkdir(parents=True, exist_ok=True)
-    # Renamed once it is whole, since other runs share the folder.
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        program = torch.export.export(module, tuple(tensors), strict=False)
+    program = torch.export.export(module, tuple(tensors), strict=False)
+    # It is moved into place once it is whole, since other runs share the folder.
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder, _with_onednn_products():
         draft = Path(folder, file.name)
-        with _with_onednn_products():
-            torch._inductor.aoti_compile_and_package(
-                program, package_path=str(draft), inductor_configs=dict(_OPTIONS)
-            )
+        try:
+            torch._inductor.aoti_compile_and_package(program, package_path=str(draft))
+        except InductorError as error:
+            raise UsageError(f"--compile failed, so use --no-compile. {error}") from error
         draft.replace(file)
-    log.info(f"compiled a graph in {time.perf_counter() - started:.0f} s")
 
 
 def _with_onednn_products() -> AbstractContextManager[object]:
@@ -94,7 +99,7 @@ def _with_onednn_products() -> AbstractContextManager[object]:
     def lower(x: Any, *others: Any) -> Any:
         # Inductor's transposition is several times as fast as the one that torch would add.
         rows = ir.ExternKernel.require_contiguous(x)
-        return ir.TensorBox.create(Product.create(rows, *others))
+        return ir.TensorBox.create(Product.create(rows, *others))  # type: ignore[no-untyped-call]
 
     own = {torch.ops.mkldnn._linear_pointwise.default: lower} if HAS_ONEDNN_PRODUCT else {}
     return mock.patch.dict(lowering.lowerings, own)
@@ -103,7 +108,7 @@ def _with_onednn_products() -> AbstractContextManager[object]:
 def _fingerprint(module: fx.GraphModule, tensors: Sequence[torch.Tensor]) -> str:
     """Of all that the library depends on."""
     layouts = [(x.shape, x.stride(), x.dtype) for x in tensors]
-    setting = (torch.__version__, torch.get_num_threads(), _OPTIONS, _compiler_and_processor())
+    setting = (torch.__version__, torch.get_num_threads(), _compiler_and_processor())
     digest = hashlib.sha256(repr((module.code, layouts, setting)).encode())
     for constant in module.buffers():
         digest.update(repr((constant.shape, constant.dtype)).encode() + constant.numpy().tobytes())
@@ -113,18 +118,33 @@ def _fingerprint(module: fx.GraphModule, tensors: Sequence[torch.Tensor]) -> str
 @functools.cache
 def _compiler_and_processor() -> list[str]:
     """The compiler's macros name its version, and each instruction set that it will use here."""
-    command = [str(find_compiler()), "-march=native", "-dM", "-E", "-x", "c++", os.devnull]
+    command = [_compiler(), "-march=native", "-dM", "-E", "-x", "c++", os.devnull]
     return sorted(subprocess.run(command, capture_output=True, text=True).stdout.splitlines())
 
 
 def _mm(a: torch.Tensor, b: torch.Tensor) -> Any:
-    if a.dtype != torch.float32 or min(*a.shape, b.shape[1]) > _THIN:
+    """A thin product becomes loops, which join their neighbours and spare a call of BLAS."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    if a.dtype != torch.float32 or min(rows, inner, columns) > _THIN:
         return NotImplemented
-    return (a[:, :, None] * b[None]).sum(1)
+    # The loop that is vectorised must be a long one, over neighbouring entries.
+    if columns > _THIN:
+        return (a[:, :, None] * _in_rows(b)).sum(1)
+    if a.stride(1) == 1:
+        return (a[:, None, :] * _in_rows(b.t())).sum(2)
+    return _in_rows((b.t()[:, :, None] * a.t()).sum(1)).t()
+
+
+def _in_rows(x: torch.Tensor) -> Any:
+    """`contiguous`, in a form that Inductor does not optimise away."""
+    from torch._inductor.inductor_prims import force_stride_order
+
+    return force_stride_order(x, (x.shape[1], 1))
 
 
 def _addmm(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Any:
-    return a @ b + bias
+    thin = _mm(a, b)
+    return thin if thin is NotImplemented else thin + bias
 
 
 _REWRITES: dict[Any, Callable[..., Any]] = {

@@ -5,7 +5,6 @@ from functools import partial
 from typing import TypeAlias
 
 import cv2
-import numpy as np
 import torch
 
 from twinrl.backends.graph import Graph
