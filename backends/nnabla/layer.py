@@ -73,10 +73,13 @@ def activate(x: Array, activation: str | None) -> None:
 def before_activation(gradient: Array, activation: str | None, output: Array) -> Array:
     if activation is None:
         return gradient
+    slope: Array
     if activation == "relu":
         slope = output > 0
+    elif activation == "tanh":
+        slope = 1 - output * output
     else:
-        slope = 1 - output * output if activation == "tanh" else output * (1 - output)
+        slope = output * (1 - output)
     result: Array = gradient * slope
     return result
 
