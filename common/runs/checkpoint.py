@@ -1,7 +1,8 @@
 """A state on disk, as JSON and safetensors. docs/runs.md describes the format.
 
 New data files are written beside the old ones, and replacing `manifest.json` switches from one
-set to the other. At every moment the manifest therefore names a complete checkpoint.
+set to the other. At every moment the manifest therefore names a complete checkpoint. A data file
+that has not changed belongs to both sets, and is not written again.
 """
 
 import functools
@@ -10,6 +11,7 @@ import json
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +91,10 @@ class _Writer:
         #: Each file's CRC-32, in the order written.
         self.files: dict[str, int] = {}
         self._folder = folder
+        self._earlier: list[tuple[str, int]] = []
+        with suppress(OSError, UsageError):
+            # Not the JSON, whose new name is what gives every checkpoint a manifest of its own.
+            self._earlier = list(_listed_files(folder).items())[:-1]
         self._prefix = f"state-{uuid.uuid4().hex[:8]}"
         self._arrays: dict[str, Array] = {}
         self._size = 0
@@ -128,9 +134,19 @@ class _Writer:
         self._arrays, self._size = {}, 0
 
     def write(self, extension: str, data: bytes) -> None:
-        name = f"{self._prefix}-{len(self.files)}.{extension}"
-        write_atomically(self._folder / name, data)
-        self.files[name] = zlib.crc32(data)
+        checksum = zlib.crc32(data)
+        if not (name := self._earlier_copy(data, checksum)):
+            name = f"{self._prefix}-{len(self.files)}.{extension}"
+            write_atomically(self._folder / name, data)
+        self.files[name] = checksum
+
+    def _earlier_copy(self, data: bytes, checksum: int) -> str | None:
+        """The last checkpoint's file in the next place, if it holds exactly this data."""
+        with suppress(IndexError, OSError):
+            name, earlier_checksum = self._earlier[len(self.files)]
+            if checksum == earlier_checksum and (self._folder / name).read_bytes() == data:
+                return name
+        return None
 
 
 def _groups(items: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -107,6 +107,8 @@ class _Checkpoints(Callback):
         self._recorder.save_all()
 
     def end(self, finished: bool) -> None:
+        # This step may have a checkpoint from before its evaluation and its callbacks, which a
+        # resumed run would repeat. The new one shares the data files that they left unchanged.
         self._recorder.save_all()
         if finished:
             self._run.update_config(finished=True)
