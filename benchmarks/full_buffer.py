@@ -53,9 +53,12 @@ def main():
     size = parser.parse_args().transitions
     small, agent = random_player(size // 10), random_player(size)
     small.train(small.config.update_start + 100, quiet=True)
-    for step in (1, size, agent.config.update_start):
+    # The first update allocates gradients and the optimiser's arrays, so it is measured apart.
+    first_update = agent.config.update_start
+    for step in (1, size, first_update - 1, first_update + agent.config.update_interval):
         agent.train(step, quiet=True)
-        print(f"memory at step {step:,}: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
+        memory = psutil.Process().memory_info().rss / 1e6
+        print(f"memory at step {step:,}, after {agent.update.count} updates: {memory:.0f} MB")
     ratios = [rate(agent) / rate(small) for _ in range(5)]
     print(
         f"speed, against a buffer a tenth the size: {median(ratios):.2f} "
