@@ -93,8 +93,8 @@ class RayHosts:
         for number in numbers:
             node = min(cores, key=lambda node: (counts[node] + 1) / cores[node])
             counts[node] += 1
-            # Soft, since the node may have died without Ray knowing it yet.
-            place = NodeAffinitySchedulingStrategy(node, soft=True)
+            # Were it soft, Ray would put an actor that reserves nothing on a node at random.
+            place = NodeAffinitySchedulingStrategy(node, soft=False)
             placed = self._actor_type.options(scheduling_strategy=place)
             self._actors[number] = placed.remote(self._job, self._variables)
             self._nodes[number] = node

@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from twinrl.common.core.limits import free_memory, usable_cores
+from twinrl.common.core.limits import free_memory, usable_cores, usable_cpus
 
 MB = 2**20
 V1 = "5:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n"
@@ -43,6 +43,12 @@ def machine(tmp_path, monkeypatch):
 )
 def test_cores(machine, groups, files, expected):
     assert usable_cores(machine(groups, files)) == expected
+
+
+def test_ray_is_given_every_hardware_thread_within_the_limit(machine, monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical: 32)
+    root = machine("0::/", {"cpu.max": "4000000 100000"})
+    assert (usable_cores(root), usable_cpus(root)) == (32, 40)
 
 
 @pytest.mark.parametrize(
