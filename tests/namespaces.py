@@ -71,7 +71,7 @@ class Nodes:
         assert self.run(["sh", "-c", line], log, "/", number).wait(240) == 0, log.read_text()
 
     def run(self, command, log, folder, number=HEAD):
-        with open(log, "w") as output:
+        with open(log, "a") as output:
             return subprocess.Popen(
                 ["ip", "netns", "exec", self._name(number), *command],
                 cwd=folder,

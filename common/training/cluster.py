@@ -25,6 +25,12 @@ LOCAL = "local"
 STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 #: Whatever its name says, this is how Ray is kept on 127.0.0.1 on Linux too.
 _BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
+#: Ray starts a task again only when its connection fails, which for a node that has lost power
+#: takes many minutes by default. Workers refuse pings that are less than a minute apart.
+_PINGS = {
+    "RAY_grpc_client_keepalive_time_ms": "65000",
+    "RAY_grpc_client_keepalive_timeout_ms": "30000",
+}
 
 
 def require_ray(who_needs: str) -> None:
@@ -53,6 +59,7 @@ def connected(address: str | None) -> Iterator[Any]:
     """Yield the `ray` module, connected."""
     with ExitStack() as stack:
         if not is_local(address):
+            stack.enter_context(_variables({k: os.environ.get(k, x) for k, x in _PINGS.items()}))
             yield stack.enter_context(_session(address=address))
             return
         stack.enter_context(_on_loopback())

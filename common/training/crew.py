@@ -135,7 +135,7 @@ class Crew:
         return self._hosts.send(number, Request(method, argument, beginning), policy)
 
     def _read(self, answer: bytes) -> Reply:
-        reply: Reply = pickle.loads(answer)
+        reply = Reply.unpack(answer)
         for warning in reply.warnings:
             if warning not in self._warned_of:
                 self._warned_of.add(warning)

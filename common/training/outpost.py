@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
+import lz4.frame
 
 from twinrl.backends.state import State, Stateful
 from twinrl.common.core.exits import refuse_exit
@@ -102,6 +103,16 @@ class Reply(NamedTuple):
     moments: State
     warnings: list[str]
 
+    def packed(self) -> bytes:
+        with _sending_infos():
+            # Stacked frames repeat, and most pictures are plain.
+            return bytes(lz4.frame.compress(cloudpickle.dumps(self)))
+
+    @staticmethod
+    def unpack(packed: bytes) -> "Reply":
+        reply: Reply = pickle.loads(lz4.frame.decompress(packed))
+        return reply
+
 
 class Outpost:
     """Every reply says how to take its place, so it may die at any moment."""
@@ -110,12 +121,12 @@ class Outpost:
     _share: Share
 
     def call(self, request: Request, policy: State | None) -> bytes:
-        """Return a pickled `Reply`. Without a `policy`, it keeps the one that it has."""
+        """Return a packed `Reply`. Without a `policy`, it keeps the one that it has."""
         with _noting_warnings() as warnings:
             try:
                 return self._answer(request, policy, warnings)
             except Exception as error:
-                return _pickled(Reply(Failure.of(error), b"", {}, warnings))
+                return Reply(Failure.of(error), b"", {}, warnings).packed()
 
     def _answer(self, request: Request, policy: State | None, warnings: list[str]) -> bytes:
         if request.beginning:
@@ -130,7 +141,7 @@ class Outpost:
             refuse_exit(wish, replica.collector.name)
             raise
         moments = replica.collector.open().moments() if self._share.number == 0 else {}
-        return _pickled(Reply(result, pickle.dumps(replica.state()), moments, warnings))
+        return Reply(result, pickle.dumps(replica.state()), moments, warnings).packed()
 
     def _begin(self, recipe: bytes, share: Share, moments: State, state: bytes | None) -> None:
         self.close()
@@ -169,11 +180,6 @@ class Outpost:
     def close(self) -> None:
         if hasattr(self, "_replica"):
             self._replica.collector.close()
-
-
-def _pickled(reply: Reply) -> bytes:
-    with _sending_infos():
-        return bytes(cloudpickle.dumps(reply))
 
 
 @contextmanager
