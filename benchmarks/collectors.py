@@ -122,5 +122,5 @@ if __name__ == "__main__":
     parser.add_argument("--backend", default="torch")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
-    with connection.shared(None):
+    with connection.shared(None, args.collectors):
         WORK[args.work](args)

@@ -8,7 +8,7 @@ from twinrl.common.training.outpost import Outpost
 class InThisProcess:
     """In the place of `RayHosts`. Requests and replies are the real ones."""
 
-    def __init__(self, address, job):
+    def __init__(self, address, job, count):
         self._outposts = {}
 
     def start(self, numbers):

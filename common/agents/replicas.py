@@ -89,7 +89,7 @@ def _open_crew(agent: "Agent[Any]") -> Crew:
             "counts of steps, updates and episodes reach --collectors"
         )
     job = Job.of(Recipe(agent))
-    hosts = RayHosts(config.address, job)
+    hosts = RayHosts(config.address, job, config.collectors)
     return Crew(hosts, job.recipe, config.collectors, config.num_envs, agent.task.moments)
 
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,13 +55,14 @@ def loopback_only() -> Iterator[None]:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[Any]:
-    """Yield the `ray` module, connected."""
+def connected(address: str | None, tuning: Mapping[str, str] | None = None) -> Iterator[Any]:
+    """Yield the `ray` module, connected. `tuning` has variables for a Ray that it starts."""
     with ExitStack() as stack:
         if not is_local(address):
-            stack.enter_context(_variables({k: os.environ.get(k, x) for k, x in _PINGS.items()}))
+            stack.enter_context(_unless_set(_PINGS))
             yield stack.enter_context(_session(address=address))
             return
+        stack.enter_context(_unless_set(tuning or {}))
         stack.enter_context(_on_loopback())
         options = {"include_dashboard": False, "object_store_memory": 80 * 2**20}
         # Ray would count the cores that taskset or a batch system withholds.
@@ -145,6 +146,10 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def _unless_set(values: Mapping[str, str]) -> AbstractContextManager[None]:
+    return _variables({name: os.environ.get(name, value) for name, value in values.items()})
 
 
 @contextmanager

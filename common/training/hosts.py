@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from twinrl.backends.state import State
+from twinrl.common.core.limits import usable_cpus
 from twinrl.common.training import cluster
 from twinrl.common.training.outpost import Job, Outpost, Request
 from twinrl.errors import UsageError
@@ -31,13 +32,13 @@ class _Connection:
         self.address: str | None = None
 
     @contextmanager
-    def shared(self, address: str | None) -> Iterator[Any]:
+    def shared(self, address: str | None, collectors: int = 1) -> Iterator[Any]:
         cluster.require_ray("--collectors needs")
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             self._require_same(address)
         else:
             with cluster.starting_deaf_processes() if cluster.is_local(address) else ExitStack():
-                self._stack.enter_context(cluster.connected(address))
+                self._stack.enter_context(cluster.connected(address, _tuning(collectors)))
             self.address = address or cluster.LOCAL
         self._users += 1
         try:
@@ -56,6 +57,15 @@ class _Connection:
             )
 
 
+def _tuning(collectors: int) -> dict[str, str]:
+    return {
+        # At Ray's own low priority, one busy process beside them would starve the collectors.
+        "RAY_worker_niceness": "0",
+        # Ray warns of a leak once it has four times as many workers as this.
+        "RAY_worker_maximum_startup_concurrency": str(max(usable_cpus(), collectors // 2 + 2)),
+    }
+
+
 connection = _Connection()
 
 
@@ -69,9 +79,9 @@ class _Actor(Outpost):
 class RayHosts:
     """They reserve no cores, so one that replaces another never waits for room."""
 
-    def __init__(self, address: str | None, job: Job) -> None:
+    def __init__(self, address: str | None, job: Job, count: int) -> None:
         self._stack = ExitStack()
-        self._ray = ray = self._stack.enter_context(connection.shared(address))
+        self._ray = ray = self._stack.enter_context(connection.shared(address, count))
         self._actor_type, self._job = ray.remote(num_cpus=0)(_Actor), ray.put(job)
         context = ray.get_runtime_context()
         # As a sweep's trial, it has been given cores on its own node and on no other.
