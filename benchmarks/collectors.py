@@ -11,8 +11,6 @@ from twinrl.algorithms import find
 from twinrl.common.training.hosts import RayHosts, connection
 
 WAIT = 0.02
-#: Each environment's steps between new weights: the presets' rollouts, and --collector-steps.
-ROUNDS = {"ppo": 128, "dqn": 16}
 PONG = "PongNoFrameskip-v4"
 totals = Counter()
 
@@ -23,14 +21,16 @@ class Waiting(gym.Wrapper):
         return self.env.step(action)
 
 
-def make(name, env, collectors, backend, **settings):
+def make(name, env, collectors, args, **settings):
     """One environment for each collector. DQN acts by its network, and learns from the start."""
     if name == "ppo":
-        settings["rollout_steps"] = ROUNDS[name] * collectors
+        settings["rollout_steps"] = 128 * collectors
     else:
         settings |= {"epsilon": 0.1, "update_start": 0, "buffer_size": 20_000}
+        settings["collector_steps"] = args.collector_steps
     settings |= {"num_envs": collectors, "collectors": collectors, "threads": 1}
-    agent = find(name)(env, backend=backend, evaluate_interval=0, log_interval=10**6, **settings)
+    settings["backend"] = args.backend
+    agent = find(name)(env, evaluate_interval=0, log_interval=10**6, **settings)
     take = agent.collector.take
 
     def timed_take(limit):
@@ -74,11 +74,15 @@ def training(agent, steps):
     return lambda: agent.train(agent.step + steps, quiet=True)
 
 
+def single_rounds(agent):
+    return lambda: [agent.collector.take(agent.config.num_envs) for _ in range(20)]
+
+
 def speed(args):
-    for name in ROUNDS:
+    for name in args.algorithms:
         rates = {}
         for count in (1, args.collectors):
-            with make(name, "CartPole-v1", count, args.backend, wrapper=Waiting) as agent:
+            with make(name, "CartPole-v1", count, args, wrapper=Waiting) as agent:
                 steps = 128 * count
                 took = measure(training(agent, steps), args.repeats)
             rates[count] = steps / took["wall_taking"], steps / took["wall"]
@@ -94,13 +98,13 @@ def costs(args):
     """Processor time is that of the learner's process, with Ray's threads in it."""
     count_bytes()
     for env in ("CartPole-v1", PONG):
-        for name in ROUNDS:
+        for name in args.algorithms:
             steps = 128 * args.collectors
-            with make(name, env, args.collectors, args.backend) as agent:
+            with make(name, env, args.collectors, args) as agent:
                 took = measure(training(agent, steps), args.repeats)
                 # Requests for one round each, which are nearly all overhead.
                 short = measure(
-                    lambda: [agent.collector.take(args.collectors) for _ in range(20)], 3
+                    single_rounds(agent), 3
                 )
             print(
                 f"{name} on {env}, for each step: {took['bytes'] / steps:,.0f} bytes, "
@@ -119,8 +123,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", choices=WORK)
     parser.add_argument("--collectors", type=int, default=16)
+    parser.add_argument("--algorithms", nargs="+", choices=("ppo", "dqn"), default=("ppo", "dqn"))
+    parser.add_argument("--collector-steps", type=int, default=32, help="for dqn")
     parser.add_argument("--backend", default="torch")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     with connection.shared(None, args.collectors):
         WORK[args.work](args)

@@ -74,7 +74,7 @@ class OffPolicyConfig(ReplayConfig):
     update_interval: int = setting(4, "steps between rounds of updates", at_least=1)
     gradient_steps: int = setting(1, "updates in each round", at_least=1)
     collector_steps: int = setting(
-        16, "steps of each environment before --collectors get new weights", at_least=1
+        32, "steps of each environment before --collectors get new weights", at_least=1
     )
     prioritized: bool = setting(False, "replay transitions with large errors more often")
     priority_exponent: float = setting(0.6, "alpha: 0 is uniform", at_least=0, at_most=1)

@@ -145,6 +145,8 @@ class Replica:
             if isinstance(part, seeding.GeneratorState):
                 own = seeding.generator(agent.config.seed, f"{name} of collector {number}")
                 part.load_state(seeding.GeneratorState(own).state())
+        if number:
+            agent.task.probe.origin.watch.leave_to_another()
         # That is where an algorithm resets its noise, or picks the next episode's head.
         self._must_absorb = _is_own(agent, "absorb") and _is_own(agent, *_EXPLORING)
 

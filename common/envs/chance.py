@@ -43,6 +43,10 @@ class ChanceWatch:
 
         return watched
 
+    def leave_to_another(self) -> None:
+        """Another process watches a copy of the same environment."""
+        self._warned = True
+
     def inspect(self, env: Any) -> None:
         """Look for generators without a seed, in an environment that has just been given one."""
         for layer in layers_of(env):

@@ -164,12 +164,14 @@ class Outpost:
             except AtRow as error:
                 error.row += step - steps.start + first
                 raise
-            with _sending_infos():
-                # An environment may fill one dict again and again.
-                infos, next_infos = copy.deepcopy((own.infos, own.next_infos))
-            rounds.append(replace(own, env=own.env + first, infos=infos, next_infos=next_infos))
+            if any(own.infos) or any(own.next_infos):
+                with _sending_infos():
+                    # An environment may fill one dict again and again.
+                    own.infos, own.next_infos = copy.deepcopy((own.infos, own.next_infos))
+            rounds.append(own)
             metrics.append(reported)
-        return Played(joined(rounds), metrics)
+        whole = joined(rounds)
+        return Played(replace(whole, env=whole.env + first), metrics)
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         self._replica.collector.open().set_attributes(values)
