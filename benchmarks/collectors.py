@@ -103,9 +103,7 @@ def costs(args):
             with make(name, env, args.collectors, args) as agent:
                 took = measure(training(agent, steps), args.repeats)
                 # Requests for one round each, which are nearly all overhead.
-                short = measure(
-                    single_rounds(agent), 3
-                )
+                short = measure(single_rounds(agent), 3)
             print(
                 f"{name} on {env}, for each step: {took['bytes'] / steps:,.0f} bytes, "
                 f"{1e6 * took['cpu_taking'] / steps:,.0f} µs to receive, "
