@@ -12,7 +12,7 @@ HAS_NNABLA := $(filter Linux-x86_64,$(PLATFORM))
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster lint check-install compare bench gpu scores constraints clean
+.PHONY: demo test test-cluster test-compile lint check-install compare bench gpu scores constraints clean
 
 demo: .venv/ready
 	$(BIN)/twinrl dqn --env CartPole-v1
@@ -28,6 +28,9 @@ test: .venv/ready
 # The tests with network namespaces need root, and are skipped without it.
 test-cluster: .venv/ready
 	$(BIN)/pytest --cluster -m cluster -rs $(ARGS)
+
+test-compile: .venv/ready
+	$(BIN)/pytest -n 2 --compile -m compile $(ARGS)
 
 lint: .venv/ready build/src/twinrl
 	$(BIN)/ruff check .

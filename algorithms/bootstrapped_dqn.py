@@ -47,7 +47,7 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
 
     def build_policy(self) -> None:
         super().build_policy()
-        self._all_heads = self.compile(self.q, self.noise)
+        self._all_heads = self.compile(self.q, self.noise, explores=True)
         first_heads = [env % self.config.num_heads for env in range(self.config.num_envs)]
         self._episodes = self.keep("episodes", Variables(heads=first_heads))
 

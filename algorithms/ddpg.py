@@ -1,9 +1,10 @@
 """DDPG: a critic learns the actor's values, and the actor climbs the critic's slope."""
 
+import functools
 from dataclasses import dataclass
 from typing import TypeVar
 
-from twinrl.backends import Network, Tensor, ops
+from twinrl.backends import Function, Network, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.exploration import ActionNoise, NoiseConfig
@@ -30,6 +31,10 @@ class DeterministicAgent(ContinuousAgent[D]):
         super().build_policy()
         noise = ActionNoise(self.config, self.task.num_actions, self.exploration)
         self._action_noise = self.keep("action noise", noise)
+
+    @functools.cached_property
+    def best_actions(self) -> Function:
+        return self.compile(self.best_action, explores=True)
 
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
         return {"loss": -self.critics[0](obs, self.best_action(obs)).mean()}

@@ -41,7 +41,9 @@ class SAC(ContinuousAgent[SACConfig]):
 
     def build_policy(self) -> None:
         super().build_policy()
-        self._samples = self.compile(lambda obs: self.sample(obs)[0], self.exploration)
+        self._samples = self.compile(
+            lambda obs: self.sample(obs)[0], self.exploration, explores=True
+        )
         self._actor_outputs = self.compile(self.actor)
 
     def sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:

@@ -35,6 +35,14 @@ class Backend(ABC):
         """
         return UNCHANGED
 
+    def sharing_cores(self) -> AbstractContextManager[None]:
+        """Within the block, give way to other processes whenever the cores are crowded."""
+        return UNCHANGED
+
+    def could_compile(self) -> bool:
+        """Whether `compile` is off, and yet to be had."""
+        return False
+
     @abstractmethod
     def allocate(self, name: str, value: Array) -> Storage:
         """Store a copy of `value`. The name serves only in reports."""

@@ -44,7 +44,7 @@ class _Pair:
 
 class Lockstep(Backend):
     def __init__(self, first: Backend, second: Backend) -> None:
-        self.name = first.name
+        self.name, self.compiles = first.name, first.compiles
         self.first, self.second = first, second
         #: The largest difference seen for each tensor.
         self.worst: Differences = {}

@@ -31,13 +31,19 @@ def main(argv: Sequence[str]) -> None:
         )
     if config.collectors:
         raise UsageError("parity compares the backends in one process, so it takes no --collectors")
-    require_nnabla("parity compares torch with nnabla, so it")
     gpu = config.device if config.gpu else None
-    first, second = (get_backend(name, gpu, config.threads) for name in BACKENDS)
+    if config.compile:
+        names = ["compiled torch", "plain torch"]
+        first = get_backend(config.backend, gpu, config.threads, compile=True)
+        second = get_backend(config.backend, gpu, config.threads)
+    else:
+        require_nnabla("parity compares torch with nnabla, so it")
+        names = list(BACKENDS)
+        first, second = (get_backend(name, gpu, config.threads) for name in BACKENDS)
 
     comparison = compare_steps(algorithm, settings, (first, second), updates)
     print(
-        f"{algorithm.name} on {config.env}: {first.name} against {second.name}\n\n"
+        f"{algorithm.name} on {config.env}: {' against '.join(names)}\n\n"
         f"Largest difference over {comparison.updates} updates, each from a common state, "
         f"relative to the tensor's norm:\n\n{comparison.table()}\n"
     )

@@ -25,9 +25,11 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="put the tested lowerings on GPU 0")
     parser.addoption("--c-runtime", help="a checkout of nnabla-c-runtime, to run .nnb files on")
     parser.addoption("--cluster", action="store_true", help="also run the slow tests on Ray")
+    parser.addoption("--compile", action="store_true", help="also run the slow tests of Inductor")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "compile: builds many graphs, so it needs --compile")
     config.addinivalue_line("markers", "cluster: starts many Ray processes, so it needs --cluster")
     config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10 on x86-64")
     if config.getoption("--require-nnabla") and not HAS_NNABLA:
@@ -35,8 +37,9 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cluster") and not item.config.getoption("--cluster"):
-        pytest.skip("it is slow, and runs with make test-cluster")
+    for group in ("cluster", "compile"):
+        if item.get_closest_marker(group) and not item.config.getoption(f"--{group}"):
+            pytest.skip(f"it is slow, and runs with make test-{group}")
     if item.get_closest_marker("nnabla") and not HAS_NNABLA:
         pytest.skip("nnabla is not installed: it needs Python 3.10 on x86-64 Linux or Windows")
 

@@ -11,7 +11,8 @@ from twinrl.backends.base import UNCHANGED, Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
-from twinrl.backends.torch import private
+from twinrl.backends.torch import inductor, private
+from twinrl.backends.torch.company import Company
 from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
 from twinrl.backends.torch.runners import make_runner
 from twinrl.errors import UsageError
@@ -27,6 +28,7 @@ class TorchBackend(Backend):
         if precision == "bf16" and _has_bf16(self.device):
             self.precision = precision
         self._threads = threads
+        self._company = Company()
         if threads is not None:
             # The first such call sizes torch's other pool for good, so it gets the host's count.
             # It also stops MKL from choosing a count of its own for each product.
@@ -36,6 +38,13 @@ class TorchBackend(Backend):
         if self._threads is None or self._threads == torch.get_num_threads():
             return UNCHANGED
         return _using_threads(self._threads)
+
+    def sharing_cores(self) -> AbstractContextManager[None]:
+        has_a_team = (self._threads or torch.get_num_threads()) > 1
+        return self._company.minding() if has_a_team else UNCHANGED
+
+    def could_compile(self) -> bool:
+        return not self.compiles and self.device.type == "cpu" and inductor.has_compiler()
 
     def allocate(self, name: str, value: Array) -> torch.Tensor:
         layout = torch.channels_last if value.ndim == 4 else torch.contiguous_format

@@ -274,11 +274,19 @@ class Agent(Acting, Generic[C]):
             target.follow(source, tau)
 
     def compile(
-        self, function: Callable[[Tensor], Any], rng: np.random.Generator | None = None
+        self,
+        function: Callable[[Tensor], Any],
+        rng: np.random.Generator | None = None,
+        *,
+        explores: bool = False,
     ) -> Function:
-        """Compile a function of a batch of `policy_input`. `rng` draws its noise."""
+        """Compile a function of a batch of `policy_input`. `rng` draws its noise.
+
+        One that `explores` is called at every step, and so is covered by --compile.
+        """
         inputs = {"obs": self.policy_input.batched()}
-        return Function(self.backend, lambda obs: function(obs), inputs, rng)
+        acts_on = self.config.num_envs if explores else None
+        return Function(self.backend, lambda obs: function(obs), inputs, rng, acts_on)
 
     def body(self, name: str | None) -> Body | None:
         """The user's own network, given the `network` setting."""
@@ -452,7 +460,7 @@ class Agent(Acting, Generic[C]):
                 f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
                 "evaluation gathers new ones and may score less than training did"
             )
-        with self.collector.in_use(), self.backend.own_threads():
+        with self.collector.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
             return evaluate(self.task, self.collector, player, self.config)
 
     def state(self) -> State:

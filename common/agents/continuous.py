@@ -105,10 +105,21 @@ class ContinuousAgent(ActorAgent[C]):
         # The actor's first, so that the critics' metrics give way to any names that it returns.
         actor_step = watch(lambda **fields: self.batch_actor_loss(Batch(**fields)))
         actor_inputs = {name: specs[name] for name in self._actor_fields}
-        actor_update = config.make_update(actor_step, actor_inputs, with_actor, self.noise)
+        self._update_moves_targets = self.backend.compiles and self._learns_as_usual()
+        targets = self._targets if self._update_moves_targets else ()
+        actor_update = config.make_update(
+            actor_step, actor_inputs, with_actor, self.noise, targets=targets, tau=config.tau
+        )
         update = config.make_update(watch(self._critic_step), specs, self.critics, self.noise)
         self.update = self.keep("critic update", update)
         self.actor_update = self.keep("actor update", actor_update)
+
+    def _learns_as_usual(self) -> bool:
+        """A subclass that overrides one of these may have targets of its own to move."""
+        methods = ("build", "build_learner", "learn", "observe", "move_targets")
+        return not any(
+            is_overridden(getattr(self, x), getattr(ContinuousAgent, x)) for x in methods
+        )
 
     def add_networks(self) -> list[Network]:
         """Make any further networks, and return those that the actor's loss trains."""
@@ -156,7 +167,8 @@ class ContinuousAgent(ActorAgent[C]):
                 yield report(self.update.summaries.reduce())
             if self.update.count % config.policy_delay == 0:
                 outputs = self.actor_update({name: batch[name] for name in self._actor_fields}, lr)
-                self.move_targets(config.tau)
+                if not self._update_moves_targets:
+                    self.move_targets(config.tau)
                 outputs = {"actor_loss": outputs.pop("loss"), **outputs}
                 yield report(outputs, actor_gradient_norm=self.actor_update.gradient_norm)
                 if self._diagnostics.own:

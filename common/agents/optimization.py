@@ -52,9 +52,14 @@ class OptimizerConfig(TaskConfig):
         inputs: Mapping[str, Spec],
         networks: Sequence[Network],
         rng: np.random.Generator | None = None,
+        *,
+        targets: Sequence[tuple[Network, Network]] = (),
+        tau: float = 1.0,
     ) -> Update:
         clip = ClipNorm(self.clip_norm, self.clip_mode == "tensor") if self.clip_norm else None
-        return Update(step, inputs, networks, self.make_optimizer(), clip, rng)
+        return Update(
+            step, inputs, networks, self.make_optimizer(), clip, rng, targets=targets, tau=tau
+        )
 
     def lr_at(self, step: int) -> float:
         return schedules.linear(self.lr, self.lr * self.final_lr_scale, self.lr_duration)(step)

@@ -81,7 +81,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
             self.spread = self.make_network("spread", self._log_std)
         self._num_logits = task.num_actions - task.actions.num_continuous
         self.exploration = self.generator("exploration")
-        self._acting = self.compile(self._acting_outputs)
+        self._acting = self.compile(self._acting_outputs, explores=True)
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
         init = orthogonal(math.sqrt(2))

@@ -37,7 +37,10 @@ class Recurrence:
         self.network = agent.make_network("recurrent", self._forward, obs, state)
         inputs = {"obs": obs.batched(), "state": state.batched()}
         self._next_state = Function(
-            agent.backend, lambda obs, state: self.network(obs, state), inputs
+            agent.backend,
+            lambda obs, state: self.network(obs, state),
+            inputs,
+            acts_on=self._num_envs,
         )
 
     def _forward(

@@ -113,7 +113,9 @@ def _whole_config(
     _refuse_unknown(name, config_type, presets[preset])
     chosen = {**NEW_RUN, **presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
-        chosen["threads"] = usable_cores() if task.observations.has_images else 1
+        # A second thread of NumPy's BLAS hardly helps nnabla, and is ruinous on a busy machine.
+        gains = task.observations.has_images and chosen.get("backend") != "nnabla"
+        chosen["threads"] = usable_cores() if gains else 1
     if "num_envs" not in given:
         chosen["num_envs"] = task.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):

@@ -1,6 +1,7 @@
 """One stretch of training: the loop, with all that watches, records and stops it."""
 
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+#: After the first of these, a run that has longer than the second to go is told of --compile.
+SECONDS_TO_JUDGE_SPEED, LONG_RUN_SECONDS = 30.0, 300.0
+
 
 class Stretch:
     """From a call of `train` or `resume` until it returns. It may have no run folder."""
@@ -33,7 +37,7 @@ class Stretch:
         self._callbacks: list[Callback] = [agent.steering.callbacks]
         self._alarms: list[Alarm] = []
         self._stack = ExitStack()
-        self._first_step = agent.step
+        self._first_step, self._first_second = agent.step, agent.clock.seconds
 
     def train(self, users: Sequence[UsersCallback], history: History | None = None) -> None:
         agent, config, loop = self._agent, self._agent.config, self._agent.loop
@@ -43,6 +47,7 @@ class Stretch:
             loop.stop_requested, agent.steering.is_training = False, True
             stack.callback(setattr, agent.steering, "is_training", False)
             stack.enter_context(agent.backend.own_threads())
+            stack.enter_context(agent.backend.sharing_cores())
             stack.enter_context(agent.collector.in_use())
             opened = [self._track(name) for name in trackers.wanted_trackers(config.track)]
             if self._run:
@@ -57,6 +62,8 @@ class Stretch:
                 self._callbacks.append(stack.enter_context(closing(progress)))
             if config.max_minutes:
                 self._alarms.append(Alarm(60 * config.max_minutes, self._stop_for_time))
+            if not agent.task.observations.has_images and not agent.steering.has_advised_compiling:
+                self._alarms.append(Alarm(SECONDS_TO_JUDGE_SPEED, self._advise_compiling))
             # After the checkpoint, so that a run that is killed during these has lost nothing.
             evaluator = Evaluator(config.evaluate_interval, self._evaluate, loop.scores)
             self._callbacks += [evaluator, *callers]
@@ -109,6 +116,16 @@ class Stretch:
         if agent.step == self._first_step:
             log.warning("warning: the evaluation alone takes longer, so raise --max-minutes")
         agent.loop.request_stop()
+
+    def _advise_compiling(self) -> None:
+        agent, config = self._agent, self._agent.config
+        if agent.steering.has_advised_compiling or not agent.backend.could_compile():
+            return
+        seconds, steps = agent.clock.seconds - self._first_second, agent.step - self._first_step
+        left = (config.final_step - agent.step) * seconds / max(steps, 1)
+        if min(left, 60 * (config.max_minutes or math.inf)) > LONG_RUN_SECONDS:
+            agent.steering.has_advised_compiling = True
+            log.info(f"about {left / 60:,.0f} minutes are left; --compile would shorten such a run")
 
     def _evaluate(self) -> Evaluation:
         player = self._agent.player()

@@ -22,6 +22,7 @@ class Steering:
         self._agent = agent
         self.callbacks = Callbacks(agent)
         self.is_training = False
+        self.has_advised_compiling = False
         #: Where the agent left its last run folder.
         self.bookmark: Bookmark | None = None
         #: The trackers' ids of a run that has no folder.

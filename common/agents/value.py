@@ -71,7 +71,9 @@ class ValueAgent(Agent[V]):
         self.q_networks = [self.recurrence.network, self.q] if self.recurrence else [self.q]
         self.exploration, self.noise = self.generator("exploration"), self.generator("noise")
         self._exploiting_values = self.compile(lambda obs: self.exported(obs)["q_values"])
-        self._exploring_values = self.compile(lambda obs: self.values(self.q(obs)), self.noise)
+        self._exploring_values = self.compile(
+            lambda obs: self.values(self.q(obs)), self.noise, explores=True
+        )
 
     def sequence_values(
         self,

@@ -79,7 +79,10 @@ class Config:
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
-        None, "CPU cores to use; by default all for images, else one", at_least=1, at_most=1024
+        None,
+        "CPU cores to use; by default all for images on torch, else one",
+        at_least=1,
+        at_most=1024,
     )
     precision: str = setting(
         "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS
