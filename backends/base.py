@@ -35,8 +35,11 @@ class Backend(ABC):
         """
         return UNCHANGED
 
-    def sharing_cores(self) -> AbstractContextManager[None]:
-        """Within the block, give way to other processes whenever the cores are crowded."""
+    def sharing_cores(self, with_workers: bool = False) -> AbstractContextManager[None]:
+        """Within the block, give way to other processes whenever the cores are crowded.
+
+        They always are `with_workers`: processes that need them between two of its calls.
+        """
         return UNCHANGED
 
     def could_compile(self) -> bool:

@@ -39,9 +39,9 @@ class TorchBackend(Backend):
             return UNCHANGED
         return _using_threads(self._threads)
 
-    def sharing_cores(self) -> AbstractContextManager[None]:
+    def sharing_cores(self, with_workers: bool = False) -> AbstractContextManager[None]:
         has_a_team = (self._threads or torch.get_num_threads()) > 1
-        return self._company.minding() if has_a_team else UNCHANGED
+        return self._company.minding(with_workers) if has_a_team else UNCHANGED
 
     def could_compile(self) -> bool:
         return not self.compiles and self.device.type == "cpu" and inductor.has_compiler()

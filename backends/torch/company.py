@@ -30,11 +30,11 @@ class Company:
     def __init__(self) -> None:
         self._looks_since_crowded = _LOOKS_TO_CALM
 
-    def minding(self) -> AbstractContextManager[None]:
+    def minding(self, always_crowded: bool) -> AbstractContextManager[None]:
         is_chosen = os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"}
         if is_chosen or not scheduler.is_available() or not _openmp_libraries():
             return nullcontext()
-        return _in_background(self._watch)
+        return _in_background(_hold_idle_teams if always_crowded else self._watch)
 
     @property
     def _is_crowded(self) -> bool:

@@ -59,6 +59,8 @@ def build(work: Callable[..., None], tensors: Sequence[torch.Tensor]) -> Callabl
         work(*arguments)
         return ()
 
+    # It would warn that a machine without a GPU has no CUDA.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     trace = make_fx(traced, _REWRITES, tracing_mode="fake", _allow_non_fake_inputs=True)
     module = trace(*tensors)
     file = cache_folder() / f"{_fingerprint(module, tensors)}.pt2"
@@ -72,8 +74,6 @@ def _compile(module: fx.GraphModule, tensors: Sequence[torch.Tensor], file: Path
     from torch._inductor.exc import InductorError
 
     log.info(f"compiling a graph, which is then kept in {file.parent}")
-    # It would warn that a machine without a GPU has no CUDA.
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     file.parent.mkdir(parents=True, exist_ok=True)
     program = torch.export.export(module, tuple(tensors), strict=False)
     # It is moved into place once it is whole, since other runs share the folder.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from twinrl.common.agents.callbacks import UsersCallback
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.protocols import Callback
-from twinrl.common.envs.workers import end_hung_workers
+from twinrl.common.envs.workers import end_hung_workers, has_workers
 from twinrl.common.runs import trackers
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.recorder import Contents, Recorder
@@ -47,7 +47,7 @@ class Stretch:
             loop.stop_requested, agent.steering.is_training = False, True
             stack.callback(setattr, agent.steering, "is_training", False)
             stack.enter_context(agent.backend.own_threads())
-            stack.enter_context(agent.backend.sharing_cores())
+            stack.enter_context(agent.backend.sharing_cores(with_workers=has_workers()))
             stack.enter_context(agent.collector.in_use())
             opened = [self._track(name) for name in trackers.wanted_trackers(config.track)]
             if self._run:

@@ -30,6 +30,7 @@ Call: TypeAlias = tuple[int, str, tuple[Any, ...]]
 _SECONDS_TO_CLOSE = 20
 #: The processes whose reply is being waited for.
 _awaited: "set[subprocess.Popen[bytes]]" = set()
+_running: "set[subprocess.Popen[bytes]]" = set()
 
 
 class Worker:
@@ -46,6 +47,7 @@ class Worker:
         program = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
         command, pipe = [sys.executable, "-c", program, *sys.path], subprocess.PIPE
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+        _running.add(process)
         self.stop = weakref.finalize(self, _stop, process)
         self._process = process
         self._requests = cast(IO[bytes], process.stdin)
@@ -71,6 +73,10 @@ class Worker:
             raise ChildProcessError("a process that runs environments has died") from None
         finally:
             _awaited.remove(self._process)
+
+
+def has_workers() -> bool:
+    return bool(_running)
 
 
 def end_hung_workers() -> None:
@@ -208,6 +214,7 @@ def _write(message: Any, pipe: IO[bytes]) -> None:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
+    _running.discard(process)
     with process:
         try:
             process.communicate(timeout=_SECONDS_TO_CLOSE)

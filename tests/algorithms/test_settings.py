@@ -29,6 +29,7 @@ EXCEPTIONS = {
     "gpu": "needs a GPU: see test_cuda.py",
     "device": "needs a second GPU",
     "precision": "needs hardware that has bf16: see test_precision.py",
+    "compile": "changes only rounding: see test_compile.py",
     "render": "needs a display",
 }
 #: Named variants differ from their parents only in their presets.

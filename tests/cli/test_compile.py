@@ -1,0 +1,80 @@
+"""--compile as users meet it."""
+
+import json
+import logging
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_equal
+from short_runs import ATARI, short
+from watching import outcome
+
+import twinrl as package
+from twinrl.algorithms import ALGORITHMS, find
+from twinrl.backends import get_backend
+from twinrl.backends.torch import inductor
+from twinrl.common.agents import running
+from twinrl.common.commands.parity import compare_steps
+
+TINY = "--env CartPole-v1 --hidden 8 --batch-size 8 --update-start 20 --evaluate-episodes 1"
+
+
+def test_a_compiled_run_is_recorded_resumes_exactly_and_opens_without_a_compiler(
+    twinrl, monkeypatch
+):
+    assert twinrl(f"dqn {TINY} --compile --final-step 90 --logdir run").status == 0
+    assert json.loads(Path("run/config.json").read_text())["settings"]["compile"] is True
+    assert package.resume("run", final_step=200).backend.compiles
+    twinrl(f"dqn {TINY} --compile --final-step 200 --logdir unbroken")
+    assert_equal(outcome("run")[0], outcome("unbroken")[0])
+
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert twinrl("eval run").status == 0
+    assert "--no-compile" in twinrl("resume run --final-step 210").err
+    assert twinrl("resume run --final-step 210 --no-compile").status == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "needs a C++ compiler, but no-such-compiler was not found"),
+        ("--backend nnabla", "cannot be used with --backend nnabla"),
+        ("--gpu", "cannot be used with --gpu"),
+    ],
+)
+def test_what_cannot_compile_is_refused_before_any_file(twinrl, monkeypatch, flags, cause):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    result = twinrl(f"dqn {TINY} --compile {flags} --logdir run")
+    assert (result.status, cause in result.err) == (2, True)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("long_run", "has_compiler", "gains"), [(0, True, True), (1e9, True, False), (0, False, False)]
+)
+def test_only_a_long_run_that_could_compile_suggests_it_and_only_once(
+    monkeypatch, caplog, backend_name, long_run, has_compiler, gains
+):
+    monkeypatch.setattr(running, "SECONDS_TO_JUDGE_SPEED", 0)
+    monkeypatch.setattr(running, "LONG_RUN_SECONDS", long_run)
+    monkeypatch.setattr(inductor, "has_compiler", lambda: has_compiler)
+    agent = find("dqn")(**short("dqn"), backend=backend_name)
+    with caplog.at_level(logging.INFO, "twinrl"):
+        agent.train(30)
+        agent.train()
+    assert caplog.text.count("--compile") == (gains and backend_name == "torch")
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *[(name, {}) for name in ALGORITHMS if not name.endswith(("double_dqn", "ized_dqn"))],
+        ("dqn", ATARI | {"threads": 2}),
+        ("ppo", {"recurrent": "lstm", "recurrent_size": 6, "sequence_length": 3}),
+    ],
+)
+def test_each_algorithm_passes_parity_against_the_plain_path(name, settings):
+    settings = short(name, **settings) | {"final_step": 10**6}
+    backends = [get_backend("torch", threads=settings["threads"], compile=x) for x in (True, False)]
+    assert not compare_steps(find(name), settings, backends, updates=6).failures
