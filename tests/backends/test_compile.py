@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from differentiate import constant_network, upstream
 from numpy.testing import assert_allclose, assert_array_equal
-from test_random_graphs import STEPS
+from random_graphs import STEPS
 
 from twinrl.backends import (
     Adam,

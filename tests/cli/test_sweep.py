@@ -251,6 +251,7 @@ def test_sighup_stays_ignored_under_nohup():
         signal.signal(signal.SIGHUP, before)
 
 
+@pytest.mark.cluster
 def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
     Path("sweep.toml").write_text(SWEEP)
     with cluster() as nodes:
@@ -273,6 +274,7 @@ def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
     assert_equal(load_file(run / "model.safetensors"), unbroken)
 
 
+@pytest.mark.cluster
 def test_the_embedded_ray_counts_only_the_cores_that_it_may_use(twinrl):
     Path("sweep.toml").write_text("cpus = 2\n" + SWEEP)
     allowed = os.sched_getaffinity(0)
