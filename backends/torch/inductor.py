@@ -73,7 +73,7 @@ def build(work: Callable[..., None], tensors: Sequence[torch.Tensor]) -> Callabl
 def _compile(module: fx.GraphModule, tensors: Sequence[torch.Tensor], file: Path) -> None:
     from torch._inductor.exc import InductorError
 
-    # At this level it shows even while an agent is being made, which would otherwise seem to hang.
+    # At this level it shows even before training starts, which would otherwise seem to hang.
     log.warning(f"compiling a graph, which is then kept in {file.parent}")
     file.parent.mkdir(parents=True, exist_ok=True)
     program = torch.export.export(module, tuple(tensors), strict=False)
