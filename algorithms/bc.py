@@ -55,7 +55,7 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
 
     def learn(self) -> Iterator[Metrics]:
         lr = self.config.lr_at(self.step)
-        _, batch = self.replay.sample(self.config.batch_size, beta=0)
+        _, batch = self.draw_batch()
         outputs = self.update({name: batch[name] for name in self._fields}, lr)
         yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
 

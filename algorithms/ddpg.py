@@ -7,7 +7,7 @@ from typing import TypeVar
 from twinrl.backends import Function, Network, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
-from twinrl.common.agents.exploration import ActionNoise, NoiseConfig
+from twinrl.common.agents.exploration import NoiseConfig
 from twinrl.common.agents.presets import MUJOCO, Presets
 from twinrl.common.commands import script
 from twinrl.common.core.steps import Steps
@@ -29,7 +29,7 @@ class DeterministicAgent(ContinuousAgent[D]):
 
     def build_policy(self) -> None:
         super().build_policy()
-        noise = ActionNoise(self.config, self.task.num_actions, self.exploration)
+        noise = self.config.make_noise(self.task.num_actions, self.exploration)
         self._action_noise = self.keep("action noise", noise)
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import numpy as np
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import State, Variables
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.augmentation import RandomShift
 from twinrl.common.agents.diagnostics import Diagnostics, log_values
 from twinrl.common.agents.off_policy import ReplayConfig, log_size
 from twinrl.common.agents.presets import Presets, with_image
@@ -190,6 +191,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         self._window = self.keep("window", NStep(config.predict_steps, ratio, config.clip_rewards))
         self._counts = self.keep("counts", Variables(rounds=0, predicted=[]))
         self._symmetries = config.symmetries_of(task)
+        self._shift = RandomShift(config.random_shift, task, self.generator)
         self._sampling = self.generator("replay")
         self._episode_ended = False
 
@@ -238,7 +240,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         steps = []
         for _ in range(config.learn_iterations):
             rows = draw(config.sample_mode, columns, config.batch_size, self._sampling)
-            batch = self.replay.gather(rows)
+            batch = self._shift(self.replay.gather(rows))
             apply_symmetries(batch, self._symmetries, self._sampling)
             outputs = self.update({name: batch[name] for name in ("obs", "action", "reward")}, lr)
             steps.append(self.update.summaries.latest)

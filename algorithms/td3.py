@@ -18,6 +18,13 @@ class TD3Config(DDPGConfig):
 PRESETS: Presets = {name: {**preset, "policy_delay": 2} for name, preset in DDPG.presets.items()}
 
 
+def smoothed(action: Tensor, config: TD3Config) -> Tensor:
+    """A target's action, with noise so that the actor cannot exploit a narrow peak."""
+    limit = config.target_noise_clip
+    noise = ops.clip(config.target_noise * ops.normal(action.shape), -limit, limit)
+    return ops.clip(action + noise, -1, 1)
+
+
 class TD3(DeterministicAgent[TD3Config]):
     """Twin delayed DDPG (Fujimoto et al., 2018)."""
 
@@ -27,9 +34,7 @@ class TD3(DeterministicAgent[TD3Config]):
     num_critics = 2
 
     def next_value(self, next_obs: Tensor) -> Tensor:
-        action, limit = ops.tanh(self.target_actor(next_obs)), self.config.target_noise_clip
-        noise = ops.clip(self.config.target_noise * ops.normal(action.shape), -limit, limit)
-        action = ops.clip(action + noise, -1, 1)
+        action = smoothed(ops.tanh(self.target_actor(next_obs)), self.config)
         return ops.minimum(*(critic(next_obs, action) for critic in self.target_critics))
 
 

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 __all__ = ["from_torch", "load", "resume"]
 __version__ = "0.1.0"
 
-gymnasium.register("twinrl/2048-v0", "twinrl.common.envs.game2048:Game2048")
+gymnasium.register(
+    "twinrl/2048-v0",
+    "twinrl.common.envs.game2048:Game2048",
+    vector_entry_point="twinrl.common.envs.game2048_vector:Vector2048",
+)
 
 
 def from_torch(module: Any) -> "TracedNetwork":

@@ -1,14 +1,14 @@
 """Layers: ops together with the named parameters that they need."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from twinrl.backends import ops
 from twinrl.backends.mode import current_mode
-from twinrl.backends.norms import batch_norm
+from twinrl.backends.norms import batch_norm, batch_renorm
 from twinrl.backends.tensor import Array, Parameter, Shape, Tensor, fail, require
 
 Initializer: TypeAlias = Callable[[np.random.Generator, Shape], Array]
@@ -113,17 +113,36 @@ class Layers:
 
     def batch_norm(self, name: str, x: Tensor, momentum: float = 0.1, eps: float = 1e-5) -> Tensor:
         """Normalise each entry of axis 1 over all other axes, or by its running statistics."""
+        scale, bias, running = self._norm_arrays(name, x)
+        if not self.training:
+            return batch_norm(x, scale, bias, eps, running)[0]
+        y, seen = batch_norm(x, scale, bias, eps)
+        self._follow(running, seen, momentum)
+        return y
+
+    def batch_renorm(
+        self, name: str, x: Tensor, start: int = 0, momentum: float = 0.01, eps: float = 1e-3
+    ) -> Tensor:
+        """A batch norm that trains on its running statistics too, after `start` updates."""
+        scale, bias, running = self._norm_arrays(name, x)
+        updates = self.buffer(f"{name}/updates", (1,), filled(0))
+        if not self.training:
+            return batch_norm(x, scale, bias, eps, running)[0]
+        y, seen = batch_renorm(x, scale, bias, eps, running, on=updates >= start)
+        self._follow(running, seen, momentum)
+        self.assign(updates, updates + 1)
+        return y
+
+    def _norm_arrays(self, name: str, x: Tensor) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
         shape = x.shape[1:2]
         scale = self.parameter(f"{name}/scale", shape, filled(1))
         bias = self.parameter(f"{name}/bias", shape, filled(0))
         mean = self.buffer(f"{name}/mean", shape, filled(0))
-        variance = self.buffer(f"{name}/variance", shape, filled(1))
-        if not self.training:
-            return batch_norm(x, scale, bias, eps, (mean, variance))[0]
-        y, seen = batch_norm(x, scale, bias, eps)
-        for buffer, value in zip((mean, variance), seen, strict=True):
+        return scale, bias, (mean, self.buffer(f"{name}/variance", shape, filled(1)))
+
+    def _follow(self, running: Sequence[Tensor], seen: Sequence[Tensor], momentum: float) -> None:
+        for buffer, value in zip(running, seen, strict=True):
             self.assign(buffer, buffer + (value - buffer) * momentum)
-        return y
 
     def dropout(self, x: Tensor, rate: float, whole_channels: bool = False) -> Tensor:
         """In training mode, zero each entry with probability `rate`, and scale up the others."""

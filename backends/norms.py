@@ -48,3 +48,24 @@ def scale_channels(x: Tensor, scale: Tensor | None, shift: Tensor) -> Tensor:
 def _channel_means(x: Tensor) -> Tensor:
     # Two short sums drift less in float32 than a long one.
     return (x.reshape(*x.shape[:2], -1).mean(2) if x.ndim > 2 else x).mean(0)
+
+
+def batch_renorm(
+    x: Tensor, scale: Tensor, bias: Tensor, eps: float, running: tuple[Tensor, Tensor], on: Tensor
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Batch norm of (batch, channels), with the unbiased variance. Also return the statistics.
+
+    While `on`, constants correct the result towards what the `running` statistics would give.
+    """
+    count = x.shape[0]
+    if x.ndim != 2 or count < 2:
+        fail(f"batch renorm needs (batch, channels) with two or more rows to train, not {x.shape}")
+    mean = x.mean(0)
+    centred = scale_channels(x, None, -mean)
+    variance = ops.square(centred).mean(0) * (count / (count - 1))
+    spread, running_spread = ops.sqrt(variance + eps), ops.sqrt(running[1] + eps)
+    stretch = ops.clip(ops.stop_gradient(spread / running_spread), 1 / 3, 3)
+    shift = ops.clip(ops.stop_gradient((mean - running[0]) / running_spread), -5, 5)
+    stretch, shift = ops.where(on, stretch, 1), ops.where(on, shift, 0)
+    y = scale_channels(centred, scale * stretch / spread, bias + scale * shift)
+    return y, (mean, variance)

@@ -28,6 +28,7 @@ __all__ = [
     "conv2d",
     "cos",
     "dense",
+    "elu",
     "equal",
     "exp",
     "floor",
@@ -35,6 +36,7 @@ __all__ = [
     "layer_norm",
     "log",
     "log_softmax",
+    "lookup",
     "max_pool",
     "maximum",
     "minimum",
@@ -45,6 +47,7 @@ __all__ = [
     "sigmoid",
     "softmax",
     "softplus",
+    "sort",
     "sqrt",
     "square",
     "stop_gradient",
@@ -87,6 +90,15 @@ def softplus(x: Tensor) -> Tensor:
 
 def relu(x: Tensor) -> Tensor:
     return elementwise("relu", x)
+
+
+def elu(x: Tensor) -> Tensor:
+    return elementwise("elu", x)
+
+
+def sort(x: Tensor) -> Tensor:
+    """Each row along the last axis, from its lowest entry up. No gradient passes through it."""
+    return elementwise("sort", stop_gradient(x), axis=checked_axis(x, -1))
 
 
 def floor(x: Tensor) -> Tensor:
@@ -134,6 +146,15 @@ def take(x: Tensor, index: Tensor) -> Tensor:
     if x.ndim < 2 or index.shape != x.shape[:1]:
         fail(f"take needs (B, N, ...) and (B,), not {x.shape} and {index.shape}")
     return Tensor("take", [x, index], (x.shape[0], *x.shape[2:]), "float32")
+
+
+def lookup(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, for a vector and indices of any shape."""
+    require("float32", "lookup", table)
+    require("int64", "lookup", index)
+    if table.ndim != 1:
+        fail(f"lookup needs a vector as its table, not {table.shape}")
+    return Tensor("lookup", [table, index], index.shape, "float32")
 
 
 def scatter_add(values: Tensor, index: Tensor, size: int) -> Tensor:

@@ -95,6 +95,7 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "cos": _plain("Cos"),
     "softplus": _plain("Softplus"),
     "relu": _plain("Relu"),
+    "elu": _plain("Elu"),
     "clamp": lambda add, node, x: add(
         "Clip", x, add.floats(node.attrs["low"]), add.floats(node.attrs["high"])
     ),
@@ -116,6 +117,7 @@ LOWERINGS: dict[str, Callable[..., str]] = {
     "slice": _slice,
     "concatenate": lambda add, node, *xs: add("Concat", *xs, axis=node.attrs["axis"]),
     "take": lambda add, _, x, i: add("GatherND", x, add("Unsqueeze", i, add.ints(1)), batch_dims=1),
+    "lookup": _plain("Gather"),
     "scale_channels": _scale_channels,
     "matmul": _plain("MatMul"),
     "dense": _layer,

@@ -102,6 +102,8 @@ LOWERINGS: dict[str, Lowering] = {
     "cos": lambda _, x: F.cos(x),
     "softplus": lambda _, x: F.softplus(x),
     "relu": lambda _, x: F.relu(x),
+    "elu": lambda _, x: F.elu(x),
+    "sort": lambda node, x: F.sort(x, node.attrs["axis"]),
     "clamp": lambda node, x: F.minimum_scalar(
         F.maximum_scalar(x, node.attrs["low"]), node.attrs["high"]
     ),
@@ -125,6 +127,7 @@ LOWERINGS: dict[str, Lowering] = {
     "slice": _slice,
     "concatenate": _concatenate,
     "take": _take,
+    "lookup": lambda _, table, index: F.embed(index, table),
     "scatter_add": _scatter_add,
     "scale_channels": _scale_channels,
     "matmul": _matmul,

@@ -159,6 +159,7 @@ LOWERINGS: dict[str, Lowering] = {
     "erf": _erf,
     "cos": _cos,
     "softplus": _softplus,
+    "elu": lambda _, x: F.relu(x) + (F.exp(F.minimum_scalar(x, 0)) + -1),
     "floor": _floor,
     "less": _elementwise(_less),
     "less_equal": _elementwise(_less_equal),

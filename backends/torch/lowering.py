@@ -62,6 +62,15 @@ def _take(node: Tensor, x: Any, index: Any) -> Any:
     return x.gather(1, index.expand(-1, 1, *trailing) if trailing else index).squeeze(1)
 
 
+def _lookup(node: Tensor, table: Any, index: Any) -> Any:
+    return table.index_select(0, index.reshape(-1)).reshape(node.shape)
+
+
+def _lookup_in_order(_: Tensor, table: Any, index: Any) -> Any:
+    """On a GPU, plain indexing sorts before it adds up a gradient, and so repeats exactly."""
+    return table[index]
+
+
 def _scatter_add_in_order(node: Tensor, x: Any, index: Any) -> Any:
     """On a GPU, torch's own adds in whatever order its threads run, so no run would repeat."""
     bins = x.new_ones(node.shape[1]).cumsum(0) - 1
@@ -84,6 +93,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "cos": lambda _, x: x.cos(),
     "softplus": lambda _, x: torch.nn.functional.softplus(x),
     "relu": lambda _, x: x.relu(),
+    "elu": lambda _, x: torch.nn.functional.elu(x),
+    "sort": lambda _, x: x.sort()[0],
     "clamp": lambda node, x: x.detach().clamp(node.attrs["low"], node.attrs["high"]),
     "floor": lambda _, x: x.floor().long(),
     "stop_gradient": lambda _, x: x.detach(),
@@ -106,6 +117,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     ),
     "concatenate": lambda node, *xs: torch.cat(xs, node.attrs["axis"]),
     "take": _take,
+    "lookup": _lookup,
     "scatter_add": lambda node, x, index: x.new_zeros(node.shape).scatter_add(1, index, x),
     "scale_channels": _scale_channels,
     "matmul": lambda _, a, b: a @ b,
@@ -114,6 +126,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "max_pool": lambda node, x: torch.max_pool2d(x, *_window(node)),
     "avg_pool": lambda node, x: torch.nn.functional.avg_pool2d(x, *_window(node)),
 }
+_ON_A_GPU = {"scatter_add": _scatter_add_in_order, "lookup": _lookup_in_order}
 
 
 def to_module(
@@ -129,7 +142,7 @@ def to_module(
     values: dict[Tensor, Any] = {
         feed: fx.Proxy(code.placeholder(f"feed_{i}"), tracer) for i, feed in enumerate(graph.feeds)
     }
-    lowerings = LOWERINGS | ({"scatter_add": _scatter_add_in_order} if device.type != "cpu" else {})
+    lowerings = LOWERINGS | (_ON_A_GPU if device.type != "cpu" else {})
     halved = _bf16_nodes(graph) if bf16 else set()
     pieces = _pieces(graph)
 

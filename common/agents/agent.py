@@ -398,7 +398,7 @@ class Agent(Acting, Generic[C]):
         path = Path(path)
         file = weights_in(path, best)
         notes = read_notes(file)
-        self._take_encoding(notes.get("space_encoding", 1), path)
+        self.fit_to_weights(path, notes)
         self.take_weights(file, notes)
         self.move_targets(1)
         self.collector.note_new_weights()
@@ -408,6 +408,10 @@ class Agent(Acting, Generic[C]):
         log.info(f"loaded {loading.origin_of(file)}")
         loading.warn_if_stale(file)
         loading.warn_if_unfit(path, self.task)
+
+    def fit_to_weights(self, path: Path, notes: Mapping[str, Any]) -> None:
+        """Build anew, if weights with these notes need other networks."""
+        self._take_encoding(notes.get("space_encoding", 1), path)
 
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
         load_weights(file, self._networks)

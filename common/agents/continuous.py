@@ -33,6 +33,7 @@ from twinrl.common.core.config import ENV_HELP
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.catalog import GAME_SETTINGS
+from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,13 @@ class ContinuousConfig(ActorConfig):
     policy_delay: int = setting(
         1, "critic updates for each one of the actor and the targets", at_least=1
     )
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "widths of the critics' hidden layers, if not those of --hidden", at_least=1
+    )
+
+    @property
+    def critic_widths(self) -> tuple[int, ...]:
+        return self.hidden if self.critic_hidden is None else self.critic_hidden
 
 
 C = TypeVar("C", bound=ContinuousConfig)
@@ -59,13 +67,14 @@ class ContinuousAgent(ActorAgent[C]):
     }
     action_kinds = ("bounded",)
     unused_settings: ClassVar[Sequence[str]] = GAME_SETTINGS
-    num_critics: ClassVar[int] = 1
+    num_critics = 1
+    has_target_critics: ClassVar[bool] = True
     #: How many numbers the actor gives for each dimension of the action.
     actor_outputs: ClassVar[int] = 1
 
-    @abstractmethod
     def next_value(self, next_obs: Tensor) -> Tensor:
         """What the critics' target counts on after each transition: (batch,)."""
+        raise UsageError(f"{self.name} must define next_value, or else critic_loss")
 
     @abstractmethod
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
@@ -93,9 +102,11 @@ class ContinuousAgent(ActorAgent[C]):
         self.build_replay()
         inputs = task.observations.spec, task.actions.spec
         names = [f"critic{k + 1}" for k in range(self.num_critics)]
-        self.critics = [self.make_network(name, self._critic, *inputs) for name in names]
-        self.target_critics = [self.make_target(critic) for critic in self.critics]
+        self.critics = [self.make_network(name, self.critic_network, *inputs) for name in names]
+        if self.has_target_critics:
+            self.target_critics = [self.make_target(critic) for critic in self.critics]
         with_actor = [self.actor, *self.add_networks()]
+        with_critics = [*self.critics, *self.add_critic_networks()]
         self.noise = self.generator("noise")
         specs = self.replay.batch_specs(config.batch_size)
         takes_all = is_overridden(self.batch_actor_loss, ContinuousAgent.batch_actor_loss)
@@ -110,13 +121,13 @@ class ContinuousAgent(ActorAgent[C]):
         actor_update = config.make_update(
             actor_step, actor_inputs, with_actor, self.noise, targets=targets, tau=config.tau
         )
-        update = config.make_update(watch(self._critic_step), specs, self.critics, self.noise)
+        update = config.make_update(watch(self._critic_step), specs, with_critics, self.noise)
         self.update = self.keep("critic update", update)
         self.actor_update = self.keep("actor update", actor_update)
 
     def _learns_as_usual(self) -> bool:
         """A subclass that overrides one of these may have targets of its own to move."""
-        methods = ("build", "build_learner", "learn", "observe", "move_targets")
+        methods = ("build", "build_learner", "learn", "observe", "move_targets", "update_targets")
         return not any(
             is_overridden(getattr(self, x), getattr(ContinuousAgent, x)) for x in methods
         )
@@ -125,28 +136,46 @@ class ContinuousAgent(ActorAgent[C]):
         """Make any further networks, and return those that the actor's loss trains."""
         return []
 
-    def _critic(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
-        hidden = self._hidden(layers)
-        features = hidden.features(self._scaled(obs), ())
-        x = hidden.dense(ops.concatenate([features, action], axis=1), self.config.hidden, "joint_")
-        return hidden.linear("output", x, 1).reshape(-1)
+    def add_critic_networks(self) -> list[Network]:
+        """Make and return any networks that `critic_loss` trains besides the critics."""
+        return []
+
+    def critic_network(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
+        """A critic's outputs, which by default are the values: (batch,)."""
+        features = self.critic_features(layers, obs, action)
+        return self.hidden_layers(layers).linear("output", features, 1).reshape(-1)
+
+    def critic_features(
+        self, layers: Layers, obs: Tensor, action: Tensor, dropout: float = 0.0
+    ) -> Tensor:
+        """A critic's hidden layers."""
+        inputs = ops.concatenate([self.observation_features(layers, obs), action], axis=1)
+        widths = self.config.critic_widths
+        return self.hidden_layers(layers).dense(inputs, widths, "joint_", dropout)
+
+    def critic_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        """What the critics together expect of each action: (batch,)."""
+        return functools.reduce(ops.minimum, [critic(obs, action) for critic in self.critics])
 
     def best_action(self, obs: Tensor) -> Tensor:
         return ops.tanh(self.actor(obs)[:, : self.task.num_actions])
 
     def critic_loss(self, batch: Batch) -> Loss:
-        """The critics' squared errors, averaged."""
         next_value = self.next_value(batch.next_obs)
         require_per_sample("next_value", next_value, self.config.batch_size)
-        target = ops.stop_gradient(batch.reward + batch.discount * next_value)
         values = [critic(batch.obs, batch.action) for critic in self.critics]
+        return self.squared_errors(values, batch.reward + batch.discount * next_value)
+
+    def squared_errors(self, values: Sequence[Tensor], target: Tensor) -> Loss:
+        """The mean over the critics' `values`. No gradient passes through `target`."""
+        target = ops.stop_gradient(target)
         log_values(values[0], target)
         if len(values) > 1:
             for number, value in enumerate(values, 1):
                 log_builtin(f"critic{number}_loss", measures.mean_squared_distance, value, target)
         first, *others = (value - target for value in values)
         squares = sum(map(ops.square, others), ops.square(first))
-        return Loss(squares / self.num_critics, priority=abs(first))
+        return Loss(squares / len(values), priority=abs(first))
 
     def _critic_step(self, **fields: Tensor) -> dict[str, Tensor]:
         loss = self.critic_loss(Batch(**fields))
@@ -159,7 +188,7 @@ class ContinuousAgent(ActorAgent[C]):
         config, step, report = self.config, self.step, self._diagnostics.report
         for _ in range(config.updates_due(step, len(self.replay))):
             lr = config.lr_at(step)
-            indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
+            indices, batch = self.draw_batch()
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
             yield report({"loss": outputs["loss"]}, lr=lr, gradient_norm=self.update.gradient_norm)
@@ -167,17 +196,26 @@ class ContinuousAgent(ActorAgent[C]):
                 yield report(self.update.summaries.reduce())
             if self.update.count % config.policy_delay == 0:
                 outputs = self.actor_update({name: batch[name] for name in self._actor_fields}, lr)
-                if not self._update_moves_targets:
-                    self.move_targets(config.tau)
                 outputs = {"actor_loss": outputs.pop("loss"), **outputs}
                 yield report(outputs, actor_gradient_norm=self.actor_update.gradient_norm)
                 if self._diagnostics.own:
                     yield report(self.actor_update.summaries.reduce())
+            if not self._update_moves_targets:
+                self.update_targets()
+
+    def update_targets(self) -> None:
+        """Called after each update of the critics, and after any of the actor that follows it."""
+        if self.update.count % self.config.policy_delay == 0:
+            self.move_targets(self.config.tau)
 
     def explore(self, obs: Array, mask: Array) -> Array:
         if self.step < self.config.update_start and not self.config.fine_tune:
-            return self.exploration.uniform(-1, 1, mask.shape).astype(np.float32)
+            return self.random_actions(len(obs))
         return self.noisy_actions(obs)
+
+    def random_actions(self, count: int) -> Array:
+        shape = count, self.task.num_actions
+        return self.exploration.uniform(-1, 1, shape).astype(np.float32)
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         return on_any_batch(self.best_actions, obs)
@@ -187,11 +225,7 @@ class ContinuousAgent(ActorAgent[C]):
 
     @functools.cached_property
     def _best_values(self) -> Function:
-        def value(obs: Tensor) -> Tensor:
-            action = self.best_action(obs)
-            return functools.reduce(ops.minimum, [critic(obs, action) for critic in self.critics])
-
-        return self.compile(value)
+        return self.compile(lambda obs: self.critic_value(obs, self.best_action(obs)))
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         actions = cast(ContinuousActions, self.task.actions)

@@ -1,6 +1,7 @@
 """Exploration: epsilon-greedy over legal actions, and noise on continuous ones."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,9 @@ class EpsilonConfig(TaskConfig):
     schedule_duration: int = setting(1_000_000, "steps that a linear fall takes", at_least=1)
     epsilon_decay: float = setting(
         0.95, "factor of a multiplicative fall, applied per update", above=0, at_most=1
+    )
+    epsilon_streak: int = setting(
+        1, "most steps for which a random action is repeated (ez-greedy)", at_least=1
     )
     evaluate_epsilon: float = setting(0.05, "epsilon during evaluation", at_least=0, at_most=1)
 
@@ -77,6 +81,31 @@ def epsilon_greedy(
     return actions
 
 
+class Streaks:
+    """εz-greedy (Dabney et al., 2021): a random action is held for n steps, with chance ∝ 1/n²."""
+
+    def __init__(self, num_envs: int, longest: int, rng: np.random.Generator) -> None:
+        self._longest, self._rng = longest, rng
+        self._actions, self._left = np.zeros((2, num_envs), np.int64)
+
+    def choose(self, values: Callable[[], Array], masks: Array, epsilon: float) -> Array:
+        """A streak ends early where its action is illegal."""
+        self._left *= masks[np.arange(len(masks)), self._actions]
+        starting = (self._rng.random(len(masks)) < epsilon) & (self._left == 0)
+        if count := np.count_nonzero(starting):
+            self._actions[starting] = random_legal(masks[starting], self._rng)
+            self._left[starting] = np.minimum(self._rng.zipf(2, count), self._longest)
+        holding = self._left > 0
+        self._left -= holding
+        return np.where(holding, self._actions, 0 if holding.all() else greedy(values(), masks))
+
+    def state(self) -> State:
+        return {"actions": self._actions.copy(), "left": self._left.copy()}
+
+    def load_state(self, state: State) -> None:
+        self._actions, self._left = state["actions"].copy(), state["left"].copy()
+
+
 def random_legal(masks: Array, rng: np.random.Generator) -> Array:
     legal_so_far = masks.cumsum(axis=1)
     passed_over = rng.integers(legal_so_far[:, -1])
@@ -92,15 +121,20 @@ class NoiseConfig(TaskConfig):
     noise_sigma: float = setting(0.1, "its size, in halves of an action's range", at_least=0)
     noise_theta: float = setting(0.15, "ou's pull towards zero at each step", above=0, at_most=1)
 
+    def make_noise(self, size: int, rng: np.random.Generator) -> "ActionNoise":
+        kept = 1 - self.noise_theta if self.noise == "ou" else 0.0
+        return ActionNoise(self.num_envs, size, kept, self.noise_sigma, rng)
+
 
 class ActionNoise:
-    """x ← (1 - θ)·x + σ·N(0, 1), for each environment and dimension. Gaussian noise has θ = 1."""
+    """x ← kept·x + sigma·N(0, 1), for each environment and dimension."""
 
-    def __init__(self, config: NoiseConfig, size: int, rng: np.random.Generator) -> None:
-        self._kept = 1 - config.noise_theta if config.noise == "ou" else 0.0
-        self._sigma = config.noise_sigma
+    def __init__(
+        self, num_envs: int, size: int, kept: float, sigma: float, rng: np.random.Generator
+    ) -> None:
+        self._kept, self._sigma = kept, sigma
         self._rng = rng
-        self._x = np.zeros((config.num_envs, size), np.float32)
+        self._x = np.zeros((num_envs, size), np.float32)
 
     def draw(self) -> Array:
         fresh = self._rng.standard_normal(self._x.shape, np.float32)
@@ -115,3 +149,20 @@ class ActionNoise:
 
     def load_state(self, state: State) -> None:
         self._x = state["x"].copy()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelationConfig(TaskConfig):
+    noise_correlation: float = setting(
+        0.0,
+        "between the noise in one step's continuous actions and the next one's, in training",
+        at_least=0,
+        at_most=0.999,
+    )
+
+    def correlated_noise(self, size: int, rng: np.random.Generator) -> ActionNoise | None:
+        """Standard normal noise for a Gaussian policy's samples, unless they are independent."""
+        kept = self.noise_correlation
+        if not kept or not size:
+            return None
+        return ActionNoise(self.num_envs, size, kept, math.sqrt(1 - kept**2), rng)

@@ -10,11 +10,11 @@ import numpy as np
 
 from twinrl.backends import Spec, Tensor
 from twinrl.common.agents import mistakes
+from twinrl.common.agents.augmentation import ShiftConfig
 from twinrl.common.core import schedules
 from twinrl.common.core.clock import steps_until
 from twinrl.common.core.goals import Goals
 from twinrl.common.core.settings import setting
-from twinrl.common.envs.catalog import TaskConfig
 from twinrl.common.envs.goal_rules import GoalRules
 from twinrl.common.envs.task import Task
 from twinrl.common.memory.columns import Columns, check_size
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplayConfig(TaskConfig):
+class ReplayConfig(ShiftConfig):
     batch_size: int = setting(32, "transitions in one update", at_least=1)
     buffer_size: int = setting(100_000, "transitions that the replay buffer holds", at_least=1)
     clip_rewards: bool = setting(True, "learn from rewards clipped to [-1, 1]")

@@ -9,11 +9,11 @@ from twinrl.backends import Spec, Tensor
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.agents import offline_presets, offline_settings, resolution
+from twinrl.common.agents.augmentation import RandomShift
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.off_policy import Batch, make_replay
-from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.q_learning import QAgent, QConfig
-from twinrl.common.agents.replaying import ReplayAgent
+from twinrl.common.agents.scaling import ScalingAgent, ScalingConfig
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.task import or_without_env
@@ -24,7 +24,7 @@ from twinrl.common.memory.priorities import Priorities
 from twinrl.common.training.loop import UpdateLoop
 from twinrl.errors import UsageError
 
-C = TypeVar("C", bound=OptimizerConfig)
+C = TypeVar("C", bound=ScalingConfig)
 K = TypeVar("K", bound=ContinuousConfig)
 Q = TypeVar("Q", bound=QConfig)
 
@@ -54,10 +54,11 @@ class Contents:
         self._priorities, self._saved = None, state["priorities"]
 
 
-class OfflineAgent(ReplayAgent[C]):
+class OfflineAgent(ScalingAgent[C]):
     """Its buffer holds the whole dataset, and is filled anew when a run is resumed."""
 
     loop_type = UpdateLoop
+    refits_moments = False
     unused_settings: ClassVar[Sequence[str]] = offline_settings.OF_PLAY
 
     @classmethod
@@ -80,6 +81,7 @@ class OfflineAgent(ReplayAgent[C]):
         """It only gives batches their shapes, until `prepare` makes one of the dataset's size."""
         self._extra_fields, self._replay_rng = extra_fields, self.generator("replay")
         self._make_room(0)
+        self._shift = RandomShift(self.config.random_shift, self.task, self.generator)
         self._contents = self.keep("dataset", Contents())
 
     def _make_room(self, steps: int) -> None:

@@ -21,7 +21,7 @@ OF_PLAY = (
     *_FIXED,
     *RUNNING_SETTINGS,
     *("episodes", "fine_tune", "buffer_size", "collector_steps"),
-    *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
+    *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay", "epsilon_streak"),
     *("noisy", "noisy_sigma"),
 )
 #: Those of them that a resumed run may change.

@@ -13,6 +13,7 @@ from twinrl.backends import Network, Spec, Tensor, Update
 from twinrl.backends.graph import Traceable
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.augmentation import RandomShift, ShiftConfig
 from twinrl.common.agents.diagnostics import Diagnostics
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.protocols import Metrics
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig(OptimizerConfig, RecurrentConfig):
+class OnPolicyConfig(OptimizerConfig, RecurrentConfig, ShiftConfig):
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
     rollout_steps: int = setting(
         2048, "steps between rounds of updates, summed over environments", at_least=1
@@ -83,6 +84,7 @@ class OnPolicyAgent(Agent[R]):
         self._num_sequences = -(-self._wanted_batch_size // self._sequence_length)
         self._batch_size = self._num_sequences * self._sequence_length
         self._batch_rng = self.generator("batches")
+        self._shift = RandomShift(config.random_shift, task, self.generator)
         self._diagnostics = Diagnostics()
         self._reward_scaler = None
         if config.normalize_rewards:
@@ -147,7 +149,7 @@ class OnPolicyAgent(Agent[R]):
         """Each update is made only when its outputs are asked for."""
         for _ in range(self.config.epochs):
             for batch in self._batches(columns):
-                yield self.update(batch, lr)
+                yield self.update(self._shift(batch, self._sequence_length), lr)
 
     def _batches(self, columns: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
         if isinstance(self.rollout, RecurrentRollout):

@@ -14,7 +14,11 @@ from twinrl.backends.layers import filled, orthogonal
 from twinrl.backends.tensor import Array
 from twinrl.common.agents import measures
 from twinrl.common.agents.diagnostics import log_builtin
-from twinrl.common.agents.exploration import greedy, greedy_choices
+from twinrl.common.agents.exploration import (
+    CorrelationConfig,
+    greedy,
+    greedy_choices,
+)
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import A2C_PRESETS
 from twinrl.common.agents.recurrence import add_recurrence
@@ -29,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(OnPolicyConfig, NetworkConfig):
+class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
     gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards", at_least=0, at_most=1)
     normalize_advantages: bool = setting(False, "give each rollout's mean 0 and variance 1")
     value_weight: float = setting(0.5, "of the critic's squared error in the loss", at_least=0)
@@ -81,6 +85,8 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
             self.spread = self.make_network("spread", self._log_std)
         self._num_logits = task.num_actions - task.actions.num_continuous
         self.exploration = self.generator("exploration")
+        noise = self.config.correlated_noise(task.actions.num_continuous, self.exploration)
+        self._correlated = noise and self.keep("action noise", noise)
         self._acting = self.compile(self._acting_outputs, explores=True)
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
@@ -166,7 +172,8 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         return stored | {"old_log_prob": old_log_prob, "advantage": advantage, "target": target}
 
     def explore(self, obs: Array, mask: Array) -> Array:
-        return self._choose(self._acting(obs=obs), mask, self.exploration)
+        noise = self._correlated.draw() if self._correlated else None
+        return self._choose(self._acting(obs=obs), mask, self.exploration, noise)
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         outputs = on_any_batch(self._acting, obs)
@@ -208,7 +215,13 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         std = ops.exp(self.spread())
         return ops.concatenate([outputs, ops.broadcast_to(std, (obs.shape[0], std.size))], 1)
 
-    def _choose(self, outputs: Array, mask: Array, rng: np.random.Generator | None) -> Array:
+    def _choose(
+        self,
+        outputs: Array,
+        mask: Array,
+        rng: np.random.Generator | None,
+        noise: Array | None = None,
+    ) -> Array:
         """Sample actions or, without a generator, take the likeliest."""
         actions, split = self.task.actions, self._num_logits
         logits, means = outputs[:, :split], outputs[:, split : actions.size]
@@ -218,9 +231,9 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         if actions.kind == "discrete":
             return greedy(logits, mask)
         if rng and self.spread:
-            means = means + outputs[:, actions.size :] * rng.standard_normal(
-                means.shape, np.float32
-            )
+            if noise is None:
+                noise = rng.standard_normal(means.shape, np.float32)
+            means = means + outputs[:, actions.size :] * noise
         if not actions.choices:
             return means
         chosen = greedy_choices(logits, mask[:, :split], actions.choices)

@@ -11,14 +11,9 @@ from twinrl.backends import Network, Spec, Tensor, ops
 from twinrl.backends.graph import trace
 from twinrl.common.agents import measures, mistakes
 from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
-from twinrl.common.agents.off_policy import (
-    Batch,
-    Loss,
-    OffPolicyConfig,
-    update_outputs,
-)
+from twinrl.common.agents.off_policy import Batch, Loss, update_outputs
 from twinrl.common.agents.presets import Q_PRESETS
-from twinrl.common.agents.replaying import ReplayAgent
+from twinrl.common.agents.scaling import ScalingAgent, ScalingConfig
 from twinrl.common.agents.value import ValueAgent, ValueConfig
 from twinrl.common.core.clock import steps_until
 from twinrl.common.core.protocols import Metrics
@@ -28,7 +23,7 @@ from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class QConfig(ValueConfig, OffPolicyConfig):
+class QConfig(ValueConfig, ScalingConfig):
     target_update_interval: int = setting(10_000, "steps between target updates", at_least=1)
     tau: float = setting(1.0, "how far each moves the target; 1 copies", above=0, at_most=1)
     double: bool = setting(False, "let the online network choose the next action")
@@ -52,7 +47,7 @@ class Backup(NamedTuple):
 Q = TypeVar("Q", bound=QConfig)
 
 
-class QAgent(ReplayAgent[Q], ValueAgent[Q]):
+class QAgent(ScalingAgent[Q], ValueAgent[Q]):
     config_type = cast("type[Q]", QConfig)
     presets = Q_PRESETS
 
@@ -106,7 +101,7 @@ class QAgent(ReplayAgent[Q], ValueAgent[Q]):
         config, step = self.config, self.step
         for _ in range(config.updates_due(step, len(self.replay))):
             lr = config.lr_at(step)
-            indices, batch = self.replay.sample(config.batch_size, config.beta_at(step))
+            indices, batch = self.draw_batch()
             outputs = self.update(batch, lr)
             self.replay.reprioritise(indices, outputs.get("priority"))
             yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}

@@ -5,10 +5,12 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from twinrl.backends import Spec
+from twinrl.backends import Spec, Update
 from twinrl.backends.state import Variables
+from twinrl.backends.tensor import Array
 from twinrl.common.agents import resolution
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.augmentation import RandomShift
 from twinrl.common.agents.off_policy import log_size, make_replay
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.rows import is_overridden
@@ -34,6 +36,7 @@ class ReplayAgent(Agent[C]):
     """Its config is an `OffPolicyConfig` too."""
 
     takes_datasets = True
+    update: Update
 
     @classmethod
     def resolve(
@@ -64,8 +67,15 @@ class ReplayAgent(Agent[C]):
         config: Any = self.config
         replay = make_replay(config, self.task, self.generator("replay"), **extra_fields)
         self.replay = self.keep("experience", replay)
+        self._shift = RandomShift(config.random_shift, self.task, self.generator)
         if config.dataset:
             self._filling = self.keep("dataset", Variables(is_done=False))
+
+    def draw_batch(self) -> tuple[Array, dict[str, Array]]:
+        """Return the arrays for the next update, after their indices for `replay.reprioritise`."""
+        config: Any = self.config
+        indices, batch = self.replay.sample(config.batch_size, config.beta_at(self.step))
+        return indices, self._shift(batch)
 
     def absorb(self, steps: Steps) -> None:
         self.replay.add(steps)

@@ -121,6 +121,9 @@ def _whole_config(
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
+    if chosen.get("vectorize") and "vectorize" not in given:
+        stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
+        chosen["vectorize"] = task.probe.origin.can_vectorize and not stepped_apart
     if traced and "normalize_obs" in chosen and "normalize_obs" not in given:
         # The module's weights expect the inputs that it had in torch.
         chosen["normalize_obs"] = False

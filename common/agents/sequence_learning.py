@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from twinrl.backends import Tensor
+from twinrl.common.agents.augmentation import RandomShift
 from twinrl.common.agents.diagnostics import Diagnostics
 from twinrl.common.agents.off_policy import (
     Loss,
@@ -101,6 +102,7 @@ class SequenceAgent(ValueAgent[S]):
             self.generator("replay"),
         )
         self.replay = self.keep("experience", replay)
+        self._shift = RandomShift(config.random_shift, self.task, self.generator)
         self.targets = [self.make_target(network) for network in self.q_networks]
         self._diagnostics = Diagnostics()
         step = self._diagnostics.watch(self._training_step)
@@ -126,7 +128,7 @@ class SequenceAgent(ValueAgent[S]):
         for _ in range(config.updates_due(step, len(self.replay) * config.batch_size)):
             lr = config.lr_at(step)
             numbers, batch = self.replay.sample(config.batch_size, config.beta_at(step))
-            outputs = self.update(batch, lr)
+            outputs = self.update(self._shift(batch), lr)
             self.replay.reprioritise(numbers, outputs.get("priority"))
             yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
             yield self._diagnostics.report(self.update.summaries.reduce())

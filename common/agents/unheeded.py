@@ -16,11 +16,13 @@ _SWITCHES = {
     "prioritized": ("priority_exponent", "importance_exponent", "importance_duration"),
     "hindsight": ("hindsight_share",),
     "munchausen": ("munchausen_temperature", "munchausen_scale"),
+    "n_tuples": ("symmetries",),
     "learn_temperature": ("target_entropy",),
 }
 #: For each of these settings, another one and those of its values under which it counts.
 _CHOICES = {
     "rmsprop_decay": ("optimizer", ("rmsprop", "centered_rmsprop")),
+    "adam_beta1": ("optimizer", ("adam",)),
     "noise_theta": ("noise", ("ou",)),
     "schedule_duration": ("epsilon_schedule", ("linear",)),
     "epsilon_decay": ("epsilon_schedule", ("multiplicative",)),
@@ -61,7 +63,8 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
     if not task.observations.has_images:
         yield "convs", f"on {task.id}, whose observations are not read as images"
     if not task.actions.num_continuous:
-        yield "log_std", f"on {task.id}, which has no continuous actions"
+        for name in ("log_std", "noise_correlation"):
+            yield name, f"on {task.id}, which has no continuous actions"
     if now["final_lr_scale"] == 1:
         yield "lr_duration", "unless --final-lr-scale is below 1"
     if not now["checkpoint_interval"]:
@@ -72,7 +75,10 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
         yield "fine_tune", "here, since how much this policy explores is part of its weights"
     if not now["clip_norm"]:
         yield "clip_mode", "with --clip-norm 0"
+    if now.get("n_tuples"):
+        names = ("convs", "hidden", "activation", "layer_norm")
+        yield from ((name, "with --n-tuples") for name in names)
     if now.get("network"):
         # A critic of actions keeps its hidden layers, after the user's network.
-        names = ("convs",) if has_critics else ("convs", "hidden", "activation", "layer_norm")
-        yield from ((name, f"with --network {now['network']}") for name in names)
+        replaced = ("convs",) if has_critics else ("convs", "hidden", "activation", "layer_norm")
+        yield from ((name, f"with --network {now['network']}") for name in replaced)

@@ -1,34 +1,25 @@
-"""An agent that acts on one value for each action, and explores epsilon-greedily."""
+"""An agent whose network gives one value for each action."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
-
-from twinrl.backends import Function, Layers, Network, Tensor, Update
+from twinrl.backends import Layers, Network, Tensor
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.actor_state import ActorState
-from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.exploration import EpsilonConfig, epsilon_greedy, greedy, random_legal
-from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents.greedy import GreedyAgent, GreedyConfig
 from twinrl.common.agents.recurrence import add_recurrence
-from twinrl.common.core.batches import on_any_batch
 from twinrl.common.nets.heads import HeadConfig, ValueLayers
 
 
 @dataclass(frozen=True, kw_only=True)
-class ValueConfig(EpsilonConfig, OptimizerConfig, HeadConfig):
-    def quick_start(self) -> dict[str, Any]:
-        return super().quick_start() | {"epsilon": min(self.epsilon, 0.5)}
+class ValueConfig(GreedyConfig, HeadConfig):
+    pass
 
 
 V = TypeVar("V", bound=ValueConfig)
 
 
-class ValueAgent(Agent[V]):
-    update: Update
+class ValueAgent(GreedyAgent[V]):
     #: Whether the dense layers start as torch's own do.
     fan_in_init: ClassVar[bool] = False
 
@@ -69,7 +60,8 @@ class ValueAgent(Agent[V]):
         self.q = self.make_network("q_func", forward, self.policy_input)
         #: All that an update trains: any recurrence's network, and then `self.q`.
         self.q_networks = [self.recurrence.network, self.q] if self.recurrence else [self.q]
-        self.exploration, self.noise = self.generator("exploration"), self.generator("noise")
+        self.build_exploration()
+        self.noise = self.generator("noise")
         self._exploiting_values = self.compile(lambda obs: self.exported(obs)["q_values"])
         self._exploring_values = self.compile(
             lambda obs: self.values(self.q(obs)), self.noise, explores=True
@@ -96,48 +88,11 @@ class ValueAgent(Agent[V]):
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
         return {"q_values": self.values(self.q(obs, noise=False))}
 
-    def explore(self, obs: Array, mask: Array) -> Array:
-        return self.epsilon_greedy(lambda: self.exploring_values(obs), mask)
+    def exploiting_values(self, obs: Array) -> Array:
+        values: Array = self._exploiting_values(obs=obs)
+        return values
 
     def exploring_values(self, obs: Array) -> Array:
         """Each action's value, with the network's noise."""
         values: Array = self._exploring_values(obs=obs)
         return values
-
-    def epsilon_greedy(self, values: Callable[[], Array], mask: Array) -> Array:
-        epsilon = self.config.epsilon_at(self.step, self.update.count)
-        self.means.add({"epsilon": epsilon})
-        return epsilon_greedy(values, mask, epsilon, self.exploration)
-
-    def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        actions = greedy(on_any_batch(self._exploiting_values, obs), mask)
-        for row, rng in enumerate(rngs):
-            if rng.random() < self.config.evaluate_epsilon:
-                actions[[row]] = random_legal(mask[[row]], rng)
-        return actions
-
-    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        values = functools.partial(on_any_batch, self._exploiting_values, obs)
-        return epsilon_greedy(values, mask, self.config.last_epsilon, rng)
-
-    def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
-        epsilon = self.config.last_epsilon
-        probabilities = epsilon * mask / mask.sum(axis=1)[:, None]
-        best = greedy(on_any_batch(self._exploiting_values, obs), mask)
-        probabilities[np.arange(len(obs)), best] += 1 - epsilon
-        return [probabilities.astype(np.float32)]
-
-    def values_of(self, obs: Array, mask: Array) -> Array:
-        values = on_any_batch(self._exploiting_values, obs)
-        best: Array = np.where(mask, values, -np.inf).max(axis=1)
-        return best
-
-    def q_values(self, obs: Any, *, state: ActorState | None = None) -> Array:
-        """Return each action's value: (actions,) for one observation, or (batch, actions)."""
-        return self.call_on(self._exploiting_values, obs, state)
-
-    def call_on(self, function: Function, obs: Any, state: ActorState | None = None) -> Array:
-        """Call a compiled function on one observation, or a batch, as the environment gives it."""
-        batch, single = self.task.observations.encode_batch(obs)
-        result: Array = function(obs=self._see(batch, state)[0])
-        return result[0] if single else result

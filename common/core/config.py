@@ -29,6 +29,10 @@ class Config:
         None, "steps to learn from: a Minari dataset's id or folder, or an .npz file"
     )
     num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=16_384)
+    vectorize: bool = setting(
+        False,
+        "step them as one array, if the id has a vector implementation in Gymnasium's registry",
+    )
     workers: int = setting(0, "other processes that step the environments", at_least=0, at_most=256)
     collectors: int = setting(
         0,
@@ -105,6 +109,11 @@ class Config:
             raise UsageError("--address says where collectors run, so it needs --collectors")
         if self.address is not None and (not self.address or "://" in self.address):
             raise UsageError(f"--address must be HOST:PORT, auto or local, not {self.address!r}")
+        for name in ("workers", "collectors", "render"):
+            if self.vectorize and getattr(self, name):
+                raise UsageError(
+                    f"{flag(name)} cannot be used with --vectorize; add --no-vectorize"
+                )
         if self.collectors > self.num_envs:
             raise UsageError(
                 f"--collectors {self.collectors} needs as many environments, but --num-envs is "

@@ -71,6 +71,15 @@ class Observations:
             part.write(flat, part.read(value, rows))
         return flat
 
+    def decode(self, batch: Array) -> Array:
+        """Single frames of a Box, as its environment has them."""
+        assert self._box
+        image = self._box.image
+        if image and image.channels_last:
+            planes = batch.reshape(-1, image.channels, image.height, image.width)
+            batch = planes.transpose(0, 2, 3, 1)
+        return batch.reshape(-1, *self._box.shape).astype(self.space.dtype)
+
     def with_frames(self, frames: Array, earlier: Array | None = None) -> Array:
         """Add a new frame to each of a batch of stacks. A new stack repeats its first frame."""
         if self.frames == 1:

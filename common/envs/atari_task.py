@@ -89,7 +89,7 @@ class AtariOrigin(Registered):
         if config.frame_stack > 1:
             raise UsageError(f"twinrl stacks {STACK} frames of {name} already; drop --frame-stack")
         super().__init__(name, kwargs, wrappers, spec)
-        self.is_well_known = not wrappers
+        self.is_well_known, self.can_vectorize = not wrappers, False
         self.lane_type = Lane if wrappers else AtariLane
         self._preprocess = config.preprocess
 

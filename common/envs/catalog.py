@@ -18,7 +18,7 @@ from twinrl.errors import UsageError
 #: The settings that only games with discrete actions can use.
 GAME_SETTINGS = (*atari_task.SETTINGS, "symmetries")
 #: The settings that say only how the training environments are run.
-RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari")
+RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari", "vectorize")
 #: The settings that decide what the task is, and so which preset suits it.
 TASK_SETTINGS = (
     "env",

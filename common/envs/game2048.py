@@ -1,8 +1,9 @@
 """The game 2048, registered as `twinrl/2048-v0`."""
 
 import functools
+import itertools
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cv2
 import gymnasium as gym
@@ -26,7 +27,7 @@ _LINES = [_GRID.T, _GRID[:, ::-1], _GRID[::-1].T, _GRID]
 _TO_LINES = [itemgetter(*lines.flat) for lines in _LINES]
 _FROM_LINES = [itemgetter(*np.argsort(lines, axis=None)) for lines in _LINES]
 _ONE_HOT = np.eye(KINDS, dtype=np.uint8)
-_VALUES = np.array([0] + [2**power for power in range(1, KINDS)])
+TILE_VALUES = np.array([0] + [2**power for power in range(1, KINDS)])
 
 
 @functools.cache
@@ -53,6 +54,37 @@ def slide(cells: Cells, action: int) -> tuple[Cells, Cells]:
         result += line
         merged += made
     return _FROM_LINES[action](result), merged
+
+
+class Moves(NamedTuple):
+    """What each of the four moves does to each of some boards, before its new tile."""
+
+    #: (boards, 4, 16)
+    cells: Array
+    #: The sum of the merged tiles, and that of their logarithms: (boards, 4).
+    points: Array
+    powers: Array
+
+
+def all_moves(cells: Array) -> Moves:
+    """`slide` for (boards, 16) cells and every action at once."""
+    table, order = _line_table(), np.reshape(_LINES, (4, 16))
+    numbers = cells[:, order].reshape(-1, 4, 4, 4) @ KINDS ** np.arange(3, -1, -1)
+    lines = table.cells.take(numbers, axis=0).reshape(-1, 64)
+    back = order.argsort(axis=1) + 16 * np.arange(4)[:, None]
+    gains = (column.take(numbers).sum(axis=2) for column in (table.points, table.powers))
+    return Moves(lines[:, back], *gains)
+
+
+@functools.cache
+def _line_table() -> Moves:
+    """Every line after its slide, at the number that has the line's cells as its digits."""
+    lines = itertools.product(range(KINDS), repeat=4)
+    slid, merged = zip(*map(slide_line.__wrapped__, lines), strict=True)
+    points = [sum(2**tile for tile in tiles) for tiles in merged]
+    # No game can merge two of the largest tile.
+    cells = np.minimum(slid, KINDS - 1).astype(np.uint8)
+    return Moves(cells, np.array(points), np.array([sum(tiles) for tiles in merged]))
 
 
 class Game2048(gym.Env[Array, int]):
@@ -94,6 +126,19 @@ class Game2048(gym.Env[Array, int]):
             for grid in grids
         ]
 
+    def afterstates(self, observations: Array) -> tuple[Array, Array]:
+        """For a batch, the board that each move leaves before its new tile, and what it pays."""
+        cells = observations.argmax(axis=-1) if self._one_hot else observations.astype(np.intp)
+        moves = all_moves(cells.reshape(-1, 16))
+        return self.observations_of(moves.cells), self.rewards_of(moves)
+
+    def observations_of(self, cells: Array) -> Array:
+        grids = cells.reshape(*cells.shape[:-1], 4, 4)
+        return _ONE_HOT.take(grids, axis=0) if self._one_hot else grids.astype(np.float32)
+
+    def rewards_of(self, moves: Moves) -> Array:
+        return moves.powers if self._log_reward else moves.points
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
@@ -113,7 +158,7 @@ class Game2048(gym.Env[Array, int]):
         return obs, reward, not info["action_mask"].any(), False, info
 
     def render(self) -> Any:
-        board = _VALUES[list(self.cells)].reshape(4, 4)
+        board = TILE_VALUES[list(self.cells)].reshape(4, 4)
         if self.render_mode == "ansi":
             rows = ("".join(f"{tile or '.':>7}" for tile in row) for row in board)
             return "\n".join([f"score {self.score}", *rows])
@@ -127,14 +172,14 @@ class Game2048(gym.Env[Array, int]):
     def _observe(self) -> tuple[Array, dict[str, Any]]:
         cells = self.cells
         grid = np.array(cells).reshape(4, 4)
-        board = _VALUES[grid]
+        board = TILE_VALUES[grid]
         totals = {"largest_tile": 2 ** max(cells), "tile_sum": int(board.sum())}
         info = {
             "action_mask": np.array([slide(cells, a)[0] != cells for a in range(4)], np.int8),
             "board": board,
             "statistics": {"score": self.score, **totals},
         }
-        return _ONE_HOT[grid] if self._one_hot else grid.astype(np.float32), info
+        return self.observations_of(grid.ravel()), info
 
 
 def _draw(board: Array, cell: int = 96, gap: int = 8) -> Array:

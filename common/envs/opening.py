@@ -74,8 +74,11 @@ def open_for_training(task: Task, config: Config, draw_seed: Callable[[], int]) 
     if own := origin.own_envs(config, draw_seed):
         return own
     with ExitStack() as stack:
-        if probe.width:
-            env = make(probe, task.moments, stack, "human" if config.render else None)
+        if probe.width or config.vectorize:
+            if config.vectorize:
+                env = origin.make_vector(config.num_envs, stack)
+            else:
+                env = make(probe, task.moments, stack, "human" if config.render else None)
             watch = None if _is_all_gymnasiums(env) else origin.watch
             envs = VectorEnvs(env, task.observations, task.actions, draw_seed, watch)
             envs.close = stack.pop_all().close
@@ -97,6 +100,11 @@ def require_fit(probe: Probe, config: Config) -> None:
     name, is_instance = probe.origin.name, probe.origin.instance is not None
     if config.collectors:
         _require_fit_for_collectors(probe, config)
+    if config.vectorize and not probe.origin.can_vectorize:
+        raise UsageError(
+            f"--vectorize needs an id with a vector_entry_point and no --wrapper, unlike {name}. "
+            "Atari has --vector-atari."
+        )
     if probe.width and config.num_envs != probe.width:
         raise UsageError(f"--num-envs is {config.num_envs}, but {name} holds {probe.width}")
     if config.workers and probe.width:

@@ -39,6 +39,8 @@ class Origin(ABC):
     presets: Sequence[str] = ()
     #: Without --workers, its copies are shared out among --threads processes.
     uses_threads = False
+    #: Whether `make_vector` can give all its copies as one vector environment.
+    can_vectorize = False
 
     def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers) -> None:
         self.name, self.wrappers = name, wrappers
@@ -75,6 +77,9 @@ class Origin(ABC):
         stack.callback(env.close)
         return env
 
+    def make_vector(self, count: int, stack: ExitStack) -> Any:
+        raise AssertionError("it cannot be vectorised")
+
     def _wrapped(self, env: Any) -> Any:
         for wrapper in self.wrappers:
             try:
@@ -103,6 +108,17 @@ class Registered(Origin):
         # Not by its class: a user's function may return one of these inside anything.
         known = str(spec.entry_point).startswith(("gymnasium.", "twinrl."))
         self.is_well_known = known and not wrappers
+        self.can_vectorize = spec.vector_entry_point is not None and not wrappers
+
+    def make_vector(self, count: int, stack: ExitStack) -> Any:
+        keywords = copy.deepcopy(dict(self._kwargs))
+        try:
+            env = gym.make_vec(self.spec, count, "vector_entry_point", **keywords)
+        except Exception as error:
+            failure = f"{type(error).__name__}: {error}"
+            raise CannotMake(f"cannot make {self.name} with --vectorize: {failure}") from error
+        stack.callback(env.close)
+        return env
 
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
         if checked:

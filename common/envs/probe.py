@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 
@@ -23,6 +23,12 @@ log = logging.getLogger(__name__)
 
 #: A record of spaces has this key if they are a dataset's, since the run had no environment.
 FROM_DATASET = "from_dataset"
+_CHANGING_WRAPPERS = (
+    *(gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper),
+    *(gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper),
+    *(gym.vector.VectorRewardWrapper, gym.wrappers.NormalizeReward),
+    *(gym.wrappers.FrameStackObservation, gym.wrappers.vector.NormalizeReward),
+)
 
 
 class Hints(NamedTuple):
@@ -127,6 +133,7 @@ class Probe:
         self.facts = self.origin.facts(env)
         #: They outlive the copy's closing, so they are taken only from a goal environment.
         self.goal_methods = _goal_methods(env) if has_goals(self.spaces.observation) else {}
+        self.afterstates = _afterstates(env)
 
     def _reset(self, env: Any, observations: Observations) -> None:
         obs, self.info = checked_call(env.reset, "reset", seed=0)
@@ -157,15 +164,30 @@ class Probe:
                 other.pop_all()
 
 
-def _goal_methods(env: Any) -> dict[str, Callable[..., Any]]:
-    """Each from the outermost layer that has it, and in a SyncVectorEnv from the first copy."""
+def _layers_with_a_copy(env: Any) -> list[Any]:
+    """Those of a SyncVectorEnv go on with its first copy's."""
     layers = layers_of(env)
     if isinstance(layers[-1], gym.vector.SyncVectorEnv):
         layers += layers_of(layers[-1].envs[0])
+    return layers
+
+
+def _goal_methods(env: Any) -> dict[str, Callable[..., Any]]:
+    """Each from the outermost layer that has it."""
     methods = {}
-    for layer in reversed(layers):
+    for layer in reversed(_layers_with_a_copy(env)):
         for name in ("compute_reward", "compute_terminated"):
             method = getattr(layer, name, None)
             if callable(method) and not getattr(method, "__isabstractmethod__", False):
                 methods[name] = method
     return methods
+
+
+def _afterstates(env: Any) -> Callable[[Array], Any] | None:
+    """From the outermost layer that has it, unless one further out changes what it foretells."""
+    for layer in _layers_with_a_copy(env):
+        if callable(method := getattr(layer, "afterstates", None)):
+            return cast("Callable[[Array], Any]", method)
+        if isinstance(layer, _CHANGING_WRAPPERS):
+            break
+    return None

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -28,6 +28,11 @@ class VectorMasks:
             return self._all_legal
         if len(offered) != self._count:
             raise BadValue(f"there are {len(offered)} action masks for {self._count} environments")
+        if self._is_plain_table(offered):
+            flags = np.asarray(offered, bool)
+            # As for a single mask, one that allows nothing allows everything.
+            whole: Array = flags | ~flags.any(axis=1, keepdims=True)
+            return whole
         legal: list[Array] = []
         try:
             for mask in offered:
@@ -37,12 +42,20 @@ class VectorMasks:
             raise
         return np.array(legal)
 
+    def _is_plain_table(self, offered: Any) -> bool:
+        """Whether all the rows can be read at once, which saves microseconds on each."""
+        is_table = isinstance(offered, np.ndarray) and offered.shape == self._all_legal.shape
+        is_one_choice = isinstance(self._actions.space, gym.spaces.Discrete)
+        return is_table and is_one_choice and bool(((offered == 0) | (offered == 1)).all())
+
     def read_one(self, obs: Any, info: Mapping[str, Any]) -> Array:
         """That of an episode's last observation. A method would answer for the next episode."""
         return self._actions.legal(masks.offered(obs, info, self._key))
 
     def _offered(self, obs: Any, info: Mapping[str, Any]) -> Sequence[Any] | None:
         for key in masks.KEYS:
+            if isinstance(info.get(key), np.ndarray) and np.all(info.get(f"_{key}", True)):
+                return cast("Sequence[Any]", info[key])
             if key in info:
                 columns = {name: info[name] for name in (key, f"_{key}") if name in info}
                 return [info_of(columns, env).get(key) for env in range(self._count)]

@@ -22,6 +22,10 @@ class Priorities:
     def add(self, index: int | Array) -> None:
         self._tree.set(index, self._highest)
 
+    def lower_highest(self) -> None:
+        """New entries get the highest priority that is held now, and not the highest ever."""
+        self._highest = float(self._tree.leaves.max())
+
     def remove(self, index: int) -> None:
         """It is not drawn until it is added again."""
         self._tree.set(index, 0)

@@ -25,7 +25,7 @@ _SMALL = (16, 3, 1)
 _NATURE_MIN_SIDE = 36
 #: The widths of the encoders of the parts of a Dict or a Tuple.
 _IMAGE_FEATURES, _VECTOR_FEATURES = 256, 64
-_ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh}
+_ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "elu": ops.elu}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,10 +101,12 @@ class HiddenLayers:
             parts.append(x)
         return put_together(observations.space, iter(parts))
 
-    def dense(self, x: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
+    def dense(
+        self, x: Tensor, hidden: Sequence[int], prefix: str = "", dropout: float = 0.0
+    ) -> Tensor:
         for number, width in enumerate(hidden, 1):
             name = f"{prefix}fc{number}"
-            x = self.activate(name, self.linear(name, x, width))
+            x = self.activate(name, self.layers.dropout(self.linear(name, x, width), dropout))
         return x
 
     def linear(self, name: str, x: Tensor, units: int) -> Tensor:

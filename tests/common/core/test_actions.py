@@ -4,7 +4,7 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 from twinrl.algorithms import find
-from twinrl.common.agents.exploration import ActionNoise, NoiseConfig
+from twinrl.common.agents.exploration import NoiseConfig
 from twinrl.common.core.actions import read_actions
 from twinrl.errors import UsageError
 
@@ -43,7 +43,7 @@ def test_ppo_takes_unbounded_actions():
 @pytest.mark.parametrize(("noise", "kept"), [("gaussian", 0), ("ou", 0.75)])
 def test_noise_is_centred_and_drawn_for_each_environment_and_dimension(noise, kept):
     config = NoiseConfig(noise=noise, noise_sigma=0.2, noise_theta=0.25, num_envs=2)
-    source = ActionNoise(config, 2, np.random.default_rng(0))
+    source = config.make_noise(2, np.random.default_rng(0))
     draws = np.array([source.draw().ravel() for _ in range(20_000)])
     assert_allclose(draws.mean(axis=0), 0, atol=0.02)
     assert_allclose(np.cov(draws.T), np.eye(4) * 0.04 / (1 - kept**2), atol=0.006)

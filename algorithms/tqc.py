@@ -1,0 +1,77 @@
+"""TQC: SAC whose critics learn quantiles, and whose targets leave out the highest of them."""
+
+import functools
+from dataclasses import dataclass
+
+from twinrl.backends import Layers, Tensor, ops
+from twinrl.errors import UsageError
+from twinrl.kit import (
+    Batch,
+    Loss,
+    SoftActorAgent,
+    SoftActorConfig,
+    log_values,
+    main,
+    midpoints,
+    quantile_loss,
+    setting,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TQCConfig(SoftActorConfig):
+    num_critics: int = setting(2, "critics, whose quantiles are pooled", at_least=1, at_most=100)
+    num_quantiles: int = setting(25, "quantiles of each", at_least=1, at_most=1000)
+    dropped_quantiles: int = setting(
+        2, "of the highest that a target leaves out, for each critic", at_least=0
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.dropped_quantiles >= self.num_quantiles:
+            raise UsageError(
+                f"--dropped-quantiles ({self.dropped_quantiles}) must be below --num-quantiles "
+                f"({self.num_quantiles})"
+            )
+
+
+class TQC(SoftActorAgent[TQCConfig]):
+    """Truncated quantile critics (Kuznetsov et al., 2020)."""
+
+    name = "tqc"
+    config_type = TQCConfig
+
+    @functools.cached_property
+    def num_critics(self) -> int:  # type: ignore[override]
+        return self.config.num_critics
+
+    def critic_network(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
+        features = self.critic_features(layers, obs, action)
+        return layers.dense("output", features, self.config.num_quantiles)
+
+    def critic_value(self, obs: Tensor, action: Tensor) -> Tensor:
+        return ops.concatenate([critic(obs, action) for critic in self.critics], 1).mean(axis=1)
+
+    def critic_loss(self, batch: Batch) -> Loss:
+        action, log_prob = self.sample(batch.next_obs)
+        pooled = ops.concatenate([x(batch.next_obs, action) for x in self.target_critics], 1)
+        kept = (self.config.num_quantiles - self.config.dropped_quantiles) * self.num_critics
+        next_values = ops.sort(pooled)[:, :kept] - (self.temperature() * log_prob)[:, None]
+        targets = ops.stop_gradient(batch.reward[:, None] + batch.discount[:, None] * next_values)
+
+        each = [critic(batch.obs, batch.action) for critic in self.critics]
+        fractions = ops.concatenate([midpoints(x.shape) for x in each], 1)
+        quantiles = ops.concatenate(each, 1)
+        loss = quantile_loss(quantiles, fractions, targets, kappa=1) / quantiles.shape[1]
+        value, target = quantiles.mean(axis=1), targets.mean(axis=1)
+        log_values(value, target)
+        return Loss(loss, priority=abs(value - target))
+
+    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
+        action, log_prob = self.sample(obs)
+        loss = (self.temperature() * log_prob - self.critic_value(obs, action)).mean()
+        return self.with_temperature_loss(loss, log_prob)
+
+
+if __name__ == "__main__":
+    main(TQC)

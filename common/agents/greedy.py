@@ -1,0 +1,95 @@
+"""Epsilon-greedy acting, for any agent that can put a value on each action."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from twinrl.backends import Update
+from twinrl.backends.tensor import Array
+from twinrl.common.agents.actor_state import ActorState
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.exploration import (
+    EpsilonConfig,
+    Streaks,
+    epsilon_greedy,
+    greedy,
+    random_legal,
+)
+from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.core.batches import on_any_batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class GreedyConfig(EpsilonConfig, OptimizerConfig):
+    def quick_start(self) -> dict[str, Any]:
+        return super().quick_start() | {"epsilon": min(self.epsilon, 0.5)}
+
+
+G = TypeVar("G", bound=GreedyConfig)
+
+
+class GreedyAgent(Agent[G]):
+    update: Update
+
+    def build_exploration(self) -> None:
+        self.exploration, self._streaks = self.generator("exploration"), None
+        if self.config.epsilon_streak > 1:
+            streaks = Streaks(self.config.num_envs, self.config.epsilon_streak, self.exploration)
+            self._streaks = self.keep("streaks", streaks)
+
+    @abstractmethod
+    def exploiting_values(self, obs: Array) -> Array:
+        """Each action's value: (batch, actions)."""
+
+    def exploring_values(self, obs: Array) -> Array:
+        """The same during training."""
+        return self.exploiting_values(obs)
+
+    def explore(self, obs: Array, mask: Array) -> Array:
+        return self.epsilon_greedy(lambda: self.exploring_values(obs), mask)
+
+    def epsilon_greedy(self, values: Callable[[], Array], mask: Array) -> Array:
+        epsilon = self.config.epsilon_at(self.step, self.update.count)
+        self.means.add({"epsilon": epsilon})
+        if self._streaks:
+            return self._streaks.choose(values, mask, epsilon)
+        return epsilon_greedy(values, mask, epsilon, self.exploration)
+
+    def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
+        actions = greedy(on_any_batch(self.exploiting_values, obs), mask)
+        for row, rng in enumerate(rngs):
+            if rng.random() < self.config.evaluate_epsilon:
+                actions[[row]] = random_legal(mask[[row]], rng)
+        return actions
+
+    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
+        values = functools.partial(on_any_batch, self.exploiting_values, obs)
+        return epsilon_greedy(values, mask, self.config.last_epsilon, rng)
+
+    def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
+        epsilon = self.config.last_epsilon
+        probabilities = epsilon * mask / mask.sum(axis=1)[:, None]
+        best = greedy(on_any_batch(self.exploiting_values, obs), mask)
+        probabilities[np.arange(len(obs)), best] += 1 - epsilon
+        return [probabilities.astype(np.float32)]
+
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        values = on_any_batch(self.exploiting_values, obs)
+        best: Array = np.where(mask, values, -np.inf).max(axis=1)
+        return best
+
+    def q_values(self, obs: Any, *, state: ActorState | None = None) -> Array:
+        """Return each action's value: (actions,) for one observation, or (batch, actions)."""
+        return self.call_on(self.exploiting_values, obs, state)
+
+    def call_on(
+        self, function: Callable[..., Array], obs: Any, state: ActorState | None = None
+    ) -> Array:
+        """Call a compiled function on one observation, or a batch, as the environment gives it."""
+        batch, single = self.task.observations.encode_batch(obs)
+        result: Array = function(obs=self._see(batch, state)[0])
+        return result[0] if single else result

@@ -1,0 +1,89 @@
+"""--normalize-obs for agents with replay."""
+
+import functools
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from twinrl.backends import Network, Spec, Tensor
+from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
+from twinrl.common.agents.off_policy import OffPolicyConfig
+from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents.replaying import ReplayAgent
+from twinrl.common.core.moments import merge_moments
+from twinrl.common.core.settings import setting
+from twinrl.common.core.steps import Steps
+from twinrl.common.nets.normalizer import fit_normalizer, normalizer
+from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+#: The moments take in the batches of this many first updates, and then one in as many.
+_FIT_INTERVAL = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalingConfig(OffPolicyConfig, OptimizerConfig):
+    normalize_obs: bool = setting(
+        False, "scale observations by the mean and variance of those that are replayed"
+    )
+
+
+C = TypeVar("C", bound=ScalingConfig)
+
+
+class ScalingAgent(ReplayAgent[C]):
+    """The moments are a network that is never trained, so they are saved and exported."""
+
+    #: Whether they go on following the buffer. If not, they stay those of the dataset.
+    refits_moments: ClassVar[bool] = True
+
+    @functools.cached_property
+    def normalizer(self) -> Network | None:
+        if not self.config.normalize_obs:
+            return None
+        return self.make_network("normalizer", normalizer, Spec(self.task.observations.spec.shape))
+
+    def inputs(self, obs: Tensor) -> Tensor:
+        """What networks are given for a batch of encoded observations."""
+        floats = self.task.observations.to_float(obs)
+        return self.normalizer(floats) if self.normalizer else floats
+
+    def draw_batch(self) -> tuple[Array, dict[str, Array]]:
+        indices, batch = super().draw_batch()
+        is_due = self.update.count < _FIT_INTERVAL or self.update.count % _FIT_INTERVAL == 0
+        if self.normalizer and self.refits_moments and is_due:
+            fit_normalizer(self.normalizer, batch["obs"], self.task.observations.scale)
+        return indices, batch
+
+    def take_in(self, pieces: Iterable[Steps]) -> None:
+        """Loaded weights keep the moments that they were trained with."""
+        lacks_moments = self.normalizer and not self.normalizer.state()["count"].any()
+        super().take_in(self._measured(pieces) if lacks_moments else pieces)
+
+    def _measured(self, pieces: Iterable[Steps]) -> Iterator[Steps]:
+        assert self.normalizer
+        moments: State = {**self.normalizer.state(), "count": 0}
+        for steps in pieces:
+            moments = merge_moments(moments, steps.obs, self.task.observations.scale)
+            yield steps
+        self.normalizer.load_state(moments | {"count": np.array([moments["count"]])})
+
+    def weight_notes(self) -> dict[str, Any]:
+        return super().weight_notes() | ({"normalize_obs": True} if self.normalizer else {})
+
+    def fit_to_weights(self, path: Path, notes: Mapping[str, Any]) -> None:
+        super().fit_to_weights(path, notes)
+        is_scaled = bool(notes.get("normalize_obs"))
+        if is_scaled == self.config.normalize_obs:
+            return
+        switch = "--normalize-obs" if is_scaled else "--no-normalize-obs"
+        if self.step or "normalize_obs" in self._given:
+            raise UsageError(f"{path} needs a new agent with {switch}")
+        self.rebuild_with(normalize_obs=is_scaled)
+        log.info(f"{path} was trained with {switch}, so the agent now has that too")

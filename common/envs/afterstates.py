@@ -1,0 +1,37 @@
+"""Asks an environment what each action would leave behind, before chance has its turn."""
+
+import numpy as np
+
+from twinrl.backends.tensor import Array
+from twinrl.common.core.values import BadValue, as_numbers, require_finite, shown
+from twinrl.common.envs.outputs import blaming
+from twinrl.common.envs.task import Task
+from twinrl.errors import UsageError
+
+
+def afterstates_of(task: Task, obs: Array) -> tuple[Array, Array]:
+    """For encoded observations, return encoded (batch, actions, ...) afterstates, and rewards."""
+    method, observations = task.probe.afterstates, task.observations
+    if method is None:
+        raise UsageError(
+            f"{task.id} has no method afterstates(observations) that its wrappers leave true; "
+            "docs/2048.md describes it"
+        )
+    rows = len(obs), task.num_actions
+    with blaming(task.id, "in afterstates"):
+        boards, rewards = _checked(method(observations.decode(obs)), rows, task)
+        encoded = observations.encode_rows(boards.reshape(-1, *boards.shape[2:]), rewards.size)
+        return encoded.reshape(*rows, *obs.shape[1:]), require_finite(rewards, "a reward is")
+
+
+def _checked(result: object, rows: tuple[int, int], task: Task) -> tuple[Array, Array]:
+    wanted = (*rows, *(task.spaces.observation.shape or ())), rows
+    if isinstance(result, tuple | list) and len(result) == 2:
+        boards, rewards = map(as_numbers, result)
+        if boards is not None and rewards is not None:
+            if (boards.shape, rewards.shape) == wanted:
+                return boards, rewards.astype(np.float32)
+            result = boards.shape, rewards.shape
+    raise BadValue(
+        f"afterstates must return boards and rewards of the shapes {wanted}, not {shown(result)}"
+    )
