@@ -51,6 +51,8 @@ def list_runs(extra):
                 continue
             if setting == "dataset" and not algorithm.takes_datasets:
                 continue
+            if setting == "vectorize" and "discrete" not in algorithm.action_kinds:
+                continue
             for backend in ("torch", "nnabla"):
                 settings = before_and_after(name, setting)[1] | given | {"backend": backend}
                 runs[f"{name} {setting} {backend}"] = name, settings

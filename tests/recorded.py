@@ -31,8 +31,13 @@ def random_play(env, steps=40, **settings):
     return _RECORDED[key][0]
 
 
-def with_any_dataset(name, settings, steps=40):
-    """For an offline agent, a dataset of `env` takes the place of the settings of play."""
+def with_its_needs(name, settings, steps=40):
+    """For an offline agent, a dataset of `env` takes the place of the settings of play.
+
+    For the afterstate agent, `env` gets the method that it asks for.
+    """
+    if name == "afterstate":
+        return settings | {"wrapper": [*settings.get("wrapper", ()), "toy_envs:Foretelling"]}
     if name not in OFFLINE:
         return settings
     kept = {key: x for key, x in settings.items() if key not in find(name).unused_settings}

@@ -1,7 +1,7 @@
 """A short run of each algorithm, and for each setting a change that must show in it."""
 
 import toy_envs  # noqa: F401  Registers them.
-from recorded import random_play, with_any_dataset
+from recorded import random_play, with_its_needs
 
 from twinrl.algorithms import find
 
@@ -18,6 +18,7 @@ BASE = {
     "update_start": 20,
     "update_interval": 4,
     "target_update_interval": 14,
+    "target_delay": 3,
     "learn_iterations": 2,
     "predict_steps": 3,
     "schedule_duration": 40,
@@ -147,12 +148,25 @@ CHANGES = {
     "inverse_temperature": (0.1, {}),
     "max_weight": (0.01, {}),
     "conservative_weight": (5, {}),
+    "random_shift": (1, PIXELS),
+    "vectorize": (True, {}),
+    "epsilon_streak": (10, {"epsilon_streak": 1}),
+    "noise_correlation": (0.5, PENDULUM),
+    "critic_hidden": ((4,), {}),
+    "critic_dropout": (0.2, {}),
+    "num_critics": (3, {}),
+    "dropped_quantiles": (5, {}),
+    "adam_beta1": (0.9, {}),
+    "renorm_start": (2, {}),
+    "target_delay": (2, {}),
+    "td_lambda": (0.1, {}),
 }
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
     "env": ("MountainCarContinuous-v0", {}),
     "convs": ((4, 2, 2), PIXELS | {"env_kwargs": {"continuous": True}}),
     "clip_rewards": (True, {}),
+    "random_shift": (1, PIXELS | {"env_kwargs": {"continuous": True}}),
     "hindsight": ("future", CONTINUOUS_GOALS),
     "hindsight_share": (0.3, CONTINUOUS_GOALS | {"hindsight": "future"}),
     "eval_env": ("Pendulum-v1", EVALUATED),
@@ -168,7 +182,7 @@ def short(name, **settings):
     if "burn_in" in algorithm.config_type.__dataclass_fields__:
         base |= SEQUENCES
     env = CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM
-    return with_any_dataset(name, base | env | settings)
+    return with_its_needs(name, base | env | settings)
 
 
 def before_and_after(name, setting):
@@ -180,9 +194,10 @@ def before_and_after(name, setting):
     if setting == "dataset":
         before = short(name)
         return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}
-    if setting == "normalize_obs" and algorithm.takes_datasets:
-        _, filled = before_and_after(name, "dataset")
-        return filled | {setting: False}, filled | {setting: True}
+    if name == "afterstate" and setting in ("n_tuples", "symmetries", "vectorize"):
+        # A wrapper would hide the game's symmetries, and its vector environment.
+        before = short(name, **GAME | {"preset": "2048"}) | {"wrapper": None}
+        return before, before | {setting: False}
     if setting in changes:
         value, needs = changes[setting]
         return short(name, **needs), short(name, **needs | {setting: value})

@@ -2,7 +2,7 @@
 
 import pytest
 from numpy.testing import assert_equal
-from recorded import with_any_dataset
+from recorded import with_its_needs
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -29,11 +29,12 @@ PONG = {"env": "PongNoFrameskip-v4", "threads": 1}
         *((name, {"env": small_env(name)}) for name in ALGORITHMS),
         ("dqn", PONG),
         ("ppo", PONG | {"preset": "fast"}),
+        ("afterstate", {"n_tuples": True, "symmetries": False}),
     ],
 )
 def test_parity_with_the_cpu(name, settings):
     backends = get_backend("torch", threads=1), get_backend("torch", gpu=0, threads=1)
-    comparison = compare_steps(find(name), with_any_dataset(name, settings, 200), backends, 10)
+    comparison = compare_steps(find(name), with_its_needs(name, settings, 200), backends, 10)
     print(f"largest difference: {max(comparison.worst.values()):.1e}")
     assert comparison.updates >= 10
     assert not comparison.failures

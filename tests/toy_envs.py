@@ -161,6 +161,17 @@ class Painter(gym.Env):
         return self.np_random.integers(256, size=(1, 6, 6), dtype=np.uint8)
 
 
+class Foretelling(gym.Wrapper):
+    """Gives any Box afterstates, though not true ones: action n rolls the observation by n."""
+
+    def afterstates(self, observations):
+        flat, actions = observations.reshape(len(observations), -1), range(self.action_space.n)
+        boards = np.stack(
+            [np.roll(flat, n, axis=1).reshape(observations.shape) for n in actions], 1
+        )
+        return boards, np.zeros(boards.shape[:2])
+
+
 for toy in (Counter, Chain, Signal, Masked, Aim, Painter):
     gym.register(f"{toy.__name__}-v0", toy, disable_env_checker=True)
 

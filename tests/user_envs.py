@@ -5,7 +5,7 @@ import random
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from recorded import with_any_dataset
+from recorded import with_its_needs
 
 from twinrl.algorithms import find
 
@@ -30,7 +30,7 @@ def quick(name, env, **settings):
     own = {k: x for k, x in _QUICK.items() if k in algorithm.config_type.__dataclass_fields__}
     if "burn_in" in own:
         own |= {"sequence_length": 2, "n_step": 1}
-    return algorithm(**with_any_dataset(name, own | settings | {"env": env}))
+    return algorithm(**with_its_needs(name, own | settings | {"env": env}))
 
 
 def trained(name, env, steps, logdir=None, **settings):

@@ -4,30 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
+from worked import SAMPLE, agent_with, step
 
-from twinrl.algorithms import find
-from twinrl.backends import Function, Network, Spec
+from twinrl.backends import Function, Spec
 from twinrl.common.nets.distributions import Gaussian
 
 LN2, LN3 = np.log(2), np.log(3)
-
-
-def agent_with(name, env, backend, parameters, **settings):
-    """Parameters are zero unless given."""
-    plain = {"hidden": (), "batch_size": 1, "num_envs": 1, "clip_norm": 0}
-    if name in ("a2c", "ppo", "pqn"):
-        plain["normalize_obs"] = False
-    agent = find(name)(env, backend=backend, **plain | settings)
-    for net in agent.parts(Network):
-        if net.name != "temperature":
-            given = {k: parameters.get(f"{net.name}/{k}", 0) for k in net.state()}
-            net.load_state({k: np.broadcast_to(given[k], x.shape) for k, x in net.state().items()})
-    return agent
-
-
-def step(update, **sample):
-    outputs = update({name: [value] for name, value in sample.items()}, lr=0)
-    return outputs, update.gradients()
 
 
 def policy_step(name, backend, old_probability, advantage, **settings):
@@ -95,14 +77,6 @@ CRITICS = {
     "target_critic2/output/bias": 3,
     "actor/output/bias": np.arctanh(0.6),
     "target_actor/output/bias": np.arctanh(0.5),
-}
-SAMPLE = {
-    "obs": [1],
-    "action": [0.5, 0],
-    "reward": 1,
-    "discount": 0.5,
-    "next_obs": [6],
-    "weight": 1,
 }
 
 

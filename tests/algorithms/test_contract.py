@@ -5,13 +5,14 @@ import re
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
-from recorded import OFFLINE, with_any_dataset
+from recorded import OFFLINE, with_its_needs
 from short_runs import SEQUENCES
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.backends import Network, Update
 from twinrl.backends.lockstep import TOLERANCE, relative_difference
+from twinrl.common.agents.soft_actor import SoftActorAgent
 from twinrl.common.agents.value import ValueAgent
 from twinrl.common.commands.parity import compare_steps
 
@@ -38,6 +39,8 @@ def small(name, **settings):
         "update_start": 20,
         "update_interval": 2,
         "target_update_interval": 30,
+        "target_delay": 7,
+        "renorm_start": 20,
         "learn_iterations": 5,
         "schedule_duration": 100,
         "noise": "ou",
@@ -52,7 +55,7 @@ def small(name, **settings):
     known = find(name).config_type.__dataclass_fields__
     if "burn_in" in known:
         wanted = SEQUENCES | {"recurrent_size": 16} | wanted
-    return with_any_dataset(name, {key: value for key, value in wanted.items() if key in known})
+    return with_its_needs(name, {key: value for key, value in wanted.items() if key in known})
 
 
 def trained(name, steps, logdir=None, **settings):
@@ -98,7 +101,7 @@ def test_it_learns_the_values_of_a_chain(name, backend_name):
     assert agent.evaluate().returns == [2, 2]
 
 
-@pytest.mark.parametrize("name", [name for name in DISCRETE if name != "bc"])
+@pytest.mark.parametrize("name", [name for name in DISCRETE if name not in ("bc", "afterstate")])
 def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     # The environment itself fails on an illegal action. Both states look alike, and action 0 pays
     # 1 but is illegal in the second; a target that ignored the mask would add its value.
@@ -120,14 +123,16 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
         own = {"log_std": -1.5, "rollout_steps": 32, "batch_size": 16, "lr_duration": 1500}
         own |= {"num_envs": 1, "lr": 5e-3, "hidden": (16, 16)}
     else:
-        own = {"update_start": 300} | ({"temperature": 0.05} if name == "sac" else {})
+        own = {"update_start": 300} | (
+            {"temperature": 0.05} if issubclass(find(name), SoftActorAgent) else {}
+        )
     agent = find(name)("Aim-v0", backend=backend_name, evaluate_interval=0, **own)
     agent.train(1200, quiet=True)
     first, second = agent.act([0])
     assert (first, second) == (pytest.approx(0.75, abs=0.1), pytest.approx(0, abs=4))
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+@pytest.mark.parametrize("name", [name for name in DISCRETE if name != "afterstate"])
 def test_its_atari_preset_trains(name, backend_name):
     cheap = {"hidden": (8,), "batch_size": 2, "update_start": 36, "learn_iterations": 2}
     cheap |= {"rollout_steps": 4, "epochs": 1}
@@ -145,7 +150,7 @@ def test_its_atari_preset_trains(name, backend_name):
 def test_parity(name, env, make_backend, lowering):
     backends = make_backend("torch"), make_backend(lowering)
     comparison = compare_steps(
-        find(name), with_any_dataset(name, {"env": env}, 200), backends, updates=10
+        find(name), with_its_needs(name, {"env": env}, 200), backends, updates=10
     )
     assert comparison.updates >= 10
     assert not comparison.failures
@@ -186,6 +191,8 @@ def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name,
         state = agent.actor_state(len(obs))
         agent.act(-obs, state=state)
         expected, obs = agent.q_values(obs, state=state), {"obs": obs, "state": state.array}
+    elif name == "afterstate":
+        expected = agent.compile(agent.value)(obs=obs)
     elif name in VALUE_BASED:
         expected = agent.q_values(obs)
     else:

@@ -42,6 +42,8 @@ CASES = [
     for field in dataclasses.fields(find(name).config_type)
     if field.name not in EXCEPTIONS and field.name not in find(name).unused_settings
     if field.name != "dataset" or find(name).takes_datasets
+    # Gymnasium has no vector environment with continuous actions.
+    if field.name != "vectorize" or "discrete" in find(name).action_kinds
 ]
 OUTCOMES = {}
 

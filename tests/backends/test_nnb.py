@@ -21,7 +21,7 @@ def assert_file_matches(agent, nnb_outputs):
         seen, *after = agent.recurrence.step(*inputs)
     (answers,) = agent.compile(agent.exported)(obs=seen).values()
     assert np.ptp(answers, axis=0).max() > 1e-4
-    expected = np.hstack([answers, *after])
+    expected = np.hstack([answers.reshape(3, -1), *after])
     assert_allclose(nnb_outputs("policy.nnb", *inputs), expected, rtol=1e-4, atol=1e-5)
 
 

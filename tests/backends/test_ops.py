@@ -53,6 +53,7 @@ def same(function, *shapes):
 
 M = (3, 4)
 ROW = np.arange(4.0)[None]
+MIXED = np.array([[3.0, 1, 2, 1], [0, -1, -2, -3], [4, 6, 5, 7]])
 CASES = {
     "add": same(lambda a, b: a + b, M, M),
     "subtract": same(lambda a, b: a - b, M, (3, 1)),
@@ -91,6 +92,13 @@ CASES = {
     "cos": (ops.cos, np.cos, [M]),
     "softplus": (ops.softplus, lambda a: np.logaddexp(a, 0), [M]),
     "relu": (ops.relu, relu, [M]),
+    "elu": (ops.elu, lambda a: np.where(a > 0, a, np.expm1(a)), [M]),
+    "sort": (lambda a, b: ops.sort(a * 0 + MIXED) * b, lambda a, b: np.sort(MIXED) * b, [M, M]),
+    "lookup": (
+        lambda a, b: ops.lookup(a, ops.floor(ops.tanh(b) + 1)),
+        lambda a, b: a[(b >= 0).astype(int)],
+        [(3,), M],
+    ),
     "square": (ops.square, np.square, [M]),
     "maximum": (ops.maximum, np.maximum, [M, (3, 1)]),
     "minimum": (ops.minimum, np.minimum, [M, M]),
@@ -266,6 +274,8 @@ EDGES = {
     "less at a tie": (lambda x: x < 1, [[0, 1]], [True, False], [[0, 0]]),
     "less or equal at a tie": (lambda x: x <= 1, [[1, 2]], [True, False], [[0, 0]]),
     "log_softmax far apart": (ops.log_softmax, [[1000, -1000]], [0, -2000], [[-1, 1]]),
+    "sort passes no gradient": (lambda x: ops.sort(x) + x, [[3, 1, 2]], [4, 3, 5], [[1, 1, 1]]),
+    "elu at 0 and far out": (ops.elu, [[-200, 0, 200]], [-1, 0, 200], [[0, 1, 1]]),
     "stop_gradient spares other uses": (lambda x: x * ops.stop_gradient(x), [[3]], [9], [[3]]),
 }
 
@@ -301,7 +311,10 @@ def through_nnb(make_backend, nnb_outputs):
     return run
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != "scatter_add"])
+NOT_IN_NNB = ("scatter_add", "sort", "lookup")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case not in NOT_IN_NNB])
 def test_nnb_values_match_numpy(through_nnb, case):
     function, reference, shapes = CASES[case]
     rng = np.random.default_rng(0)
@@ -311,7 +324,7 @@ def test_nnb_values_match_numpy(through_nnb, case):
         assert_allclose(through_nnb(function, arrays, fed), expected, rtol=1e-5, atol=1e-5)
 
 
-NNB_EDGES = {case: edge[:3] for case, edge in EDGES.items()} | {
+NNB_EDGES = {case: edge[:3] for case, edge in EDGES.items() if "sort" not in case} | {
     "where spares NaN": (lambda x: ops.where(x > 0, ops.sqrt(x), x), [[-1, 4]], [-1, 2]),
     "where keeps infinities": (
         lambda x: ops.where(x < 0, x, -x),
@@ -342,9 +355,11 @@ def test_nnb_series_hold_over_a_wide_range(through_nnb, op, reference, reach):
     assert_allclose(found, reference(x.astype(np.float64)), rtol=0, atol=1e-6)
 
 
-def test_nnb_refuses_scatter_add_by_name(through_nnb):
-    with pytest.raises(UsageError, match="uses scatter_add, which nnabla's C runtime lacks"):
-        through_nnb(CASES["scatter_add"][0], [np.ones(M, np.float32)] * 2)
+@pytest.mark.parametrize("op", NOT_IN_NNB)
+def test_nnb_refuses_what_its_runtime_lacks_by_name(through_nnb, op):
+    function, _, shapes = CASES[op]
+    with pytest.raises(UsageError, match=f"uses {op}, which nnabla's C runtime lacks"):
+        through_nnb(function, [np.ones(shape, np.float32) for shape in shapes])
 
 
 @pytest.mark.parametrize("activated", [False, True])

@@ -195,3 +195,16 @@ def test_lockstep_sets_aside_a_max_pool_that_rounding_decided(make_backend, gap,
     lockstep.second.write(storage.second, np.float32([[[[1, 0, -gap, 0]]]]))
     update_of(lambda x: {"y": ops.max_pool(net(x), (1, 2))}, net)({"x": X}, lr=0.1)
     assert lockstep.set_aside == excused
+
+
+def test_batch_renorm_turns_to_its_running_statistics_within_limits(backend):
+    net = network(backend, lambda layers, x: layers.batch_renorm("norm", x, start=1, momentum=0))
+    running = {"norm/mean": np.float32([2, -200]), "norm/variance": np.float32([4, 9])}
+    net.load_state(net.state() | running)
+    update = update_of(lambda x: {"y": net(x)}, net)
+    standard = (X - X.mean(axis=0)) / np.sqrt(X.var(axis=0, ddof=1) + 1e-3)
+    assert_allclose(update({"x": X}, lr=0)["y"], standard, atol=1e-5)
+    later = update({"x": X}, lr=0)["y"]
+    assert_allclose(later[:, 0], (X[:, 0] - 2) / np.sqrt(4.001), atol=1e-5)
+    # The second channel's running statistics are too far off to be followed all the way.
+    assert_allclose(later[:, 1], 3 * standard[:, 1] + 5, atol=1e-5)

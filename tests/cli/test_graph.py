@@ -11,6 +11,7 @@ from twinrl.algorithms import ALGORITHMS, find
 def test_every_algorithm_is_drawn_with_shapes(twinrl, name):
     env, width = ("CartPole-v1", 4) if "discrete" in find(name).action_kinds else ("Pendulum-v1", 3)
     source = f"--dataset {random_play(env)}" if name in OFFLINE else f"--env {env}"
+    source += " --wrapper toy_envs:Foretelling" if name == "afterstate" else ""
     status, out, _ = twinrl(f"graph {name} {source} --batch-size 7")
     assert status == 0
     rows = "7, 29" if name == "r2d2" else "7"

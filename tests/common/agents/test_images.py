@@ -33,7 +33,7 @@ def stacked_camera():
     return FrameStackObservation(Camera(), 4)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "afterstate"])
 def test_a_camera_beside_a_vector_gets_convolutions_and_the_image_preset(name):
     agent = trained(name, camera_for(name), 40, **SMALL)
     shapes = [net.shapes.get("part1_conv1/weight") for net in agent.parts(package.backends.Network)]

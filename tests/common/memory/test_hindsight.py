@@ -10,7 +10,7 @@ import pytest
 from goal_envs import EndingLine, Line
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_equal
-from recorded import with_any_dataset
+from recorded import with_its_needs
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -207,7 +207,7 @@ def settings_of(name, **settings):
     continuous = "discrete" not in find(name).action_kinds
     kwargs = {"continuous": continuous, "toll": 0.1, "falls": [1, 4]}
     env = {"env": "goal_envs:EndingLine", "env_kwargs": kwargs}
-    return with_any_dataset(name, LEARNING | env | settings)
+    return with_its_needs(name, LEARNING | env | settings)
 
 
 @pytest.mark.parametrize("name", REPLAYING)

@@ -1,0 +1,64 @@
+"""Exploration that lasts: streaks of one random action, and correlated noise."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_equal
+from short_runs import PENDULUM, short
+
+import twinrl
+from twinrl.algorithms import find
+from twinrl.common.agents.exploration import Streaks
+
+
+def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_n_squared():
+    streaks, masks = Streaks(20_000, 4, np.random.default_rng(0)), np.ones((20_000, 3), bool)
+    # Action 0 is the greedy one, and only the first step explores.
+    values = np.tile([1, 0, 0], (20_000, 1))
+    actions = np.array([streaks.choose(lambda: values, masks, x) for x in (1, 0, 0, 0, 0, 0)])
+    lengths = (actions > 0).sum(axis=0)
+    assert_equal(actions, actions[0] * (np.arange(6)[:, None] < lengths))
+    chances = 6 / np.pi**2 / np.arange(1, 4) ** 2
+    found = np.bincount(lengths)[1:] / np.count_nonzero(lengths)
+    assert found == pytest.approx([*chances, 1 - chances.sum()], abs=0.015)
+
+
+def test_a_streak_ends_where_its_action_is_illegal():
+    rng = np.random.default_rng(0)
+    streaks = Streaks(50, 100, rng)
+    for _ in range(40):
+        masks = np.eye(3, dtype=bool)[rng.integers(3, size=50)] | (rng.random((50, 3)) < 0.5)
+        assert masks[np.arange(50), streaks.choose(lambda: np.ones((50, 3)), masks, 0.7)].all()
+
+
+def actions_of(agent, steps):
+    obs, mask = np.zeros((agent.config.num_envs, 3), np.float32), np.ones((500, 1), bool)
+    return np.hstack([agent.explore(obs, mask) for _ in range(steps)])[:, -2:]
+
+
+@pytest.mark.parametrize("correlation", [0, 0.8])
+def test_correlated_noise_leaves_each_steps_distribution_as_it_is(correlation):
+    settings = {"env": "Pendulum-v1", "num_envs": 500, "noise_correlation": correlation}
+    # At the observation 0, a new policy has the mean 0 and the spread 1.
+    sampled = actions_of(find("ppo")(**settings), 30)
+    squashed = np.arctanh(actions_of(find("sac")(**settings, update_start=0), 30))
+    for noise in (sampled, squashed):
+        assert noise.std() == pytest.approx(1, abs=0.1)
+        assert np.corrcoef(noise.T)[0, 1] == pytest.approx(correlation, abs=0.1)
+    warm_up = actions_of(find("sac")(**settings), 30)
+    assert np.histogram(warm_up, 4, (-1, 1))[0] / 1000 == pytest.approx([0.25] * 4, abs=0.06)
+    assert np.corrcoef(warm_up.T)[0, 1] == pytest.approx(correlation, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("dqn", {"epsilon_streak": 20}),
+        ("ppo", PENDULUM | {"noise_correlation": 0.9}),
+        ("sac", {"noise_correlation": 0.9}),
+    ],
+)
+def test_a_resume_is_exact(name, settings, backend_name):
+    whole, part = (find(name)(**short(name, backend=backend_name, **settings)) for _ in range(2))
+    whole.train(quiet=True)
+    part.train(31, logdir="run", quiet=True)
+    assert_equal(twinrl.resume("run", final_step=70, quiet=True).state(), whole.state())
