@@ -1,7 +1,7 @@
 """`dqn --double`, with its paper's settings."""
 
-from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
+from twinrl.algorithms import dqn
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_control
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -12,15 +12,15 @@ PRESETS: Presets = {
         "target_update_interval": 30_000,
         "clip_norm": 0,
     },
-    "vector": {**DQN.presets["vector"], "double": True},
+    "vector": {**dqn.PRESETS["vector"], "double": True},
 }
 
 
-class DoubleDQN(DQN):
+class DoubleDQN(dqn.DQN):
     """Double Q-learning (van Hasselt et al., 2016)."""
 
     name = "double_dqn"
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":

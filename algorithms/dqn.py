@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from twinrl.backends import ops
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import VECTOR, Presets, with_image_and_goals
+from twinrl.common.agents.presets import CONTROL, FAST, VECTOR, Presets, with_control
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -17,6 +17,7 @@ class DQNConfig(QConfig):
 
 PRESETS: Presets = {
     "atari": {},
+    "fast": FAST,
     # Unclipped returns reach the hundreds, where a linear loss all but ignores the rare falls.
     "vector": VECTOR | {"huber_delta": 1000},
     "2048": {
@@ -44,6 +45,8 @@ PRESETS: Presets = {
         "final_step": 600_000,
     },
 }
+#: Above this error a crash counts for less, or the fear of it would keep a lander hovering.
+DQN_CONTROL = CONTROL | {"huber_delta": 5}
 
 
 class DQN(QAgent[DQNConfig]):
@@ -51,7 +54,7 @@ class DQN(QAgent[DQNConfig]):
 
     name = "dqn"
     config_type = DQNConfig
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, DQN_CONTROL)
 
     def loss(self, batch: Batch) -> Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)

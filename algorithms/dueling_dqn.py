@@ -1,7 +1,7 @@
 """`dqn --double --dueling`, with its paper's settings."""
 
-from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
+from twinrl.algorithms import dqn
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_control
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -13,15 +13,15 @@ PRESETS: Presets = {
         "dueling": True,
         "lr": 6.25e-5,
     },
-    "vector": {**DQN.presets["vector"], "double": True, "dueling": True},
+    "vector": {**dqn.PRESETS["vector"], "double": True, "dueling": True},
 }
 
 
-class DuelingDQN(DQN):
+class DuelingDQN(dqn.DQN):
     """The dueling architecture (Wang et al., 2016)."""
 
     name = "dueling_dqn"
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":

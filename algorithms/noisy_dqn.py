@@ -1,26 +1,26 @@
 """`dqn --noisy`, with its paper's settings."""
 
-from twinrl.algorithms.dqn import DQN
+from twinrl.algorithms import dqn
 from twinrl.common.agents.presets import (
     ATARI_PAPERS,
     NATURE_RMSPROP,
     NOISY,
     Presets,
-    with_image_and_goals,
+    with_control,
 )
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
     "atari": {**ATARI_PAPERS, **NATURE_RMSPROP, **NOISY, "clip_norm": 0},
-    "vector": {**DQN.presets["vector"], **NOISY},
+    "vector": {**dqn.PRESETS["vector"], **NOISY},
 }
 
 
-class NoisyDQN(DQN):
+class NoisyDQN(dqn.DQN):
     """DQN that explores through noisy weights (Fortunato et al., 2018)."""
 
     name = "noisy_dqn"
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """`dqn --double --prioritized`, with its paper's settings."""
 
-from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_image_and_goals
+from twinrl.algorithms import dqn
+from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_control
 from twinrl.common.commands import script
 
 PRESETS: Presets = {
@@ -16,15 +16,15 @@ PRESETS: Presets = {
         "optimizer_eps": NATURE_RMSPROP["optimizer_eps"] / 16,
         "clip_norm": 0,
     },
-    "vector": {**DQN.presets["vector"], "double": True, "prioritized": True},
+    "vector": {**dqn.PRESETS["vector"], "double": True, "prioritized": True},
 }
 
 
-class PrioritizedDQN(DQN):
+class PrioritizedDQN(dqn.DQN):
     """Double DQN with proportional prioritised replay (Schaul et al., 2016)."""
 
     name = "prioritized_dqn"
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,15 @@
 """`c51 --double --dueling --noisy --n-step 3 --prioritized`, with its paper's settings."""
 
 from twinrl.algorithms.c51 import C51
-from twinrl.common.agents.presets import NOISY, Presets, with_image_and_goals
+from twinrl.common.agents.presets import (
+    CONTROL,
+    FAST,
+    NOISY,
+    TABULAR,
+    Presets,
+    Settings,
+    with_control,
+)
 from twinrl.common.commands import script
 
 PARTS = NOISY | {
@@ -20,15 +28,50 @@ PRESETS: Presets = {
         "update_start": 20_000,
         "target_update_interval": 8_000,
     },
+    "fast": {**FAST, **PARTS, "n_step": 8, "noisy_sigma": 0.1, "v_min": -5, "v_max": 5},
+    # Data-efficient Rainbow (van Hasselt et al., 2019).
+    "atari-100k": {
+        **C51.presets["atari"],
+        **PARTS,
+        "convs": (32, 5, 5, 64, 5, 5),
+        "hidden": (256,),
+        "noisy_sigma": 0.1,
+        "lr": 1e-4,
+        "optimizer_eps": 1.5e-4,
+        "n_step": 20,
+        "buffer_size": 100_000,
+        "update_start": 1_600,
+        "update_interval": 1,
+        "target_update_interval": 2_000,
+        "importance_duration": 100_000,
+        "evaluate_epsilon": 0.001,
+        "evaluate_interval": 100_000,
+        "final_step": 100_000,
+    },
     "vector": {**C51.presets["vector"], **PARTS},
 }
+#: Noisy weights alone do not find a distant reward.
+EXPLORING: Settings = {"epsilon": 1, "noisy_sigma": 0.1}
+RAINBOW_CONTROL: Settings = {
+    **CONTROL,
+    **EXPLORING,
+    # The atoms bound its values.
+    "layer_norm": False,
+    "lr": 2e-3,
+    "gamma": 0.995,
+    "n_step": 5,
+    "update_interval": 8,
+    "v_min": -200,
+    "v_max": 200,
+}
+RAINBOW_TABULAR: Settings = TABULAR | EXPLORING | {"update_interval": 8}
 
 
 class Rainbow(C51):
     """Rainbow (Hessel et al., 2018)."""
 
     name = "rainbow"
-    presets = with_image_and_goals(PRESETS)
+    presets = with_control(PRESETS, RAINBOW_CONTROL, RAINBOW_TABULAR)
 
 
 if __name__ == "__main__":

@@ -210,7 +210,16 @@ class Agent(Acting, Generic[C]):
     def weight_notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self.collector.note_moments()
-        return {"space_encoding": self.config.space_encoding, "normalizers": self.task.moments}
+        notes = {"space_encoding": self.config.space_encoding, "normalizers": self.task.moments}
+        return notes | self.network_settings()
+
+    def network_settings(self) -> dict[str, Any]:
+        """Settings that go with the weights, which would not fit or mean the same without them."""
+        return {}
+
+    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of those settings that a file with these notes was trained with."""
+        return {name: notes[name] for name in self.network_settings() if name in notes}
 
     def log_setup(self) -> None:
         """Say what a user should know as training starts."""
@@ -398,7 +407,8 @@ class Agent(Acting, Generic[C]):
         path = Path(path)
         file = weights_in(path, best)
         notes = read_notes(file)
-        self.fit_to_weights(path, notes)
+        loading.take_encoding(self, self._given, notes.get("space_encoding", 1), path)
+        loading.take_settings(self, self._given, self.settings_of_weights(notes), path)
         self.take_weights(file, notes)
         self.move_targets(1)
         self.collector.note_new_weights()
@@ -409,26 +419,8 @@ class Agent(Acting, Generic[C]):
         loading.warn_if_stale(file)
         loading.warn_if_unfit(path, self.task)
 
-    def fit_to_weights(self, path: Path, notes: Mapping[str, Any]) -> None:
-        """Build anew, if weights with these notes need other networks."""
-        self._take_encoding(notes.get("space_encoding", 1), path)
-
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
         load_weights(file, self._networks)
-
-    def _take_encoding(self, encoding: int, path: Path) -> None:
-        """Weights mean something only under their own `space_encoding`, so build anew for it."""
-        if encoding == self.config.space_encoding or not resolution.encoding_matters(
-            self.config, self._given, self.task
-        ):
-            return
-        if self.step or "space_encoding" in self._given:
-            raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
-        self.rebuild_with(space_encoding=encoding)
-        log.warning(
-            f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
-            f"the preset {self.config.preset}"
-        )
 
     def rebuild_with(self, **settings: Any) -> None:
         self.close()

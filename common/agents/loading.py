@@ -1,15 +1,23 @@
-"""Says where loaded weights come from, and warns if they are not what was meant."""
+"""Fits an agent to loaded weights, says where they come from, and warns if they seem wrong."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from twinrl.common.agents.resolution import encoding_matters
 from twinrl.common.core import stored_spaces
+from twinrl.common.core.settings import checked, flag
 from twinrl.common.core.values import shown
 from twinrl.common.envs.probe import FROM_DATASET, Spaces
 from twinrl.common.envs.task import Task
 from twinrl.common.runs.folder import CONFIG, read_config
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.weights import LATEST, read_stamp
+from twinrl.errors import UsageError
+
+if TYPE_CHECKING:
+    from twinrl.common.agents.agent import Agent
 
 log = logging.getLogger(__name__)
 
@@ -48,3 +56,39 @@ def _warn_of_other_actions(run: Path, trained: Spaces, task: Task) -> None:
             f"{shown(trained.action)}. They are now stretched to {shown(task.spaces.action)}; "
             "training it with --env avoids that"
         )
+
+
+def take_encoding(agent: "Agent[Any]", given: Mapping[str, Any], encoding: int, path: Path) -> None:
+    """Weights mean something only under their own `space_encoding`, so build anew for it."""
+    config = agent.config
+    if encoding == config.space_encoding or not encoding_matters(config, given, agent.task):
+        return
+    if agent.step or "space_encoding" in given:
+        raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
+    agent.rebuild_with(space_encoding=encoding)
+    log.warning(
+        f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
+        f"the preset {agent.config.preset}"
+    )
+
+
+def take_settings(
+    agent: "Agent[Any]", given: Mapping[str, Any], stored: Mapping[str, Any], path: Path
+) -> None:
+    """The same for other settings, in place of a preset's values but never of the user's own."""
+    kind = type(agent.config)
+    needed = {name: checked(kind, name, value) for name, value in stored.items()}
+    changes = {name: x for name, x in needed.items() if x != getattr(agent.config, name)}
+    if not changes:
+        return
+    flags = " ".join(_as_typed(name, value) for name, value in changes.items())
+    if agent.step or changes.keys() & given.keys():
+        raise UsageError(f"cannot load {path}: it needs a new agent with {flags}")
+    agent.rebuild_with(**changes)
+    log.info(f"{path} was trained with {flags}, so the agent now has that too")
+
+
+def _as_typed(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return " ".join([flag(name), *map(str, value if isinstance(value, tuple) else [value])])

@@ -77,6 +77,82 @@ def with_image_and_goals(presets: Presets) -> Presets:
     return {**with_image(presets), "goals": presets["vector"] | GOALS}
 
 
+#: What DQN, its variants and Rainbow change in `VECTOR`, to learn harder tasks than CartPole.
+CONTROL: Settings = {
+    "hidden": (128, 128),
+    "normalize_obs": True,
+    "num_envs": 8,
+    "lr": 1e-3,
+    "final_lr_scale": 0.05,
+    "lr_duration": 200_000,
+    # With a shorter horizon, hovering looks as good as landing.
+    "gamma": 0.997,
+    # Without it, values at that horizon grow without bound.
+    "layer_norm": True,
+    "buffer_size": 200_000,
+    "update_interval": 2,
+    "target_update_interval": 200,
+    "final_epsilon": 0.005,
+    "schedule_duration": 20_000,
+    # Actions that change at every step get nowhere, where momentum must be built up.
+    "epsilon_streak": 30,
+    "importance_duration": 200_000,
+    "final_step": 200_000,
+}
+
+
+#: What they change for an observation that is the number of a state. Nothing carries over from one
+#: state to another there, so every action must go on being tried, and judged by its own step.
+TABULAR: Settings = {
+    "num_envs": 8,
+    "lr": 2e-3,
+    "lr_duration": 100_000,
+    "n_step": 1,
+    "batch_size": 128,
+    "final_epsilon": 0.1,
+    "schedule_duration": 30_000,
+    "importance_duration": 100_000,
+    "final_step": 100_000,
+}
+
+
+def with_control(presets: Presets, control: Settings, tabular: Settings = TABULAR) -> Presets:
+    """All the other presets start from `vector` as it is given, and only then does that change."""
+    vector = presets["vector"]
+    return with_image_and_goals(presets) | {"vector": vector | control, "tabular": vector | tabular}
+
+
+#: For Q-learning on Atari with one CPU core.
+FAST: Settings = {
+    "preprocess": "small",
+    "normalize_obs": True,
+    "convs": (16, 6, 3, 32, 3, 2, 32, 3, 1),
+    "hidden": (256,),
+    "double": True,
+    "dueling": True,
+    "num_envs": 16,
+    "optimizer": "adam",
+    "optimizer_eps": 2e-5,
+    "lr": 7e-4,
+    "final_lr_scale": 0.1,
+    "lr_duration": 600_000,
+    "clip_mode": "global",
+    "gamma": 0.98,
+    "n_step": 5,
+    "batch_size": 64,
+    "update_start": 10_000,
+    "update_interval": 8,
+    "target_update_interval": 800,
+    "final_epsilon": 0.01,
+    "schedule_duration": 50_000,
+    "importance_duration": 600_000,
+    "evaluate_epsilon": 0.001,
+    "evaluate_interval": 100_000,
+    "final_step": 600_000,
+    "threads": 1,
+}
+
+
 #: What a new Q-learner starts from. The plain defaults are those for Atari.
 Q_PRESETS = with_image_and_goals({"atari": {}, "vector": VECTOR})
 
@@ -158,6 +234,22 @@ CONTINUOUS: Settings = {
     "update_start": 1_000,
     "evaluate_interval": 5_000,
     "final_step": 20_000,
+}
+
+#: What SAC and its kin change in that, to learn harder tasks than Pendulum.
+SOFT_CONTINUOUS: Settings = {
+    **CONTINUOUS,
+    "normalize_obs": True,
+    "lr": 1.5e-3,
+    "final_lr_scale": 0.1,
+    "lr_duration": 100_000,
+    "gamma": 0.997,
+    "n_step": 5,
+    "noise_correlation": 0.8,
+    "update_start": 2_000,
+    "update_interval": 2,
+    "evaluate_interval": 10_000,
+    "final_step": 100_000,
 }
 
 #: For continuous actions towards goals.

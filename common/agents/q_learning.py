@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -20,6 +20,14 @@ from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import flag, setting
 from twinrl.common.nets.losses import legal
 from twinrl.errors import UsageError
+
+#: What shapes the networks of the `vector` presets: before weights noted it, and now.
+_RETUNED = {
+    "hidden": ((64, 64), (128, 128)),
+    "layer_norm": (False, True),
+    "v_min": (-100, -200),
+    "v_max": (100, 200),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +100,20 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
         for given, next_outputs, (reward, select) in self._backups:
             if given.obs is batch.obs and reward.shape == given.discount.shape == chosen.shape:
                 log_values(chosen, reward + given.discount * select(self.values(next_outputs)))
+
+    def network_settings(self) -> dict[str, Any]:
+        names = [name for name in _RETUNED if hasattr(self.config, name)]
+        return super().network_settings() | {name: getattr(self.config, name) for name in names}
+
+    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+        """A file that does not note them has the user's values, or else the earlier preset's."""
+        earlier = {
+            name: before
+            for name, (before, now) in _RETUNED.items()
+            if self.config.preset == "vector" and name not in self._given
+            if getattr(self.config, name, None) == now
+        }
+        return earlier | super().settings_of_weights(notes)
 
     def steps_until_due(self) -> int:
         until_target = steps_until(self.config.target_update_interval, self.step)

@@ -1,10 +1,8 @@
 """--normalize-obs for agents with replay."""
 
 import functools
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -19,9 +17,6 @@ from twinrl.common.core.moments import merge_moments
 from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps
 from twinrl.common.nets.normalizer import fit_normalizer, normalizer
-from twinrl.errors import UsageError
-
-log = logging.getLogger(__name__)
 
 #: The moments take in the batches of this many first updates, and then one in as many.
 _FIT_INTERVAL = 16
@@ -74,16 +69,8 @@ class ScalingAgent(ReplayAgent[C]):
             yield steps
         self.normalizer.load_state(moments | {"count": np.array([moments["count"]])})
 
-    def weight_notes(self) -> dict[str, Any]:
-        return super().weight_notes() | ({"normalize_obs": True} if self.normalizer else {})
+    def network_settings(self) -> dict[str, Any]:
+        return super().network_settings() | {"normalize_obs": self.config.normalize_obs}
 
-    def fit_to_weights(self, path: Path, notes: Mapping[str, Any]) -> None:
-        super().fit_to_weights(path, notes)
-        is_scaled = bool(notes.get("normalize_obs"))
-        if is_scaled == self.config.normalize_obs:
-            return
-        switch = "--normalize-obs" if is_scaled else "--no-normalize-obs"
-        if self.step or "normalize_obs" in self._given:
-            raise UsageError(f"{path} needs a new agent with {switch}")
-        self.rebuild_with(normalize_obs=is_scaled)
-        log.info(f"{path} was trained with {switch}, so the agent now has that too")
+    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
+        return {"normalize_obs": False} | super().settings_of_weights(notes)

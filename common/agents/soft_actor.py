@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 from scipy.special import erf
@@ -12,6 +12,7 @@ from twinrl.backends.layers import filled
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.continuous import ContinuousAgent, ContinuousConfig
 from twinrl.common.agents.exploration import CorrelationConfig
+from twinrl.common.agents.presets import SOFT_CONTINUOUS, Presets
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.settings import setting
 from twinrl.common.nets.distributions import Gaussian
@@ -33,6 +34,7 @@ class SoftActorAgent(ContinuousAgent[S]):
     """The actor gives a mean and a log standard deviation for each dimension of the action."""
 
     config_type = cast("type[S]", SoftActorConfig)
+    presets: ClassVar[Presets] = ContinuousAgent.presets | {"continuous": SOFT_CONTINUOUS}
     num_critics = 2
     actor_outputs = 2
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
@@ -93,6 +94,8 @@ class Task:
             names.append("mujoco")
         if not self.actions.choices:
             names.append("continuous")
+        if isinstance(self.spaces.observation, spaces.Discrete):
+            names.append("tabular")
         return [*names, "vector"]
 
     @property
