@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from twinrl.algorithms.dqn import DQN, DQNConfig
+from twinrl.algorithms import dqn
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.state import Variables
 from twinrl.backends.tensor import Array
@@ -19,7 +19,7 @@ from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class BootstrappedDQNConfig(DQNConfig):
+class BootstrappedDQNConfig(dqn.HuberConfig):
     num_heads: int = setting(10, "heads in the ensemble", at_least=1, at_most=1000)
     head_probability: float = setting(
         1.0, "chance that a head learns from a given transition", above=0, at_most=1
@@ -33,7 +33,7 @@ class BootstrappedDQNConfig(DQNConfig):
 
 PRESETS: Presets = {
     "atari": {**ATARI_PAPERS, **NATURE_RMSPROP, "double": True, "clip_norm": 0},
-    "vector": {**DQN.presets["vector"], "double": True, "num_heads": 4, "head_probability": 0.8},
+    "vector": {**dqn.PRESETS["vector"], "double": True, "num_heads": 4, "head_probability": 0.8},
 }
 
 

@@ -2,17 +2,25 @@
 
 from dataclasses import dataclass
 
-from twinrl.backends import ops
+from twinrl.backends import Spec, Tensor, ops
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import CONTROL, FAST, VECTOR, Presets, with_control
 from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
+from twinrl.common.nets.ranges import range_so_far
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNConfig(QConfig):
+class HuberConfig(QConfig):
     huber_delta: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(HuberConfig):
+    bound_values: bool = setting(
+        False, "keep the next value within what the rewards so far could add up to"
+    )
 
 
 PRESETS: Presets = {
@@ -45,8 +53,12 @@ PRESETS: Presets = {
         "final_step": 600_000,
     },
 }
-#: Above this error a crash counts for less, or the fear of it would keep a lander hovering.
-DQN_CONTROL = CONTROL | {"huber_delta": 5}
+DQN_CONTROL = CONTROL | {
+    # Above this error a crash counts for less, or the fear of it would keep a lander hovering.
+    "huber_delta": 5,
+    # At so long a horizon, values can otherwise feed on themselves and grow without end.
+    "bound_values": True,
+}
 
 
 class DQN(QAgent[DQNConfig]):
@@ -56,13 +68,27 @@ class DQN(QAgent[DQNConfig]):
     config_type = DQNConfig
     presets = with_control(PRESETS, DQN_CONTROL)
 
+    def build_learner(self, **extra_fields: Spec) -> None:
+        if self.config.bound_values:
+            self.reward_range = self.make_network("reward_range", range_so_far, Spec(()))
+        super().build_learner(**extra_fields)
+
     def loss(self, batch: Batch) -> Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)
         next_values = self.target(batch.next_obs)
         reward, select = self.backup(batch, next_values)
-        error = chosen - ops.stop_gradient(reward + batch.discount * select(next_values))
+        later = self.bounded(select(next_values), reward)
+        error = chosen - ops.stop_gradient(reward + batch.discount * later)
         # Doubled, so that it is the squared error near zero, like nnabla's Huber loss.
         return Loss(2 * ops.huber(error, self.config.huber_delta), priority=abs(error))
+
+    def bounded(self, values: Tensor, rewards: Tensor) -> Tensor:
+        """No return can pass that of the best n-step reward for ever, or that of the worst."""
+        discount = self.config.gamma**self.config.n_step
+        if not self.config.bound_values or discount == 1:
+            return values
+        bounds = self.reward_range(rewards, training=True) / (1 - discount)
+        return ops.clip(values, bounds[:1], bounds[1:])
 
 
 if __name__ == "__main__":

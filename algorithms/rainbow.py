@@ -55,8 +55,7 @@ EXPLORING: Settings = {"epsilon": 1, "noisy_sigma": 0.1}
 RAINBOW_CONTROL: Settings = {
     **CONTROL,
     **EXPLORING,
-    # The atoms bound its values.
-    "layer_norm": False,
+    "final_epsilon": 0.005,
     "lr": 2e-3,
     "gamma": 0.995,
     "n_step": 5,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from twinrl.algorithms.ddpg import DeterministicAgent
 from twinrl.algorithms.td3 import TD3, TD3Config, smoothed
 from twinrl.backends import Layers, Network, Spec, Tensor, ops
-from twinrl.backends.layers import filled
 from twinrl.common.agents import measures
 from twinrl.common.agents.diagnostics import log_builtin, log_values
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import Presets
 from twinrl.common.commands import script
 from twinrl.common.core.settings import flag, setting
+from twinrl.common.nets.ranges import range_so_far
 from twinrl.errors import UsageError
 
 OF_IMPORTANCE = ("importance_exponent", "importance_duration")
@@ -49,14 +49,6 @@ def unit_size(x: Tensor) -> Tensor:
     return x / ops.maximum(abs(x).mean(axis=1, keepdims=True), 1e-8)
 
 
-def value_range(layers: Layers, targets: Tensor) -> Tensor:
-    """The lowest and the highest target so far. In training mode it takes in `targets`."""
-    low, high = (layers.buffer(name, (1,), filled(0)) for name in ("low", "high"))
-    layers.assign(low, ops.minimum(low, targets.min(keepdims=True)))
-    layers.assign(high, ops.maximum(high, targets.max(keepdims=True)))
-    return ops.concatenate([low, high], axis=0)
-
-
 class TD7(DeterministicAgent[TD7Config]):
     """TD3 with state-action embeddings and prioritised replay (Fujimoto et al., 2023).
 
@@ -77,7 +69,7 @@ class TD7(DeterministicAgent[TD7Config]):
 
     def add_networks(self) -> list[Network]:
         self.target_encoder = self.make_target(self.encoder)
-        self.value_range = self.make_network("value_range", value_range, Spec(()))
+        self.value_range = self.make_network("value_range", range_so_far, Spec(()))
         self.target_range = self.make_target(self.value_range)
         return super().add_networks()
 

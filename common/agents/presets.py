@@ -87,12 +87,10 @@ CONTROL: Settings = {
     "lr_duration": 200_000,
     # With a shorter horizon, hovering looks as good as landing.
     "gamma": 0.997,
-    # Without it, values at that horizon grow without bound.
-    "layer_norm": True,
     "buffer_size": 200_000,
     "update_interval": 2,
     "target_update_interval": 200,
-    "final_epsilon": 0.005,
+    "final_epsilon": 0.015,
     "schedule_duration": 20_000,
     # Actions that change at every step get nowhere, where momentum must be built up.
     "epsilon_streak": 30,

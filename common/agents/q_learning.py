@@ -24,7 +24,7 @@ from twinrl.errors import UsageError
 #: What shapes the networks of the `vector` presets: before weights noted it, and now.
 _RETUNED = {
     "hidden": ((64, 64), (128, 128)),
-    "layer_norm": (False, True),
+    "bound_values": (False, True),
     "v_min": (-100, -200),
     "v_max": (100, 200),
 }

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from toy_envs import Counter
 from watching import Calling, run_with
+from worked import agent_with, step
 
 from twinrl.algorithms import find
 from twinrl.algorithms.c51 import C51
@@ -117,3 +119,29 @@ def test_a_network_of_ones_own(backend_name, name):
 def test_a_bad_network_is_explained(network, message):
     with pytest.raises(UsageError, match=message):
         DQN("CartPole-v1", network=network)
+
+
+@pytest.mark.parametrize(("gamma", "later"), [(0.5, [4, -8]), (1, [50, -50])])
+def test_bounded_values_stay_within_what_the_rewards_so_far_add_up_to(backend, gamma, later):
+    settings = {"gamma": gamma, "n_step": 1, "bound_values": True, "huber_delta": 1000}
+    parameters = {"target_q_func/output/weight": 50}
+    agent = agent_with("dqn", "Counter-v0", backend, parameters, **settings)
+    sample = {"obs": [0], "action": 0, "discount": gamma, "weight": 1}
+    sample |= {"mask": [True] * 2, "next_mask": [True] * 2}
+    losses = [
+        step(agent.update, **sample, reward=reward, next_obs=[sign])[0]["loss"]
+        for reward, sign in ((2, 1), (-4, -1), (0, 1))
+    ]
+    targets = np.array([2, -4, 0]) + gamma * np.array([*later, later[0]])
+    assert_allclose(losses, targets**2, rtol=1e-5)
+
+
+def test_scaling_follows_the_replayed_observations(backend_name):
+    settings = {"update_start": 0, "update_interval": 1, "num_envs": 1, "evaluate_interval": 0}
+    agent = DQN(lambda: Counter([2]), backend=backend_name, batch_size=8, **settings)
+    means = []
+    for final_step in (20, 200):
+        agent.train(final_step, quiet=True)
+        means.append(agent.normalizer.state()["mean"].item())
+    # An observation is 50 times its step's number, and the buffer's mean is half of the latest.
+    assert (150 < means[0] < 500, 1000 < means[1] < 5000) == (True, True)

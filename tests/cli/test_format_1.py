@@ -74,6 +74,8 @@ def test_a_later_release_accepts_this_format(twinrl, monkeypatch):
 def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve():
     shutil.copytree(FIXTURES / "ppo-pendulum", "old")
     settings = json.loads(Path("old/config.json").read_text())["settings"]
+    # A setting that it lacks has its plain default, and not that of today's preset.
+    settings["noise_correlation"] = 0
     find("ppo")(**settings | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
     (group,) = group_runs([Path("old"), Path("new")])
     assert group.label.endswith("(2 runs)")

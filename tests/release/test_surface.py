@@ -17,6 +17,11 @@ CORRECTED = {
     ("ppo", "vector"): {"lr_duration": 500_000},
     ("ppo", "continuous"): {"lr_duration": 500_000},
 }
+#: Presets that have been tuned again since. Their weights still load: see test_earlier_weights.py.
+RETUNED = [
+    *((name, "vector") for name in ("dqn", "double_dqn", "dueling_dqn", "noisy_dqn")),
+    *(("prioritized_dqn", "vector"), ("rainbow", "vector"), ("sac", "continuous")),
+]
 
 
 def as_json(value):
@@ -43,6 +48,9 @@ def test_defaults_and_presets_keep_their_values(name):
     plain = {field.name: field.default for field in dataclasses.fields(algorithm.config_type)}
     assert as_json(plain).items() >= defaults.items()
     for preset, settings in SURFACE["presets"][name].items():
+        if (name, preset) in RETUNED:
+            assert preset in algorithm.presets
+            continue
         released = defaults | settings | CORRECTED.get((name, preset), {})
         assert as_json(plain | algorithm.presets[preset]).items() >= released.items(), preset
 
