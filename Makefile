@@ -12,10 +12,10 @@ HAS_NNABLA := $(filter Linux-x86_64,$(PLATFORM))
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-compile lint check-install compare bench gpu scores constraints clean
+.PHONY: demo test test-cluster test-compile lint check-install compare bench gpu scores scores-goals constraints clean
 
 demo: .venv/ready
-	$(BIN)/twinrl dqn --env CartPole-v1
+	$(BIN)/twinrl dqn --env CartPole-v1 --stop-at-return 500
 ifneq ($(HAS_NNABLA),)
 	$(BIN)/twinrl parity dqn --env PongNoFrameskip-v4
 else
@@ -50,13 +50,16 @@ bench: .venv/ready build/peers/ready
 gpu: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)
 
-scores: .venv/ready
-	$(BIN)/twinrl sweep benchmarks/scores.toml --storage logs/scores
-	$(BIN)/twinrl report logs/scores
-	$(BIN)/twinrl sweep benchmarks/memory.toml --storage logs/memory
-	$(BIN)/twinrl report logs/memory
-	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/goals
-	$(BIN)/twinrl plot logs/goals --metric eval_success --output logs/goals/success.png
+scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals)
+
+# One part, such as `make scores-defaults`. Run again, it goes on where it stopped.
+scores-%: .venv/ready
+	$(BIN)/twinrl sweep benchmarks/$*.toml --storage logs/scores/$*
+	$(BIN)/twinrl report logs/scores/$*
+
+scores-goals: .venv/ready
+	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/scores/goals
+	$(BIN)/twinrl plot logs/scores/goals --metric eval_success --output logs/scores/goals/success.png
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

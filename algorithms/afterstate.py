@@ -56,8 +56,8 @@ PRESETS: Presets = {
         "lr": 4,
         # The new tiles explore enough.
         "epsilon": 0,
-        "lr_duration": 20_000_000,
-        "final_step": 20_000_000,
+        "lr_duration": 10_000_000,
+        "final_step": 10_000_000,
         "log_interval": 100_000,
         "evaluate_interval": 5_000_000,
         "evaluate_episodes": 100,

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from twinrl.backends import Adam, Layers, Tensor, ops
 from twinrl.backends.optimizers import Optimizer
+from twinrl.common.agents.continuous import ContinuousAgent
 from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import Presets
+from twinrl.common.agents.presets import MUJOCO, Presets
 from twinrl.common.agents.soft_actor import SoftActorAgent, SoftActorConfig
 from twinrl.common.commands import script
 from twinrl.common.core.settings import setting
@@ -39,8 +40,8 @@ class CrossQConfig(SoftActorConfig):
 
 
 PRESETS: Presets = {
-    **SoftActorAgent.presets,
-    "mujoco": SoftActorAgent.presets["mujoco"] | {"lr": 1e-3, "critic_hidden": (512, 512)},
+    **ContinuousAgent.presets,
+    "mujoco": MUJOCO | {"lr": 1e-3, "critic_hidden": (512, 512)},
 }
 
 

@@ -54,9 +54,15 @@ PRESETS: Presets = {
     },
 }
 DQN_CONTROL = CONTROL | {
+    "lr": 1e-3,
+    "batch_size": 128,
+    "buffer_size": 50_000,
+    "target_update_interval": 400,
+    "final_epsilon": 0.03,
+    # It widens the gaps between the actions' values, which are slight at that horizon.
+    "munchausen": True,
     # Above this error a crash counts for less, or the fear of it would keep a lander hovering.
     "huber_delta": 5,
-    # At so long a horizon, values can otherwise feed on themselves and grow without end.
     "bound_values": True,
 }
 

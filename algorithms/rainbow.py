@@ -55,10 +55,10 @@ EXPLORING: Settings = {"epsilon": 1, "noisy_sigma": 0.1}
 RAINBOW_CONTROL: Settings = {
     **CONTROL,
     **EXPLORING,
-    "final_epsilon": 0.005,
+    "final_epsilon": 0.01,
     "lr": 2e-3,
-    "gamma": 0.995,
-    "n_step": 5,
+    "buffer_size": 200_000,
+    "target_update_interval": 200,
     "update_interval": 8,
     "v_min": -200,
     "v_max": 200,

@@ -135,7 +135,7 @@ CHANGES = {
     "log_std": (-1, PENDULUM),
     "clip_ratio": (1e-3, {}),
     "target_kl": (1e-9, {}),
-    "policy_delay": (3, {}),
+    "policy_delay": (4, {}),
     "noise": ("ou", {}),
     "noise_sigma": (0.5, {}),
     "noise_theta": (0.9, {"noise": "ou"}),
@@ -151,7 +151,7 @@ CHANGES = {
     "random_shift": (1, PIXELS),
     "vectorize": (True, {}),
     "epsilon_streak": (10, {"epsilon_streak": 1}),
-    "noise_correlation": (0.5, PENDULUM),
+    "noise_correlation": (0.3, PENDULUM),
     "critic_hidden": ((4,), {}),
     "critic_dropout": (0.2, {}),
     "num_critics": (3, {}),
@@ -194,15 +194,16 @@ def before_and_after(name, setting):
     if setting == "dataset":
         before = short(name)
         return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}
-    if name == "afterstate" and setting in ("n_tuples", "symmetries", "vectorize"):
+    if name == "afterstate" and setting in ("preset", "n_tuples", "symmetries", "vectorize"):
         # A wrapper would hide the game's symmetries, and its vector environment.
         before = short(name, **GAME | {"preset": "2048"}) | {"wrapper": None}
-        return before, before | {setting: False}
+        return before, before | {setting: "vector" if setting == "preset" else False}
     if setting in changes:
         value, needs = changes[setting]
         return short(name, **needs), short(name, **needs | {setting: value})
     now = getattr(algorithm.resolve(short(name))[0], setting)
     if setting == "preset":
-        return short(name), short(name, preset="atari" if now == "vector" else "mujoco")
+        other = next(x for x in ("atari", "mujoco") if x in algorithm.presets)
+        return short(name), short(name, preset=other)
     assert isinstance(now, bool), f"add {setting} to CHANGES"
     return short(name), short(name, **{setting: not now})

@@ -82,7 +82,7 @@ def epsilon_greedy(
 
 
 class Streaks:
-    """εz-greedy (Dabney et al., 2021): a random action is held for n steps, with chance ∝ n^-1.5."""
+    """εz-greedy (Dabney et al., 2021): a random action is held for n steps, with chance ∝ 1/n²."""
 
     def __init__(self, num_envs: int, longest: int, rng: np.random.Generator) -> None:
         self._longest, self._rng = longest, rng
@@ -94,7 +94,7 @@ class Streaks:
         starting = (self._rng.random(len(masks)) < epsilon) & (self._left == 0)
         if count := np.count_nonzero(starting):
             self._actions[starting] = random_legal(masks[starting], self._rng)
-            self._left[starting] = np.minimum(self._rng.zipf(1.5, count), self._longest)
+            self._left[starting] = np.minimum(self._rng.zipf(2, count), self._longest)
         holding = self._left > 0
         self._left -= holding
         return np.where(holding, self._actions, 0 if holding.all() else greedy(values(), masks))

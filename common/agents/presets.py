@@ -81,19 +81,14 @@ def with_image_and_goals(presets: Presets) -> Presets:
 CONTROL: Settings = {
     "hidden": (128, 128),
     "normalize_obs": True,
-    "num_envs": 8,
-    "lr": 1e-3,
     "final_lr_scale": 0.05,
     "lr_duration": 200_000,
     # With a shorter horizon, hovering looks as good as landing.
-    "gamma": 0.997,
-    "buffer_size": 200_000,
-    "update_interval": 2,
-    "target_update_interval": 200,
-    "final_epsilon": 0.015,
-    "schedule_duration": 20_000,
+    "gamma": 0.995,
+    "n_step": 5,
+    "schedule_duration": 30_000,
     # Actions that change at every step get nowhere, where momentum must be built up.
-    "epsilon_streak": 30,
+    "epsilon_streak": 50,
     "importance_duration": 200_000,
     "final_step": 200_000,
 }
@@ -102,7 +97,6 @@ CONTROL: Settings = {
 #: What they change for an observation that is the number of a state. Nothing carries over from one
 #: state to another there, so every action must go on being tried, and judged by its own step.
 TABULAR: Settings = {
-    "num_envs": 8,
     "lr": 2e-3,
     "lr_duration": 100_000,
     "n_step": 1,

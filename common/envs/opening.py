@@ -102,8 +102,7 @@ def require_fit(probe: Probe, config: Config) -> None:
         _require_fit_for_collectors(probe, config)
     if config.vectorize and not probe.origin.can_vectorize:
         raise UsageError(
-            f"--vectorize needs an id with a vector_entry_point and no --wrapper, unlike {name}. "
-            "Atari has --vector-atari."
+            f"--vectorize needs an id with a vector_entry_point and no --wrapper, unlike {name}"
         )
     if probe.width and config.num_envs != probe.width:
         raise UsageError(f"--num-envs is {config.num_envs}, but {name} holds {probe.width}")

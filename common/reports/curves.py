@@ -23,6 +23,17 @@ _NEWER_SWITCHES = {
     "hindsight": ("hindsight_share",),
     "collectors": ("collector_steps",),
 }
+#: Other settings that older runs lack, and that only some algorithms have.
+_NEWER_DEFAULTS = {
+    "target_kl": None,
+    "normalize_obs": False,
+    "random_shift": 0,
+    "epsilon_streak": 1,
+    "bound_values": False,
+    "noise_correlation": 0.0,
+    "critic_hidden": None,
+    "critic_dropout": 0.0,
+}
 _POINTS = 100
 
 
@@ -64,14 +75,12 @@ def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
 def comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """A run that is older than a setting belongs with those that leave it at its default."""
     newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
-    defaults = {name: getattr(Config, name) for name in (*newer, "dataset")}
-    if "policy_delay" in settings:
-        defaults["normalize_obs"] = False
+    defaults = {name: getattr(Config, name) for name in (*newer, "dataset", "vectorize")}
     for switch, details in _NEWER_SWITCHES.items():
         if not settings.get(switch):
             settings = {k: x for k, x in settings.items() if k not in (switch, *details)}
     # Where the encoding matters, it nearly always shows in the preset as well.
-    return defaults | {"space_encoding": NEWEST_ENCODING, "target_kl": None} | settings
+    return defaults | _NEWER_DEFAULTS | {"space_encoding": NEWEST_ENCODING} | settings
 
 
 def group_runs(folders: Sequence[Path]) -> list[Group]:

@@ -126,6 +126,9 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
         own = {"update_start": 300} | (
             {"temperature": 0.05} if issubclass(find(name), SoftActorAgent) else {}
         )
+        # Small networks, and a rate that falls, since the batches' own noise keeps CrossQ restless.
+        own |= {"hidden": (32, 32), "batch_size": 64, "policy_delay": 1}
+        own |= {"final_lr_scale": 0.1, "lr_duration": 1200}
     agent = find(name)("Aim-v0", backend=backend_name, evaluate_interval=0, **own)
     agent.train(1200, quiet=True)
     first, second = agent.act([0])

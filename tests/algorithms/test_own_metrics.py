@@ -157,7 +157,7 @@ def test_a_diagnostic_never_draws_noise_that_the_loss_does_not():
             error = ops.take(self.q(batch.obs), batch.action) - batch.reward
             return kit.Loss(ops.square(error), abs(error))
 
-    settings = short("dqn", noisy=True)
+    settings = short("dqn", noisy=True, preset="goals")
     discarding, plain = Discarding(**settings), OwnTarget(**settings)
     for agent in (discarding, plain):
         agent.train(quiet=True)

@@ -71,11 +71,14 @@ def test_a_later_release_accepts_this_format(twinrl, monkeypatch):
     assert twinrl("resume run").status == 0
 
 
-def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve():
-    shutil.copytree(FIXTURES / "ppo-pendulum", "old")
+@pytest.mark.parametrize("run", ["ppo-pendulum", "sac-pendulum", "rainbow-cartpole"])
+def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve(run):
+    shutil.copytree(FIXTURES / run, "old")
+    algorithm = find(run.partition("-")[0])
     settings = json.loads(Path("old/config.json").read_text())["settings"]
     # A setting that it lacks has its plain default, and not that of today's preset.
-    settings["noise_correlation"] = 0
-    find("ppo")(**settings | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
+    retuned = algorithm.presets[settings["preset"]].keys() - settings.keys()
+    settings |= {name: getattr(algorithm.config_type, name) for name in retuned}
+    algorithm(**settings | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
     (group,) = group_runs([Path("old"), Path("new")])
     assert group.label.endswith("(2 runs)")

@@ -70,7 +70,7 @@ def test_an_nnabla_scripts_weights_come_in_and_go_back(twinrl, backend_name):
     ],
 )
 def test_a_wrong_parameter_is_named(twinrl, name, value, said):
-    DQN("CartPole-v1").export("weights.h5", "h5")
+    DQN("CartPole-v1", hidden=(64, 64)).export("weights.h5", "h5")
     with h5py.File("weights.h5", "r+") as file:
         file.pop(name, None)
         if value is not None:
@@ -127,7 +127,7 @@ def test_a_users_network_keeps_a_free_batch_size(exported_outputs):
 
 @pytest.mark.nnabla
 def test_nnb_holds_the_graph_and_every_weight(twinrl):
-    twinrl("dqn --env CartPole-v1 --final-step 0 --logdir run")
+    twinrl("dqn --env CartPole-v1 --no-normalize-obs --final-step 0 --logdir run")
     assert twinrl("export run --format nnb --output policy.nnb").status == 0
     nnb, data = Nnb("policy.nnb"), Path("policy.nnb").read_bytes()
     assert nnb.api_level == 44

@@ -114,7 +114,7 @@ def test_an_episode_that_cannot_be_replayed_restarts_and_says_so(twinrl):
     # Counter shows its episode's number, which a new instance has forgotten.
     twinrl(
         """dqn --env Counter-v0 --env-kwargs '{"lengths": [4]}' --n-step 3 --final-step 6 """
-        "--logdir run"
+        "--gamma 0.99 --logdir run"
     )
     assert "not an exact resume" in twinrl("resume run --final-step 10").out
     columns = checkpoint.load_checkpoint(Path("run/checkpoint"))["agent"]["experience"]["replay"][

@@ -72,7 +72,7 @@ def test_default_folders_never_collide(twinrl):
         ("--preprocess cropped", "for Atari frames"),
         ("--symmetries", "needs an environment that has them"),
         ("--backend jax", "torch or nnabla"),
-        ("--preset quick", "atari or vector"),
+        ("--preset quick", "atari or fast or vector"),
         ("--batch-size 0", "--batch-size must be at least 1"),
         ("--buffer-size -1e3", "--buffer-size must be at least 1"),
         ("--hidden 8 0", "--hidden must be at least 1"),

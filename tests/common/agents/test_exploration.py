@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
-from scipy.special import zeta
 from short_runs import PENDULUM, short
 
 import twinrl
@@ -11,14 +10,14 @@ from twinrl.algorithms import find
 from twinrl.common.agents.exploration import Streaks
 
 
-def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_a_power_of_n():
+def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_n_squared():
     streaks, masks = Streaks(20_000, 4, np.random.default_rng(0)), np.ones((20_000, 3), bool)
     # Action 0 is the greedy one, and only the first step explores.
     values = np.tile([1, 0, 0], (20_000, 1))
     actions = np.array([streaks.choose(lambda: values, masks, x) for x in (1, 0, 0, 0, 0, 0)])
     lengths = (actions > 0).sum(axis=0)
     assert_equal(actions, actions[0] * (np.arange(6)[:, None] < lengths))
-    chances = np.arange(1, 4) ** -1.5 / zeta(1.5)
+    chances = 6 / np.pi**2 / np.arange(1, 4) ** 2
     found = np.bincount(lengths)[1:] / np.count_nonzero(lengths)
     assert found == pytest.approx([*chances, 1 - chances.sum()], abs=0.015)
 

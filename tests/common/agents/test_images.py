@@ -212,6 +212,7 @@ def test_exports_scale_and_encode_inside(frames, exported_outputs):
 
 def test_earlier_weights_load_into_a_trained_agent_where_nothing_has_changed(caplog):
     settings = {"preset": "vector", "hidden": [2], "buffer_size": 100, "evaluate_interval": 0}
+    settings |= {"normalize_obs": False, "bound_values": False, "batch_size": 8}
     agent = find("dqn")("earlier_envs:plain-v0", **settings)
     agent.train(5, quiet=True)
     agent.load(EARLIER / "plain")

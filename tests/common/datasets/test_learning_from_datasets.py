@@ -127,7 +127,6 @@ def test_arrays_from_python_must_be_given_again():
         ("iql --dataset {}", "iql needs continuous actions"),
         ("cql --dataset {} --env Acrobot-v1", "the observation space of Acrobot-v1"),
         ("dqn --dataset {} --buffer-size 32 --batch-size 8", "do not fit in --buffer-size 32"),
-        ("sac --normalize-obs", "--normalize-obs takes its mean and variance from --dataset"),
         *(
             (f"{x} --dataset {{}}", "no --dataset")
             for x in ALGORITHMS

@@ -94,7 +94,8 @@ def test_a_dataset_gives_what_playing_it_would_have_stored(env, settings):
     actions = iter(np.concatenate([x.actions for x in dataset]))
     offline = quick("cql", env, dataset=folder, n_step=3, **settings)
     offline.prepare()
-    online = quick("dqn", env, n_step=3, update_start=999, clip_rewards=False, **settings)
+    settings = settings | {"gamma": offline.config.gamma, "clip_rewards": False}
+    online = quick("dqn", env, n_step=3, update_start=999, **settings)
     online._draw_seed = iter([*seeds, 0]).__next__
     online.explore = lambda obs, mask: np.array([next(actions)])
     online.train(dataset.total_steps, quiet=True)

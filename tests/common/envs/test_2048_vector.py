@@ -66,7 +66,7 @@ def test_vectorize_takes_the_registrys_vector_environment(name, env):
     ("env", "settings", "message"),
     [
         ("Acrobot-v1", {}, "needs an id with a vector_entry_point"),
-        ("PongNoFrameskip-v4", {}, "Atari has --vector-atari"),
+        ("PongNoFrameskip-v4", {}, "needs an id with a vector_entry_point"),
         ("CartPole-v1", {"wrapper": ["gymnasium.wrappers:TimeAwareObservation"]}, "no --wrapper"),
         ("CartPole-v1", {"workers": 1}, "--workers cannot be used with --vectorize"),
     ],

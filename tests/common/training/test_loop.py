@@ -54,7 +54,7 @@ def test_weights_load_on_any_backend_and_the_target_starts_as_a_copy(tmp_path, b
     obs = np.random.default_rng(0).standard_normal((5, 4))
     assert_allclose(agent.q_values(obs), source.q_values(obs), atol=1e-5)
     assert_equal(agent.target.state(), source.q.state())
-    with pytest.raises(UsageError, match=r"q_func/fc1/bias has shape \(16,\), not \(8,\)"):
+    with pytest.raises(UsageError, match="needs a new agent with --hidden 16"):
         DQN("CartPole-v1", hidden=[8]).load(tmp_path / "model.safetensors")
 
 
