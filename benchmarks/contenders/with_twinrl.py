@@ -29,7 +29,10 @@ def ppo():
 
 def dqn():
     shared = ("batch_size", "buffer_size", "update_start", "update_interval", "optimizer", "lr")
+    plain = {"normalize_obs": False, "munchausen": False, "bound_values": False, "gamma": 0.99}
+    plain |= {"epsilon_streak": 1} | ({} if ON_ATARI else {"hidden": (64, 64)})
     return {name: getattr(WORK, name) for name in (*shared, "target_update_interval")} | {
+        **plain,
         "optimizer_eps": WORK.eps,
         "epsilon": WORK.epsilon,
         "epsilon_schedule": "constant",
@@ -50,7 +53,6 @@ settings |= {name: getattr(WORK, name) for name in way if hasattr(WORK, name)}
 agent = find(WORK.algorithm)(env, **settings)
 label = f"twinrl {agent.backend.name} {agent.backend.precision}"
 tick = Stopwatch(f"{label} compiled" if "compile" in settings else label)
-# Through the public methods alone, so that an earlier commit can run this too.
 stride = WORK.update_interval * math.ceil((40 if ON_ATARI else 200) / WORK.update_interval)
 for step in itertools.count(WORK.warm_up, stride):
     agent.train(step, quiet=True)
