@@ -102,7 +102,15 @@ def _with_onednn_products() -> AbstractContextManager[object]:
         rows = ir.ExternKernel.require_contiguous(x)
         return ir.TensorBox.create(Product.create(rows, *others))  # type: ignore[no-untyped-call]
 
-    own = {torch.ops.mkldnn._linear_pointwise.default: lower} if HAS_ONEDNN_PRODUCT else {}
+    def lower_joined(x: Any, other: Any, weight: Any, bias: Any, operation: str) -> Any:
+        """Inductor joins a product to a sum that follows it, as where two gradients meet."""
+        product = lower(x, weight, bias, "none", [], "")
+        return lowering.lowerings[getattr(torch.ops.aten, operation).Tensor](product, other)
+
+    own = {}
+    if HAS_ONEDNN_PRODUCT:
+        linear = torch.ops.mkldnn._linear_pointwise
+        own = {linear.default: lower, linear.binary: lower_joined}
     return mock.patch.dict(lowering.lowerings, own)
 
 
