@@ -107,6 +107,8 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     # 1 but is illegal in the second; a target that ignored the mask would add its value.
     settings = {"gamma": 1, "n_step": 1, "v_min": 0, "v_max": 2, "predict_steps": 2}
     settings |= {"epsilon": 0.5, "final_epsilon": 0.5, "lr": 5e-3, "lr_duration": 400}
+    # Its bonus would be part of the values.
+    settings |= {"munchausen": False}
     agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings | PLAIN_PQN)
     if name in VALUE_BASED:
         assert in_turn(agent, agent.q_values, [[1]])[0][0] == pytest.approx(1, abs=0.2)
@@ -126,9 +128,9 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
         own = {"update_start": 300} | (
             {"temperature": 0.05} if issubclass(find(name), SoftActorAgent) else {}
         )
-        # Small networks, and a rate that falls, since the batches' own noise keeps CrossQ restless.
-        own |= {"hidden": (32, 32), "batch_size": 64, "policy_delay": 1}
-        own |= {"final_lr_scale": 0.1, "lr_duration": 1200}
+    if name == "crossq":
+        # A rate that falls, since the noise of the batches' statistics keeps it restless.
+        own |= {"hidden": (32, 32), "policy_delay": 1, "final_lr_scale": 0.1, "lr_duration": 1200}
     agent = find(name)("Aim-v0", backend=backend_name, evaluate_interval=0, **own)
     agent.train(1200, quiet=True)
     first, second = agent.act([0])
