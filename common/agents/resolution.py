@@ -25,6 +25,7 @@ C = TypeVar("C", bound=TaskConfig)
 
 #: What a run takes unless it is told otherwise. A plain default is what older runs did.
 NEW_RUN = {"space_encoding": NEWEST_ENCODING}
+_EARLIER_BATCH = 64
 #: Features that only some algorithms have, and where to find them.
 ELSEWHERE = {
     "recurrent": "the agents with memory are ppo, a2c, pqn and r2d2",
@@ -121,6 +122,11 @@ def _whole_config(
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
+    if preset in ("vector", "tabular") and "batch_size" not in given and "buffer_size" in given:
+        # These presets' batches have grown, and a buffer that held the earlier ones must still do.
+        room = checked(config_type, "buffer_size", given["buffer_size"])
+        if _EARLIER_BATCH <= room < chosen.get("batch_size", 0):
+            chosen["batch_size"] = _EARLIER_BATCH
     if chosen.get("vectorize") and "vectorize" not in given:
         stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
         chosen["vectorize"] = task.probe.origin.can_vectorize and not stepped_apart

@@ -23,8 +23,15 @@ _NEWER_SWITCHES = {
     "hindsight": ("hindsight_share",),
     "collectors": ("collector_steps",),
 }
-#: Other settings that older runs lack, and that only some algorithms have.
+#: Other settings that older runs lack.
 _NEWER_DEFAULTS = {
+    "num_envs": 1,
+    "vector_atari": False,
+    "precision": "float32",
+    "activation": "relu",
+    "convs": None,
+    "layer_norm": False,
+    "rmsprop_decay": 0.95,
     "target_kl": None,
     "normalize_obs": False,
     "random_shift": 0,

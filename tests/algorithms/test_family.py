@@ -124,6 +124,7 @@ def test_a_bad_network_is_explained(network, message):
 @pytest.mark.parametrize(("gamma", "later"), [(0.5, [4, -8]), (1, [50, -50])])
 def test_bounded_values_stay_within_what_the_rewards_so_far_add_up_to(backend, gamma, later):
     settings = {"gamma": gamma, "n_step": 1, "bound_values": True, "huber_delta": 1000}
+    settings["munchausen"] = False
     parameters = {"target_q_func/output/weight": 50}
     agent = agent_with("dqn", "Counter-v0", backend, parameters, **settings)
     sample = {"obs": [0], "action": 0, "discount": gamma, "weight": 1}

@@ -52,7 +52,9 @@ def test_a_broken_optimizer_step_is_not_taken_for_rounding(twinrl, monkeypatch):
     monkeypatch.setattr(
         TorchTrainer, "step", lambda *args: right(*args[:-2], args[-2] * 1.001, args[-1])
     )
-    status, out, _ = twinrl(CARTPOLE)
+    # Without the options whose clips are kinks, which would rightly set an update aside.
+    plain = "--hidden 64 64 --batch-size 64 --no-munchausen --no-bound-values --no-normalize-obs"
+    status, out, _ = twinrl(f"{CARTPOLE} {plain}")
     assert (status, "Set aside" in out) == (1, False)
     assert "parameter q_func/fc1/bias" in out.splitlines()[-1]
 
