@@ -12,9 +12,9 @@ import numpy as np
 from twinrl.backends import Network, Spec, Tensor, Update
 from twinrl.backends.graph import Traceable
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.augmentation import RandomShift, ShiftConfig
 from twinrl.common.agents.diagnostics import Diagnostics
+from twinrl.common.agents.normalizing import NormalizingAgent
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import setting
@@ -22,7 +22,7 @@ from twinrl.common.core.steps import Steps
 from twinrl.common.memory.recurrent_rollout import RecurrentRollout
 from twinrl.common.memory.returns import RewardScaler, lambda_returns
 from twinrl.common.memory.rollout import Rollout, Timeline, shuffled_batches
-from twinrl.common.nets.normalizer import fit_normalizer, normalizer
+from twinrl.common.nets.normalizer import fit_normalizer
 from twinrl.common.nets.recurrent import RecurrentConfig
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class OnPolicyConfig(OptimizerConfig, RecurrentConfig, ShiftConfig):
 R = TypeVar("R", bound=OnPolicyConfig)
 
 
-class OnPolicyAgent(Agent[R]):
+class OnPolicyAgent(NormalizingAgent[R]):
     """Fills a rollout, learns from it for some epochs, and starts afresh."""
 
     update: Update
@@ -60,17 +60,6 @@ class OnPolicyAgent(Agent[R]):
     @abstractmethod
     def training_columns(self) -> dict[str, Array]:
         """The inputs of `self.update`, for every row of the full rollout."""
-
-    @functools.cached_property
-    def normalizer(self) -> Network | None:
-        if not self.config.normalize_obs:
-            return None
-        return self.make_network("normalizer", normalizer, Spec(self.task.observations.spec.shape))
-
-    def inputs(self, obs: Tensor) -> Tensor:
-        """What networks are given for a batch of encoded observations."""
-        floats = self.task.observations.to_float(obs)
-        return self.normalizer(floats) if self.normalizer else floats
 
     def build_learner(self) -> None:
         """Make the rollout. A subclass adds `self.update`, from `make_update`."""

@@ -1,22 +1,21 @@
 """--normalize-obs for agents with replay."""
 
-import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Network, Spec, Tensor
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.normalizing import NormalizingAgent
 from twinrl.common.agents.off_policy import OffPolicyConfig
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.replaying import ReplayAgent
 from twinrl.common.core.moments import merge_moments
 from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps
-from twinrl.common.nets.normalizer import fit_normalizer, normalizer
+from twinrl.common.nets.normalizer import fit_normalizer
 
 #: The moments take in the batches of this many first updates, and then one in as many.
 _FIT_INTERVAL = 16
@@ -32,22 +31,11 @@ class ScalingConfig(OffPolicyConfig, OptimizerConfig):
 C = TypeVar("C", bound=ScalingConfig)
 
 
-class ScalingAgent(ReplayAgent[C]):
+class ScalingAgent(ReplayAgent[C], NormalizingAgent[C]):
     """The moments are a network that is never trained, so they are saved and exported."""
 
     #: Whether they go on following the buffer. If not, they stay those of the dataset.
     refits_moments: ClassVar[bool] = True
-
-    @functools.cached_property
-    def normalizer(self) -> Network | None:
-        if not self.config.normalize_obs:
-            return None
-        return self.make_network("normalizer", normalizer, Spec(self.task.observations.spec.shape))
-
-    def inputs(self, obs: Tensor) -> Tensor:
-        """What networks are given for a batch of encoded observations."""
-        floats = self.task.observations.to_float(obs)
-        return self.normalizer(floats) if self.normalizer else floats
 
     def draw_batch(self) -> tuple[Array, dict[str, Array]]:
         indices, batch = super().draw_batch()
