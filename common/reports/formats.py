@@ -16,8 +16,11 @@ body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 72em;
 p { color: #555; max-width: 52em }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { border-bottom: 1px solid #ddd; padding: .3em .7em; text-align: left }
-.number { text-align: right; white-space: nowrap }
+th, td { border-bottom: 1px solid #ddd; padding: .3em .5em; text-align: left }
+th { vertical-align: bottom }
+td { vertical-align: top; overflow-wrap: anywhere }
+.number { text-align: right; overflow-wrap: normal }
+small { display: block; color: #555; white-space: nowrap }
 img { max-width: 100% }
 """
 
@@ -86,11 +89,18 @@ def _html_table(table: Table) -> str:
     styles = {x: ' class="number"' if _is_numeric(table, x) else "" for x in _columns(table)}
     rows = ["".join(f"<th{style}>{name}</th>" for name, style in styles.items())]
     rows += [
-        "".join(f"<td{style}>{escape(_shown(row[name]))}</td>" for name, style in styles.items())
+        "".join(f"<td{style}>{_html_cell(row[name])}</td>" for name, style in styles.items())
         for row in table.rows
     ]
     body = "".join(f"<tr>{row}</tr>\n" for row in rows)
     return f"<h2>{table.title}</h2><p>{escape(table.caption)}</p><div><table>{body}</table></div>"
+
+
+def _html_cell(value: Any) -> str:
+    """An interval goes below its value, which keeps the table narrow."""
+    if isinstance(value, Estimate) and value.low is not None:
+        return f"{_shown(value.value)} <small>{_interval(value)}</small>"
+    return escape(_shown(value))
 
 
 def _columns(table: Table) -> list[str]:
@@ -101,10 +111,13 @@ def _is_numeric(table: Table, name: str) -> bool:
     return not any(isinstance(row[name], str) for row in table.rows)
 
 
+def _interval(estimate: Estimate) -> str:
+    return f"({_shown(estimate.low)} to {_shown(estimate.high)})"
+
+
 def _shown(value: Any) -> str:
     if isinstance(value, Estimate):
-        interval = "" if value.low is None else f" ({_shown(value.low)} to {_shown(value.high)})"
-        return _shown(value.value) + interval
+        return _shown(value.value) + ("" if value.low is None else f" {_interval(value)}")
     if isinstance(value, float):
         return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
     return f"{value:,}" if isinstance(value, int) else value or ""

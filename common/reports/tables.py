@@ -12,6 +12,12 @@ from twinrl.common.reports.estimates import MIN_RUNS, Estimate, iqm, iqm_differe
 from twinrl.common.reports.results import TUNING, Group, Run
 from twinrl.common.reports.searches import Search
 
+_SCALES = {
+    "human": "On the human scale, 0 is random play and 1 a human's, after "
+    f"{atari_baselines.SOURCE}.",
+    "min-max": "On the min-max scale, 0 is the lowest run in this report and 1 the highest.",
+}
+
 
 class Table(NamedTuple):
     #: Of its CSV file.
@@ -26,6 +32,8 @@ def make_tables(
     runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, Search]
 ) -> list[Table]:
     left_out = [run for run in runs if run.state not in ("finished", TUNING)]
+    aggregates = list(_aggregates(groups))
+    scales = [text for name, text in _SCALES.items() if any(x["Scale"] == name for x in aggregates)]
     return [
         Table(
             "scores",
@@ -39,16 +47,14 @@ def make_tables(
             "aggregate",
             "Across environments",
             "The IQM of normalised scores, with runs resampled within each environment. Compare "
-            "only rows with the same environments. On the human scale, 0 is random play and 1 a "
-            f"human's, after {atari_baselines.SOURCE}. On the min-max scale, they are the lowest "
-            "and the highest run in this report.",
-            list(_aggregates(groups)),
+            f"only rows with the same environments. {' '.join(scales)}",
+            aggregates,
         ),
         Table(
             "backends",
-            "nnabla less torch",
-            "The difference between the backends' IQMs, with its 95% interval: in the last "
-            "evaluation, and in the mean of all of a run's evaluations.",
+            "Difference between the backends",
+            "The IQM on nnabla minus the IQM on torch, with its 95% interval. Final compares the "
+            "last evaluation, and Whole run the mean of all of a run's evaluations.",
             list(_backend_differences(groups)),
         ),
         Table(

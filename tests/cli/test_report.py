@@ -91,6 +91,16 @@ def test_atari_is_human_normalised_and_aggregated(twinrl):
     (aggregate,) = table("aggregate")
     assert (aggregate["Scale"], float(aggregate["IQM"])) == ("human", pytest.approx(0.75))
     assert baselines("ALE/MsPacman-v5") == (307.3, 6951.6)
+    assert "human scale" in Path("runs/report/report.html").read_text()
+
+
+def test_only_the_scales_that_are_used_are_explained(twinrl):
+    for env in ("CartPole-v1", "Acrobot-v1"):
+        for seed in (0, 1):
+            write_run(f"{env}{seed}", score=seed, seed=seed, env=env)
+    text = twinrl("report runs").out
+    assert "min-max scale" in text
+    assert "human" not in text.lower()
 
 
 class Page(HTMLParser):
