@@ -23,7 +23,7 @@ from twinrl.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(PolicyGradientConfig):
-    clip_ratio: float = setting(0.2, "change in an action's probability that still pays", above=0)
+    clip_ratio: float = setting(0.2, "clip range of the probability ratio", above=0)
     target_kl: float | None = setting(
         None, "skip a rollout's other updates after one whose approx_kl is above this", above=0
     )
@@ -83,7 +83,8 @@ PRESETS: Presets = {
     "image": _VECTOR
     | ON_POLICY_IMAGE
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
-    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0},
+    # Independent noise builds up no momentum, and at 0.5 the gradient's bias undoes what is learnt.
+    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.3},
     "mujoco": {
         **_VECTOR,
         "num_envs": 1,

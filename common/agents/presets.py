@@ -234,14 +234,14 @@ SOFT_CONTINUOUS: Settings = {
     "normalize_obs": True,
     "lr": 1.5e-3,
     "final_lr_scale": 0.1,
-    "lr_duration": 100_000,
+    "lr_duration": 200_000,
     "gamma": 0.997,
     "n_step": 5,
     "noise_correlation": 0.8,
     "update_start": 2_000,
     "update_interval": 2,
     "evaluate_interval": 10_000,
-    "final_step": 100_000,
+    "final_step": 200_000,
 }
 
 #: For continuous actions towards goals.
