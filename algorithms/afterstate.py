@@ -29,9 +29,11 @@ NOT_WITH_TABLES = ("network", "normalize_obs")
 @dataclass(frozen=True, kw_only=True)
 class AfterstateConfig(GreedyConfig, OnPolicyConfig, NetworkConfig):
     env: str = setting("twinrl/2048-v0", ENV_HELP)
-    td_lambda: float = setting(0.5, "0 trusts the values, 1 the rewards", at_least=0, at_most=1)
+    td_lambda: float = setting(
+        0.5, "lambda of the return; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
+    )
     n_tuples: bool = setting(False, "value boards by n-tuple tables, in place of hidden layers")
-    symmetries: bool = setting(False, "let those tables give turned and mirrored boards one value")
+    symmetries: bool = setting(False, "share n-tuple tables among turned and mirrored boards")
 
     def check(self) -> None:
         super().check()

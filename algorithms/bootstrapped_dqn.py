@@ -22,7 +22,7 @@ from twinrl.errors import UsageError
 class BootstrappedDQNConfig(dqn.HuberConfig):
     num_heads: int = setting(10, "heads in the ensemble", at_least=1, at_most=1000)
     head_probability: float = setting(
-        1.0, "chance that a head learns from a given transition", above=0, at_most=1
+        1.0, "probability that a head learns from a transition", above=0, at_most=1
     )
 
     def check(self) -> None:

@@ -29,8 +29,8 @@ from twinrl.errors import UsageError
 @dataclass(frozen=True, kw_only=True)
 class C51Config(QConfig):
     num_atoms: int = setting(51, "atoms in a return distribution", at_least=2)
-    v_min: float = setting(-10.0, "return at the first atom")
-    v_max: float = setting(10.0, "return at the last atom")
+    v_min: float = setting(-10.0, "lowest return that the atoms cover")
+    v_max: float = setting(10.0, "highest return that the atoms cover")
 
     def check(self) -> None:
         super().check()
@@ -108,11 +108,11 @@ class C51(QAgent[C51Config]):
         return Loss(cross_entropy, priority=cross_entropy)
 
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:
-        """Return the atoms, and each action's probabilities on them: (actions, atoms)."""
+        """Return the atoms, and each action's probabilities on them for `obs`: (actions, atoms)."""
         return self.atoms.copy(), self.call_on(self._probabilities, obs)
 
     def plot_return_distribution(self, obs: Any, path: str | os.PathLike[str]) -> None:
-        """Draw each action's return distribution in one state, to a PNG, SVG or PDF file."""
+        """Draw each action's return distribution for one `obs`, to a PNG, SVG or PDF at `path`."""
         from twinrl.common.reports.plots import plot_distributions
 
         plot_distributions(*self.return_distribution(obs), Path(path))

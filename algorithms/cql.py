@@ -14,7 +14,9 @@ from twinrl.common.nets.distributions import Categorical
 
 @dataclass(frozen=True, kw_only=True)
 class CQLConfig(DQNConfig):
-    conservative_weight: float = setting(1.0, "alpha: of the penalty; 0 gives DQN", at_least=0)
+    conservative_weight: float = setting(
+        1.0, "alpha: weight of the conservative penalty; 0 gives DQN", at_least=0
+    )
 
 
 PRESETS: Presets = {name: own | {"double": True} for name, own in OfflineQAgent.presets.items()}

@@ -16,7 +16,7 @@ from twinrl.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class CrossQConfig(SoftActorConfig):
-    policy_delay: int = setting(3, "critic updates for each one of the actor", at_least=1)
+    policy_delay: int = setting(3, "critic updates for each actor update", at_least=1)
     adam_beta1: float = setting(0.5, "Adam's momentum", at_least=0, at_most=0.999)
     renorm_start: int = setting(
         100_000,
@@ -28,7 +28,7 @@ class CrossQConfig(SoftActorConfig):
     def check(self) -> None:
         super().check()
         if self.tau != SoftActorConfig.tau:
-            raise UsageError("crossq has no target networks, so --tau means nothing to it")
+            raise UsageError("crossq has no target networks, so --tau does not apply")
         if self.batch_size < 2:
             raise UsageError("crossq normalises over a batch, so --batch-size must be at least 2")
 

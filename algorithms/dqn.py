@@ -13,13 +13,13 @@ from twinrl.common.nets.ranges import range_so_far
 
 @dataclass(frozen=True, kw_only=True)
 class HuberConfig(QConfig):
-    huber_delta: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
+    huber_delta: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(HuberConfig):
     bound_values: bool = setting(
-        False, "keep the next value within what the rewards so far could add up to"
+        False, "clip the next state's value to what the rewards so far could add up to"
     )
 
 

@@ -22,12 +22,12 @@ LOG_STD_RANGE = (-5, 2)
 @dataclass(frozen=True, kw_only=True)
 class IQLConfig(ContinuousConfig):
     expectile: float = setting(
-        0.7, "of the actions' values that a state gets: 0.5 is their mean", above=0, at_most=0.999
+        0.7, "expectile of the Q-values that V learns; 0.5 is their mean", above=0, at_most=0.999
     )
     inverse_temperature: float = setting(
         3.0, "beta: an action's weight is exp(beta * advantage)", at_least=0
     )
-    max_weight: float = setting(100.0, "the largest such weight", above=0)
+    max_weight: float = setting(100.0, "largest weight of an action in the actor's loss", above=0)
 
 
 class IQL(OfflineContinuousAgent[IQLConfig]):

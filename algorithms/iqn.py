@@ -24,11 +24,11 @@ from twinrl.common.nets.losses import midpoints, quantile_loss
 
 @dataclass(frozen=True, kw_only=True)
 class IQNConfig(QConfig):
-    num_quantiles: int = setting(64, "fractions drawn for the prediction", at_least=1)
-    num_target_quantiles: int = setting(64, "fractions drawn for the target", at_least=1)
-    num_acting_quantiles: int = setting(32, "fractions averaged to choose an action", at_least=1)
-    embedding_size: int = setting(64, "cosines that describe a fraction", at_least=1)
-    kappa: float = setting(1.0, "error beyond which the loss grows linearly", above=0)
+    num_quantiles: int = setting(64, "quantiles sampled for the prediction", at_least=1)
+    num_target_quantiles: int = setting(64, "quantiles sampled for the target", at_least=1)
+    num_acting_quantiles: int = setting(32, "quantiles averaged to choose an action", at_least=1)
+    embedding_size: int = setting(64, "cosines in a quantile's embedding", at_least=1)
+    kappa: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 
 PRESETS: Presets = {

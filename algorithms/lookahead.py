@@ -56,7 +56,9 @@ class LookaheadConfig(ValueConfig, ReplayConfig):
         2, "rewards in a target, weighted from 1 down to 0.5", at_least=1, at_most=1000
     )
     learn_iterations: int = setting(10, "updates in the round after each episode", at_least=1)
-    lr_decay: float = setting(0.9999, "factor on the rate every 1,000 rounds", above=0, at_most=1)
+    lr_decay: float = setting(
+        0.9999, "factor on the learning rate every 1,000 rounds", above=0, at_most=1
+    )
     sample_mode: str = setting(
         "random", "what transitions are drawn in proportion to", choices=tuple(SCORES)
     )

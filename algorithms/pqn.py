@@ -16,7 +16,9 @@ from twinrl.common.core.settings import setting
 
 @dataclass(frozen=True, kw_only=True)
 class PQNConfig(ValueConfig, OnPolicyConfig):
-    q_lambda: float = setting(0.65, "0 trusts the values, 1 the rewards", at_least=0, at_most=1)
+    q_lambda: float = setting(
+        0.65, "lambda of the return; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
+    )
 
 
 _BASE = {"layer_norm": True, "optimizer": "adam", "clip_mode": "global", "evaluate_epsilon": 0}

@@ -20,7 +20,10 @@ SLOPE = 1e-3
 class R2D2Config(SequenceConfig):
     rescale_values: bool = setting(True, "learn values on a square-root scale")
     priority_mix: float = setting(
-        0.9, "weight of a sequence's largest error, against its mean", at_least=0, at_most=1
+        0.9,
+        "weight of a sequence's largest error in its priority; its mean error has the rest",
+        at_least=0,
+        at_most=1,
     )
 
 

@@ -13,7 +13,7 @@ from twinrl.common.core.settings import setting
 @dataclass(frozen=True, kw_only=True)
 class SACConfig(SoftActorConfig):
     critic_dropout: float = setting(
-        0.0, "share of the critics' hidden units that are dropped (DroQ)", at_least=0, at_most=0.9
+        0.0, "dropout rate of the critics' hidden layers (DroQ)", at_least=0, at_most=0.9
     )
 
 

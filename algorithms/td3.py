@@ -11,8 +11,10 @@ from twinrl.common.core.settings import setting
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Config(DDPGConfig):
-    target_noise: float = setting(0.2, "size of the noise on the target's action", at_least=0)
-    target_noise_clip: float = setting(0.5, "its largest value", at_least=0)
+    target_noise: float = setting(
+        0.2, "standard deviation of the target policy's noise", at_least=0
+    )
+    target_noise_clip: float = setting(0.5, "limit of the target policy's noise", at_least=0)
 
 
 PRESETS: Presets = {name: {**preset, "policy_delay": 2} for name, preset in DDPG.presets.items()}

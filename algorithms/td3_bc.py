@@ -8,10 +8,12 @@ from twinrl.kit import Batch, ContinuousConfig, OfflineContinuousAgent, main, se
 
 @dataclass(frozen=True, kw_only=True)
 class TD3BCConfig(ContinuousConfig):
-    policy_delay: int = setting(2, "critic updates for each one of the actor", at_least=1)
-    q_weight: float = setting(2.5, "alpha: of the value, against imitation", at_least=0)
-    target_noise: float = setting(0.2, "size of the noise on the target's action", at_least=0)
-    target_noise_clip: float = setting(0.5, "its largest value", at_least=0)
+    policy_delay: int = setting(2, "critic updates for each actor update", at_least=1)
+    q_weight: float = setting(2.5, "alpha: weight of the Q-value against imitation", at_least=0)
+    target_noise: float = setting(
+        0.2, "standard deviation of the target policy's noise", at_least=0
+    )
+    target_noise_clip: float = setting(0.5, "limit of the target policy's noise", at_least=0)
 
 
 class TD3BC(OfflineContinuousAgent[TD3BCConfig]):

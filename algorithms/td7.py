@@ -19,16 +19,18 @@ OF_IMPORTANCE = ("importance_exponent", "importance_duration")
 
 @dataclass(frozen=True, kw_only=True)
 class TD7Config(TD3Config):
-    embedding_size: int = setting(256, "numbers in each embedding", at_least=1)
+    embedding_size: int = setting(256, "size of each embedding", at_least=1)
     target_delay: int = setting(250, "critic updates between target updates", at_least=1)
-    tau: float = setting(1.0, "how far each moves the targets; 1 copies", above=0, at_most=1)
-    policy_delay: int = setting(2, "critic updates for each one of the actor", at_least=1)
+    tau: float = setting(
+        1.0, "soft update rate of the target networks; 1 copies", above=0, at_most=1
+    )
+    policy_delay: int = setting(2, "critic updates for each actor update", at_least=1)
 
     def check(self) -> None:
         super().check()
         for name in OF_IMPORTANCE:
             if getattr(self, name) != getattr(TD3Config, name):
-                raise UsageError(f"td7 has no importance weights, so {flag(name)} means nothing")
+                raise UsageError(f"td7 has no importance weights, so {flag(name)} does not apply")
 
     def beta_at(self, step: int) -> float:
         """Priorities that start at 1, as the Huber loss turns linear, need no correction (LAP)."""

@@ -22,7 +22,12 @@ gymnasium.register(
 
 
 def from_torch(module: Any) -> "TracedNetwork":
-    """Turn a `torch.nn.Module` into a `network=` for either backend, with a copy of its weights."""
+    """Turn a PyTorch module into a `network=` for either backend.
+
+    Args:
+        module: A `torch.nn.Module` from observations to (batch, features). Its weights are copied,
+            so training never changes it.
+    """
     from twinrl.backends.registry import trace_torch_module
 
     return trace_torch_module(module)
@@ -31,9 +36,13 @@ def from_torch(module: Any) -> "TracedNetwork":
 def load(
     run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
 ) -> "Agent[Any]":
-    """Return a run's agent, on the CPU, with its latest weights or its `best`.
+    """Return a run's agent, on the CPU, with an empty replay buffer.
 
-    Keywords change its settings. `trust` allows code that lies inside the run folder.
+    Args:
+        run: The run folder.
+        best: Whether to take the weights of the best evaluation, and not the latest.
+        trust: Whether to allow code that lies inside the run folder.
+        settings: Settings to change, such as `backend="torch"` or `env=my_env`.
     """
     from twinrl import runs
 
@@ -48,7 +57,16 @@ def resume(
     trust: bool = False,
     **changes: Any,
 ) -> "Agent[Any]":
-    """Go on with a run from its checkpoint, as `twinrl resume` does, and return its agent."""
+    """Continue a run from its checkpoint, as `twinrl resume` does, and return its agent.
+
+    Args:
+        run: The run folder.
+        quiet: Whether to print only warnings.
+        callbacks: The run's callbacks. They are not stored, so give them again.
+        trust: Whether to allow code that lies inside the run folder.
+        changes: Settings to change, such as `final_step` or `backend`. They are those that
+            `twinrl resume --help` lists, and `network`.
+    """
     from twinrl import runs
 
     return runs.resume(run, quiet, callbacks=callbacks, trust=trust, **changes)

@@ -20,11 +20,15 @@ from twinrl.errors import NonFiniteError
 
 
 class Function:
-    """`function`, compiled for keyword inputs that match `inputs`.
+    """A compiled function. Call it with NumPy arrays as keywords, for an array or a dict of them.
 
-    It returns an array or a dict of arrays, as `function` returns a tensor or a dict of them.
-    With a free batch size it is traced again for each new size. `rng` draws its noise.
-    `acts_on` is the batch size with which it is called at every step, if it is.
+    Args:
+        backend: Where it runs.
+        function: Takes tensors as keywords, and returns a tensor or a dict of them.
+        inputs: A `Spec` for each keyword. With a free batch size, each new size is traced again.
+        rng: Draws its noise.
+        acts_on: The batch size with which it is called at every step, if it is. --compile covers
+            those calls.
     """
 
     def __init__(
@@ -54,13 +58,18 @@ class Function:
 
 
 class Update:
-    """One training step as one call: loss, gradients, clipping and optimiser.
+    """One training step: loss, gradients, clipping and optimiser. Call it with `(arrays, lr)`.
 
-    `function` returns a dict of tensors that has a scalar "loss". The step trains those
-    parameters of `networks` that the loss's gradient reaches, and no others. It traces
-    `networks` in training mode, and writes what they assign to buffers. A `Summary` in the dict
-    is not returned, but kept in `summaries`. Last, it moves each of the `targets`, which are pairs
-    of a target and its source, a fraction `tau` of the way.
+    Args:
+        function: Takes tensors as keywords, and returns a dict of tensors with a scalar "loss".
+        inputs: A `Spec` for each keyword.
+        networks: Those to train. They are traced in training mode, and only the parameters that
+            the loss's gradient reaches are changed.
+        optimizer: `Adam`, `RMSprop` or `CenteredRMSprop`.
+        clip: A `ClipNorm` for the gradients.
+        rng: Draws its noise.
+        targets: Pairs of a target network and its source.
+        tau: How far each of those targets moves after the step.
     """
 
     def __init__(
@@ -75,6 +84,7 @@ class Update:
         targets: Sequence[tuple[Network, Network]] = (),
         tau: float = 1.0,
     ) -> None:
+        #: Holds each `Summary` that `function` returns, which a call leaves out of its result.
         self.summaries = Summaries(function)
         self.graph = trace(self.summaries.tensors, inputs, trained=networks)
         loss = self.graph.outputs.get("loss")
@@ -138,10 +148,12 @@ class Update:
         }
 
     def state(self) -> State:
+        """The optimiser's state, and the number of steps taken."""
         slots = {name: self._backend.read(slot) for name, (_, slot) in self._named_slots().items()}
         return {"count": self.count, "slots": slots}
 
     def load_state(self, state: State) -> None:
+        """Take the optimiser's `state`, as `state()` gave it."""
         named = self._named_slots()
         check_arrays(state["slots"], {name: p.shape for name, (p, _) in named.items()})
         for name, (_, slot) in named.items():

@@ -32,6 +32,7 @@ def orthogonal(gain: float) -> Initializer:
 
 
 def filled(value: float) -> Initializer:
+    """An initialiser that fills an array with `value`."""
     return lambda _, shape: np.full(shape, value)
 
 
@@ -40,7 +41,11 @@ def uniform(limit: float) -> Initializer:
 
 
 class Layers:
-    """Handed to a network's function. Each layer is named, and infers its input size."""
+    """Handed to a network's function. Each layer is named, and infers its input size.
+
+    Attributes:
+        training: Whether this call of the network is in training mode.
+    """
 
     def __init__(
         self,
@@ -48,7 +53,6 @@ class Layers:
         network: object = None,
         training: bool = False,
     ) -> None:
-        #: Whether this call of the network is in training mode.
         self.training = training
         self._find = find
         self._network = network
@@ -56,10 +60,14 @@ class Layers:
         self._dropouts = 0
 
     def parameter(self, name: str, shape: Shape, init: Initializer) -> Tensor:
+        """A trained array `name` of `shape`, whose first value `init` draws."""
         return self._claim(name, shape, init, trainable=True)
 
     def buffer(self, name: str, shape: Shape, init: Initializer) -> Tensor:
-        """An array that is saved with the weights and followed by targets, but never trained."""
+        """An array `name` of `shape` that starts as `init` says, and is never trained.
+
+        It is saved with the weights, and followed by targets.
+        """
         return self._claim(name, shape, init, trainable=False)
 
     def _claim(self, name: str, shape: Shape, init: Initializer, trainable: bool) -> Tensor:
@@ -86,6 +94,10 @@ class Layers:
         init: Initializer = glorot_uniform,
         bias_init: Initializer | None = None,
     ) -> Tensor:
+        """A linear layer `name` from the last axis of `x` to `units` outputs.
+
+        `init` and `bias_init` are functions of a generator and a shape. The bias is 0 by default.
+        """
         weight = self.parameter(f"{name}/weight", (x.shape[-1], units), init)
         bias = self.parameter(f"{name}/bias", (units,), bias_init or filled(0))
         return ops.dense(x, weight, bias)
@@ -100,6 +112,10 @@ class Layers:
         padding: int = 0,
         init: Initializer = glorot_uniform,
     ) -> Tensor:
+        """A convolution `name` of (B, C, H, W) images `x`, with `channels` outputs.
+
+        `kernel`, `stride` and `padding` are for both sides. `init` draws the weight.
+        """
         if x.ndim != 4:
             fail(f"conv needs (batch, channels, height, width), not {x.shape}")
         weight = self.parameter(f"{name}/weight", (channels, x.shape[1], kernel, kernel), init)
@@ -107,12 +123,15 @@ class Layers:
         return ops.conv2d(x, weight, bias, stride, padding)
 
     def layer_norm(self, name: str, x: Tensor) -> Tensor:
-        """Normalise each sample over all of its axes."""
+        """A layer norm `name`, over all the axes of `x` but the first."""
         scale = self.parameter(f"{name}/scale", x.shape[1:], filled(1))
         return ops.layer_norm(x, scale, self.parameter(f"{name}/bias", x.shape[1:], filled(0)))
 
     def batch_norm(self, name: str, x: Tensor, momentum: float = 0.1, eps: float = 1e-5) -> Tensor:
-        """Normalise each entry of axis 1 over all other axes, or by its running statistics."""
+        """A batch norm `name` of `x`, whose channels are axis 1.
+
+        Its running statistics move by `momentum`, and `eps` is added to the variance.
+        """
         scale, bias, running = self._norm_arrays(name, x)
         if not self.training:
             return batch_norm(x, scale, bias, eps, running)[0]
@@ -123,7 +142,10 @@ class Layers:
     def batch_renorm(
         self, name: str, x: Tensor, start: int = 0, momentum: float = 0.01, eps: float = 1e-3
     ) -> Tensor:
-        """A batch norm that trains on its running statistics too, after `start` updates."""
+        """A batch norm that trains on its running statistics too, after `start` updates.
+
+        `name`, `x`, `momentum` and `eps` are as in `batch_norm`.
+        """
         scale, bias, running = self._norm_arrays(name, x)
         updates = self.buffer(f"{name}/updates", (1,), filled(0))
         if not self.training:
@@ -145,7 +167,10 @@ class Layers:
             self.assign(buffer, buffer + (value - buffer) * momentum)
 
     def dropout(self, x: Tensor, rate: float, whole_channels: bool = False) -> Tensor:
-        """In training mode, zero each entry with probability `rate`, and scale up the others."""
+        """In training mode, zero each entry of `x` with probability `rate`, and scale up the rest.
+
+        With `whole_channels`, a channel of a sample is kept or dropped as one.
+        """
         require("float32", "dropout", x)
         if not 0 <= rate < 1:
             fail(f"dropout needs a rate from 0 up to but not including 1, not {rate}")

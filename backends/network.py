@@ -15,10 +15,15 @@ from twinrl.backends.training import Storage
 
 
 class Network:
-    """`forward(layers, *inputs, **options)`, with its parameters and buffers.
+    """A function of tensors, with its parameters and buffers. Call it inside a traced function.
 
-    The constructor traces `forward` once, on `inputs`, to create the parameters. Their values
-    come from `rng` on the host, so they are the same on every backend.
+    Args:
+        backend: Where its parameters live.
+        name: The prefix of their names.
+        forward: A function `forward(layers, *inputs, **options)`, which is traced once to create
+            the parameters.
+        inputs: A `Spec` for each of its inputs.
+        rng: Draws the first weights on the host, so that they are the same on every backend.
     """
 
     def __init__(
@@ -73,7 +78,7 @@ class Network:
         return self.parameters[key]
 
     def copy(self, name: str) -> "Network":
-        """Return a network with the same function and values, such as a target."""
+        """Return a network `name` with the same function and values, such as a target."""
         twin = Network(self.backend, name, self._forward, self._inputs, np.random.default_rng(0))
         twin.follow(self)
         return twin
@@ -91,12 +96,15 @@ class Network:
 
     @property
     def shapes(self) -> dict[str, Shape]:
+        """Each parameter's shape, by name."""
         return {key: parameter.shape for key, parameter in self.parameters.items()}
 
     def state(self) -> dict[str, Array]:
+        """A copy of each parameter's values, by name."""
         return {key: self.backend.read(p.storage) for key, p in self.parameters.items()}
 
     def load_state(self, state: Mapping[str, Array]) -> None:
+        """Take the values in `state`, as `state()` gave them."""
         check_arrays(state, self.shapes)
         for key, parameter in self.parameters.items():
             self.backend.write(parameter.storage, np.asarray(state[key], np.float32))

@@ -61,65 +61,78 @@ __all__ = [
 
 
 def exp(x: Tensor) -> Tensor:
+    """e to the power of `x`."""
     return elementwise("exp", x)
 
 
 def log(x: Tensor) -> Tensor:
+    """The natural logarithm of `x`."""
     return elementwise("log", x)
 
 
 def sqrt(x: Tensor) -> Tensor:
+    """The square root of `x`."""
     return elementwise("sqrt", x)
 
 
 def tanh(x: Tensor) -> Tensor:
+    """The hyperbolic tangent of `x`."""
     return elementwise("tanh", x)
 
 
 def sigmoid(x: Tensor) -> Tensor:
+    """1 / (1 + exp(-`x`))."""
     return elementwise("sigmoid", x)
 
 
 def cos(x: Tensor) -> Tensor:
+    """The cosine of `x`."""
     return elementwise("cos", x)
 
 
 def softplus(x: Tensor) -> Tensor:
+    """log(1 + exp(`x`)), without overflow."""
     return elementwise("softplus", x)
 
 
 def relu(x: Tensor) -> Tensor:
+    """`x` where it is positive, and else 0."""
     return elementwise("relu", x)
 
 
 def elu(x: Tensor) -> Tensor:
+    """`x` where it is positive, and else exp(x) - 1."""
     return elementwise("elu", x)
 
 
 def sort(x: Tensor) -> Tensor:
-    """Each row along the last axis, from its lowest entry up. No gradient passes through it."""
+    """`x` in rising order along its last axis. No gradient passes through it."""
     return elementwise("sort", stop_gradient(x), axis=checked_axis(x, -1))
 
 
 def floor(x: Tensor) -> Tensor:
-    """Round down to an int64 index."""
+    """Round `x` down to an int64 index."""
     require("float32", "floor", x)
     return Tensor("floor", [x], x.shape, "int64")
 
 
 def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, without a gradient."""
     return elementwise("stop_gradient", x)
 
 
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of the softmax of `x` along `axis`."""
     return elementwise("log_softmax", x, axis=checked_axis(x, axis))
 
 
 def equal(a: Operand, b: Operand) -> Tensor:
+    """Whether `a` equals `b`, as a bool tensor."""
     return compare("equal", a, b)
 
 
 def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where `condition` holds, and else `b`."""
     require("bool", "where", condition)
     tensors, shape = align("where", condition, a, b)
     require("float32", "where", *tensors[1:])
@@ -127,6 +140,7 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """Join `tensors` along `axis`."""
     require("float32", "concatenate", *tensors)
     first = tensors[0]
     axis = checked_axis(first, axis)
@@ -140,7 +154,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
 
 
 def take(x: Tensor, index: Tensor) -> Tensor:
-    """Pick `x[i, index[i]]` for each row i: (B, N, ...) and (B,) give (B, ...)."""
+    """Pick entry `index` of each row of `x`: (B, N, ...) and (B,) give (B, ...)."""
     require("float32", "take", x)
     require("int64", "take", index)
     if x.ndim < 2 or index.shape != x.shape[:1]:
@@ -149,7 +163,7 @@ def take(x: Tensor, index: Tensor) -> Tensor:
 
 
 def lookup(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, for a vector and indices of any shape."""
+    """The entries of the vector `table` at an `index` of any shape."""
     require("float32", "lookup", table)
     require("int64", "lookup", index)
     if table.ndim != 1:
@@ -158,7 +172,7 @@ def lookup(table: Tensor, index: Tensor) -> Tensor:
 
 
 def scatter_add(values: Tensor, index: Tensor, size: int) -> Tensor:
-    """Sum each row's values into `size` bins: `out[i, index[i, j]] += values[i, j]`."""
+    """Sum each row's `values` into `size` bins, at the places in `index`. Both are (B, N)."""
     require("float32", "scatter_add", values)
     require("int64", "scatter_add", index)
     if values.ndim != 2 or index.shape != values.shape:
@@ -167,7 +181,7 @@ def scatter_add(values: Tensor, index: Tensor, size: int) -> Tensor:
 
 
 def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`x @ weight + bias` over the last axis of x; the weight is (inputs, outputs)."""
+    """`x` times an (inputs, outputs) `weight` over its last axis, plus `bias`."""
     require("float32", "dense", x, weight, bias)
     if x.ndim < 2 or bias.ndim != 1 or weight.shape != (x.shape[-1], *bias.shape):
         fail(f"dense needs (..., I), (I, O), (O,), not {x.shape}, {weight.shape}, {bias.shape}")
@@ -179,7 +193,10 @@ def dense(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 def conv2d(
     x: Tensor, weight: Tensor, bias: Tensor, stride: Sides = 1, padding: Sides = 0
 ) -> Tensor:
-    """Cross-correlate (B, C, H, W) images with an (O, C, KH, KW) weight."""
+    """Cross-correlate (B, C, H, W) images `x` with an (O, C, KH, KW) `weight`, and add `bias`.
+
+    `stride` and `padding` are one number, or a pair for rows and columns.
+    """
     require("float32", "conv2d", x, weight, bias)
     if not x.ndim == weight.ndim == 4 or weight.shape[:2] != (*bias.shape, x.shape[1]):
         fail(
@@ -193,12 +210,18 @@ def conv2d(
 
 
 def max_pool(x: Tensor, kernel: Sides, stride: Sides | None = None, padding: Sides = 0) -> Tensor:
-    """The largest entry of each window of (B, C, H, W) images. Padding is never chosen."""
+    """The largest entry of each window of (B, C, H, W) images `x`.
+
+    A window has the size `kernel`, which is the default `stride`. The `padding` is never chosen.
+    """
     return _pool("max_pool", x, kernel, stride, padding)
 
 
 def avg_pool(x: Tensor, kernel: Sides, stride: Sides | None = None, padding: Sides = 0) -> Tensor:
-    """The mean of each window of (B, C, H, W) images. Padding counts as zeros."""
+    """The mean of each window of (B, C, H, W) images `x`.
+
+    A window has the size `kernel`, which is the default `stride`. The `padding` counts as zeros.
+    """
     return _pool("avg_pool", x, kernel, stride, padding)
 
 
@@ -235,10 +258,12 @@ def _windows(op: str, x: Tensor, kernel: Shape, stride: Shape, padding: Shape) -
 
 
 def normal(shape: Shape) -> Tensor:
+    """Standard normal noise of `shape`."""
     return Tensor("noise", [], shape, "float32", draw=np.random.Generator.standard_normal)
 
 
 def uniform(shape: Shape) -> Tensor:
+    """Noise of `shape`, uniform in [0, 1)."""
     return Tensor("noise", [], shape, "float32", draw=np.random.Generator.random)
 
 
@@ -246,18 +271,22 @@ def uniform(shape: Shape) -> Tensor:
 
 
 def square(x: Tensor) -> Tensor:
+    """`x` times itself."""
     return x * x
 
 
 def maximum(a: Tensor, b: Operand) -> Tensor:
+    """The larger of `a` and `b`. Where they are equal, `a` gets the gradient."""
     return where(a < b, b, a)
 
 
 def minimum(a: Tensor, b: Operand) -> Tensor:
+    """The smaller of `a` and `b`. Where they are equal, `a` gets the gradient."""
     return where(a > b, b, a)
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    """`x` limited to the range from `low` to `high`."""
     if isinstance(low, Tensor | np.ndarray) or isinstance(high, Tensor | np.ndarray):
         return minimum(maximum(x, low), high)
     # A primitive without a gradient, on which the frameworks would disagree at the bounds.
@@ -266,23 +295,25 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """The softmax of `x` along `axis`."""
     return exp(log_softmax(x, axis))
 
 
 def one_hot(index: Tensor, size: int) -> Tensor:
+    """`index` as one-hot rows of `size`. One that is out of range gives zeros."""
     require("int64", "one_hot", index)
     positions = np.arange(size).reshape([1] * index.ndim + [size])
     return equal(index.reshape(*index.shape, 1), positions).to_float()
 
 
 def huber(error: Tensor, delta: float = 1.0) -> Tensor:
-    """Half the squared error within `delta` of zero, and linear beyond."""
+    """Half the square of `error` within `delta` of zero, and linear beyond."""
     slope = clip(stop_gradient(error), -delta, delta)
     return slope * (error - 0.5 * slope)
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
-    """Normalise over the trailing axes that `scale` and `bias` span."""
+    """Normalise `x` over the last axes that `scale` and `bias` span. `eps` joins the variance."""
     if not 0 < scale.ndim < x.ndim or not x.shape[-scale.ndim :] == scale.shape == bias.shape:
         fail(f"layer_norm of {x.shape} cannot use a {scale.shape} scale and a {bias.shape} bias")
     rows = x.reshape(-1, scale.size)

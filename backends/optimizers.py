@@ -22,6 +22,8 @@ class Optimizer(Protocol):
 
 @dataclass(frozen=True)
 class RMSprop:
+    """RMSprop, with the `decay` of its mean square, and `eps` outside the root."""
+
     decay: float = 0.99
     eps: float = 1e-8
 
@@ -38,7 +40,7 @@ class RMSprop:
 
 @dataclass(frozen=True)
 class CenteredRMSprop:
-    """Graves's variant, with `eps` inside the root."""
+    """Graves's RMSprop, with the `decay` of its moments, and `eps` inside the root."""
 
     decay: float = 0.95
     eps: float = 1e-4
@@ -59,7 +61,7 @@ class CenteredRMSprop:
 
 @dataclass(frozen=True)
 class Adam:
-    """Algorithm 1 of Kingma and Ba: `eps` is added after bias correction."""
+    """Adam, with the decays `beta1` and `beta2`. `eps` is added after bias correction."""
 
     beta1: float = 0.9
     beta2: float = 0.999
@@ -89,7 +91,7 @@ class Adam:
 
 @dataclass(frozen=True)
 class ClipNorm:
-    """Scale gradients down to a norm of `limit`: all as one vector, or each tensor alone."""
+    """Scale gradients down to a norm of `limit`: all as one vector, or `per_tensor`."""
 
     limit: float
     per_tensor: bool = False

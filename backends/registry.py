@@ -23,11 +23,15 @@ def get_backend(
     precision: str = "float32",
     compile: bool = False,
 ) -> Backend:
-    """Return a backend on the CPU, or on GPU number `gpu`.
+    """Return a framework on a device. Several can live in one process.
 
-    It computes on `threads` threads, or else on as many as the host program has set. `precision` is
-    a wish; the backend's attribute of that name says what it grants.
-    `compile` is for torch on the CPU.
+    Args:
+        name: "torch" or "nnabla".
+        gpu: The number of a GPU; by default it runs on the CPU.
+        threads: The CPU threads to compute on; by default as many as the host program has set.
+        precision: "float32", or "bf16" for the large layers of updates. The backend's attribute
+            of that name says what the hardware grants.
+        compile: Whether to compile updates with Inductor, for torch on the CPU.
     """
     if precision not in PRECISIONS:
         raise UsageError(f"unknown precision {precision!r}; choose {' or '.join(PRECISIONS)}")

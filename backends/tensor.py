@@ -26,7 +26,7 @@ _COMPARABLE = (int, float, list, tuple, np.generic, np.ndarray)
 
 @dataclass(frozen=True)
 class Spec:
-    """The shape and dtype of an input. A leading `None` stands for any batch size."""
+    """The `shape` and `dtype` of an input. A leading `None` stands for any batch size."""
 
     shape: tuple[int | None, ...]
     dtype: str = "float32"
@@ -45,7 +45,7 @@ class Spec:
 
 
 class Tensor:
-    """A node of a traced graph, with a static shape and dtype. It follows NumPy's names."""
+    """A node of a traced graph, with a static `shape` and `dtype`, and NumPy's operators."""
 
     # Makes `array * tensor` defer to this class instead of looping over the array.
     __array_ufunc__ = None
@@ -61,10 +61,12 @@ class Tensor:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of entries."""
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
@@ -172,11 +174,13 @@ class Tensor:
         return Tensor("slice", [self], shape, self.dtype, axis=axis, start=kept.start)
 
     def to_float(self) -> Tensor:
+        """The same values as float32."""
         if self.dtype == "float32":
             return self
         return Tensor("to_float", [self], self.shape, "float32")
 
     def reshape(self, *shape: int) -> Tensor:
+        """The same entries in another `shape`, of which one size may be -1."""
         known = math.prod(size for size in shape if size != -1) or 1
         resolved = tuple(self.size // known if size == -1 else size for size in shape)
         if shape.count(-1) > 1 or min(resolved, default=1) < 1 or math.prod(resolved) != self.size:
@@ -184,24 +188,30 @@ class Tensor:
         return self if resolved == self.shape else Tensor("reshape", [self], resolved, self.dtype)
 
     def transpose(self, *axes: int) -> Tensor:
+        """The same entries, with the axes in the order `axes`."""
         if sorted(axes) != list(range(self.ndim)):
             fail(f"{axes} is not an order of the axes of {self.shape}")
         shape = tuple(self.shape[axis] for axis in axes)
         return Tensor("transpose", [self], shape, self.dtype, axes=axes)
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The sum along `axis`, or of all entries. `keepdims` keeps axes of size 1."""
         return self._reduce("sum", axis, keepdims)
 
     def mean(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The mean along `axis`, or of all entries. `keepdims` keeps axes of size 1."""
         return self._reduce("mean", axis, keepdims)
 
     def max(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The maximum along `axis`, or of all entries. `keepdims` keeps axes of size 1."""
         return self._reduce("max", axis, keepdims)
 
     def min(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The minimum along `axis`, or of all entries. `keepdims` keeps axes of size 1."""
         return -(-self).max(axis, keepdims)
 
     def argmax(self, axis: int) -> Tensor:
+        """The index of the first largest entry along `axis`."""
         return self._reduce("argmax", axis, keepdims=False, dtype="int64")
 
     def _reduce(self, op: str, axis: int | None, keepdims: bool, dtype: str = "float32") -> Tensor:
@@ -252,6 +262,7 @@ def checked_axis(x: Tensor, axis: int) -> int:
 
 
 def constant(value: npt.ArrayLike) -> Tensor:
+    """A float32 tensor that holds `value`."""
     array = np.array(value, np.float32, order="C")
     return Tensor("constant", [], array.shape, "float32", value=array)
 
@@ -280,6 +291,7 @@ def align(op: str, *operands: Operand) -> tuple[list[Tensor], Shape]:
 
 
 def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
+    """Repeat `x` along its axes of size 1, to `shape`."""
     if x.ndim != len(shape) or any(a not in (1, b) for a, b in zip(x.shape, shape, strict=True)):
         fail(f"cannot broadcast {x.shape} to {shape}")
     return x if x.shape == tuple(shape) else Tensor("broadcast", [x], shape, x.dtype)

@@ -7,7 +7,7 @@ from typing import Any
 from twinrl import algorithms
 from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser
-from twinrl.common.commands.script import settings_parser
+from twinrl.common.commands.flags import settings_parser
 
 
 def split_algorithm(

@@ -13,7 +13,7 @@ from typing import Any
 from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
-from twinrl.common.commands.script import add_setting
+from twinrl.common.commands.flags import add_setting
 from twinrl.common.core.config import Config
 from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.envs.normalizers import Normalizers

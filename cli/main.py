@@ -10,8 +10,8 @@ from twinrl.common.commands.arguments import Parser, command
 from twinrl.common.commands.sources import is_source
 
 VERBS = {
-    "resume": "go on with a run, on either backend",
-    "eval": "play episodes with a run's weights",
+    "resume": "continue a run from its checkpoint, on either backend",
+    "eval": "evaluate a run's weights, or record a video",
     "record": "write a run's play, or random play, as a Minari dataset",
     "plot": "draw learning curves",
     "sweep": "run a grid of algorithms, environments, seeds and flags on Ray",
@@ -20,6 +20,9 @@ VERBS = {
     "parity": "compare the two backends on an algorithm's training",
     "graph": "draw an algorithm's training graph",
 }
+_EXAMPLE = """to begin:
+  twinrl ppo --env CartPole-v1 --stop-at-return 500 --logdir logs/first
+  twinrl eval logs/first"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,7 +31,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = Parser(
         prog="twinrl",
         usage="%(prog)s COMMAND [flags]",
-        description=f"train with:\n{_listing(summaries)}\n\nother commands:\n{_listing(VERBS)}",
+        description=f"{_EXAMPLE}\n\ncommands:\n{_listing(VERBS)}\n\n"
+        f"commands that train:\n{_listing(summaries)}",
         epilog="`twinrl COMMAND --help` lists a command's flags.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

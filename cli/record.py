@@ -14,8 +14,8 @@ from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.commands.arguments import Parser, count
+from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.recording import Behaviour, Recording
-from twinrl.common.commands.script import add_setting
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TaskConfig, find_task
 from twinrl.common.training.signals import exiting_on_signals

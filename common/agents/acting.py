@@ -39,7 +39,10 @@ class Acting(ABC):
 
     @abstractmethod
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        """Choose the best actions or, given a generator for each row, those of evaluation."""
+        """Choose the best action for each row of `obs` and `mask`.
+
+        Given `rngs`, with a generator for each row, choose as in evaluation.
+        """
 
     def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
         raise UsageError(
@@ -54,7 +57,7 @@ class Acting(ABC):
         raise UsageError(f"{self.name} gives no state values")
 
     def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> Any:
-        """Choose one action: as in evaluation, or with no `rng` the best one.
+        """Choose one action for `obs` and `mask`: as in evaluation, or with no `rng` the best one.
 
         If it is overridden, it takes the place of `exploit`.
         """
@@ -79,7 +82,7 @@ class Acting(ABC):
     # What users call.
 
     def actor_state(self, num_envs: int = 1) -> ActorState:
-        """A state for new episodes, to pass as `state=`. An agent without memory needs none."""
+        """A recurrent agent's state for new episodes in `num_envs` environments."""
         return ActorState(num_envs, self._state_width)
 
     def act(
@@ -87,7 +90,12 @@ class Acting(ABC):
     ) -> Any:
         """Return the best legal action, or a sample of the policy. A batch gives a batch.
 
-        `state` is moved on, in place. No other method moves it.
+        Args:
+            obs: One observation as the environment gives it, a list of them, or a batch.
+            mask: The legal actions. By default all are, unless the observation holds a mask.
+            sample: Whether to sample the policy. That never changes training.
+            state: For a recurrent agent, the result of `actor_state`. It is advanced in place,
+                which no other method does.
         """
         query = self._query(obs, mask, state)
         if sample:
@@ -102,7 +110,10 @@ class Acting(ABC):
     def action_probabilities(
         self, obs: Any, mask: Any = None, *, state: ActorState | None = None
     ) -> Any:
-        """How likely `act` is to sample each action. Several choices give a list, one for each."""
+        """How likely `act` is to sample each action. Several choices give a list, one for each.
+
+        `obs`, `mask` and `state` are as in `act`.
+        """
         if not self.task.actions.choices:
             raise UsageError(f"{self.task.id} has continuous actions, which have no probabilities")
         query = self._query(obs, mask, state)
@@ -110,7 +121,7 @@ class Acting(ABC):
         return found[0] if self.task.is_discrete else found
 
     def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
-        """The discounted return that it expects from one observation, or from each of a batch."""
+        """The expected discounted return. `obs`, `mask` and `state` are as in `act`."""
         query = self._query(obs, mask, state)
         return query.answer(self.values_of(query.obs, query.mask))
 

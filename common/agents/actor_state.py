@@ -31,7 +31,7 @@ class ActorState:
         self._array = array
 
     def reset(self, where: Any = True) -> None:
-        """Forget everything, or what belongs to the environments for which `where` is true."""
+        """Start new episodes: in all environments, or in those whose flag in `where` is true."""
         rows = np.asarray(where)
         # Numbers could mean either flags or environments.
         if rows.dtype != bool or rows.shape not in ((), (len(self.array),)):

@@ -31,11 +31,12 @@ class ActorAgent(ScalingAgent[C]):
         self.actor = self.make_network("actor", self.actor_network, self.task.observations.spec)
 
     def actor_network(self, layers: Layers, obs: Tensor) -> Tensor:
+        """Build the actor from `layers`: hidden layers on `obs`, and then a linear output."""
         features = self.hidden_features(layers, obs)
         return self.hidden_layers(layers).linear("output", features, self._num_actor_outputs)
 
     def observation_features(self, layers: Layers, obs: Tensor) -> Tensor:
-        """Observations as (batch, features): scaled, and through any convolutions or --network."""
+        """`obs` as (batch, features): scaled, and through any image `layers` or --network."""
         return self.hidden_layers(layers).features(self.inputs(obs), ())
 
     def hidden_features(self, layers: Layers, obs: Tensor) -> Tensor:
@@ -43,7 +44,10 @@ class ActorAgent(ScalingAgent[C]):
         return self.hidden_layers(layers).features(self.inputs(obs), self.config.hidden)
 
     def hidden_layers(self, layers: Layers) -> HiddenLayers:
-        """Builds layers as --hidden, --activation, --convs and --network say."""
+        """Wrap `layers` so that they follow --activation, --convs, --layer-norm and --network.
+
+        The result has `dense(x, widths, prefix)` and `linear(name, x, units)`.
+        """
         body = self.body(self.config.network)
         observations = self.task.observations
         return HiddenLayers(layers, self.config, observations, body, fan_in_init=self.fan_in_init)

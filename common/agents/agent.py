@@ -21,6 +21,7 @@ from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import loading, resolution
 from twinrl.common.agents.acting import Acting
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
+from twinrl.common.agents.constructor import Constructor
 from twinrl.common.agents.copying import rebuilt
 from twinrl.common.agents.exploration import starts_at_random
 from twinrl.common.agents.optimization import OptimizerConfig
@@ -48,9 +49,7 @@ from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.runs.weights import (
     holds_weights_of,
     load_weights,
-    read_notes,
     save_weights,
-    weights_in,
 )
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
@@ -70,8 +69,8 @@ S = TypeVar("S", bound=Stateful)
 T = TypeVar("T")
 
 
-class Agent(Acting, Generic[C]):
-    """Keywords are the algorithm's flags, with underscores. They override its preset.
+class Agent(Constructor, Acting, Generic[C]):
+    """The base of every algorithm. Keywords are its flags, with underscores.
 
     It assembles the parts of training, and is itself the loop's `Learner`. It alone holds the
     config; parts are given the values that they need.
@@ -94,10 +93,7 @@ class Agent(Acting, Generic[C]):
         # An inherited name would pass a user's variant off as the original, in plots and reports.
         cls.name = vars(cls).get("name", cls.__name__.lower())
 
-    def __init__(
-        self, env: Any = None, *, backend: str | Backend = "torch", **settings: Any
-    ) -> None:
-        """`env` is an id, an instance, a vector environment, or a function that makes one."""
+    def _set_up(self, env: Any, backend: str | Backend, settings: dict[str, Any]) -> None:
         self._given = settings if env is None else settings | {"env": env}
         self._given["backend"] = backend if isinstance(backend, str) else backend.name
         self.config, self.task = self.resolve(self._given)
@@ -179,6 +175,7 @@ class Agent(Acting, Generic[C]):
     # What an algorithm defines.
 
     def build(self) -> None:
+        """Make the networks, the memory and the updates. An override may add parts of its own."""
         self.build_policy()
         self.policy_networks = self.parts(Network)
         self.build_learner()
@@ -193,7 +190,7 @@ class Agent(Acting, Generic[C]):
 
     @abstractmethod
     def explore(self, obs: Array, mask: Array) -> Array:
-        """Choose an action for each training environment, given a batch with a row for each."""
+        """Choose an action for each training environment, from its row of `obs` and `mask`."""
 
     @abstractmethod
     def steps_until_due(self) -> int:
@@ -201,7 +198,7 @@ class Agent(Acting, Generic[C]):
 
     @abstractmethod
     def absorb(self, steps: Steps) -> None:
-        """Store steps. `self.step` and `self.statistics` count them already."""
+        """Store `steps`. `self.step` and `self.statistics` count them already."""
 
     @abstractmethod
     def learn(self) -> Iterable[Metrics]:
@@ -240,10 +237,13 @@ class Agent(Acting, Generic[C]):
             )
         self.steering.log_lr()
         if self.loaded_from and not self.step and starts_at_random(config):
-            log.info("training begins with mostly random actions; --fine-tune would not")
+            log.info("training begins with mostly random actions; add --fine-tune to skip that")
 
     def observe(self, transition: Transition, **extras: Any) -> None:
-        """Take in one step, and learn if that is due. If it is overridden, it gets every step."""
+        """Store one `transition` with any `extras`, and learn if that is due.
+
+        If it is overridden, it gets every step.
+        """
         self.absorb(Steps.of(transition, **extras))
         for metrics in self.learn():
             self.means.add(metrics)
@@ -254,6 +254,7 @@ class Agent(Acting, Generic[C]):
     # What it builds with. Parts made or kept this way belong to the agent's state.
 
     def keep(self, name: str, part: S) -> S:
+        """Return `part`, whose `state()` checkpoints now hold under `name`."""
         return self._parts.keep(name, part)
 
     def parts(self, kind: type[T]) -> list[T]:
@@ -264,9 +265,11 @@ class Agent(Acting, Generic[C]):
         return self._parts.by_name
 
     def generator(self, purpose: str) -> np.random.Generator:
+        """A random generator for `purpose`, seeded from the run and saved in checkpoints."""
         return self._parts.generator(self.config.seed, purpose)
 
     def make_network(self, name: str, forward: Callable[..., Tensor], *inputs: Spec) -> Network:
+        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row."""
         rng = seeding.generator(self.config.seed, f"weights {name}")
         specs = [spec.batched() for spec in inputs]
         network = self.keep(name, Network(self.backend, name, forward, specs, rng))
@@ -274,11 +277,13 @@ class Agent(Acting, Generic[C]):
         return network
 
     def make_target(self, source: Network) -> Network:
+        """Make a target network, which starts as a copy of `source`."""
         target = self.keep(f"target_{source.name}", source.copy(f"target_{source.name}"))
         self._targets.append((target, source))
         return target
 
     def move_targets(self, tau: float) -> None:
+        """Move every target network a fraction `tau` of the way to its source."""
         for target, source in self._targets:
             target.follow(source, tau)
 
@@ -289,7 +294,7 @@ class Agent(Acting, Generic[C]):
         *,
         explores: bool = False,
     ) -> Function:
-        """Compile a function of a batch of `policy_input`. `rng` draws its noise.
+        """Compile a `function` of a batch of observations. `rng` draws its noise.
 
         One that `explores` is called at every step, and so is covered by --compile.
         """
@@ -310,11 +315,21 @@ class Agent(Acting, Generic[C]):
         return self.clock.step
 
     def make_env(self, render_mode: str | None = None) -> Any:
-        """Return an environment whose observations `act` takes: a new one, if there can be one."""
+        """Return an environment whose observations `act` takes: a new one, if there can be one.
+
+        Args:
+            render_mode: Gymnasium's render mode, such as "human" or "rgb_array".
+        """
         self.collector.note_moments()
         return make_for_user(self.task, render_mode)
 
     def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
+        """Play episodes without exploring, and return their scores. Training is not affected.
+
+        Args:
+            episodes: How many to play; by default `evaluate_episodes`.
+            seed: The seed of the episodes; by default the agent's.
+        """
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
         config = dataclasses.replace(self.config, **changes)
@@ -328,9 +343,15 @@ class Agent(Acting, Generic[C]):
         quiet: bool = False,
         callbacks: Sequence[UsersCallback] = (),
     ) -> History:
-        """Train on until `final_step`, or else the config's, and return what was logged meanwhile.
+        """Train, and return the metrics that were logged meanwhile.
 
-        Files are written only to `logdir`. If that is where it left off, the run there goes on.
+        Args:
+            final_step: The step at which to stop, counted from the start of the first call; by
+                default the setting of that name.
+            logdir: The run folder. Without one, no file is written. If the agent last trained in
+                that folder, the run there continues.
+            quiet: Whether to print only warnings.
+            callbacks: Functions that each take an `Event`.
         """
         if self.steering.is_training:
             raise UsageError("a callback cannot call train on the agent that is training")
@@ -389,7 +410,7 @@ class Agent(Acting, Generic[C]):
         return twin
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights as a safetensors file that either backend can load."""
+        """Write the weights to `path`, as a safetensors file that either backend can load."""
         self.save_with(Path(path), {})
 
     def save_with(self, path: Path, metadata: Mapping[str, str]) -> None:
@@ -400,24 +421,13 @@ class Agent(Acting, Generic[C]):
         return holds_weights_of(file, self._networks)
 
     def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
-        """Take the weights of a run folder, a safetensors or an nnabla .h5 file.
+        """Load weights into this agent. Target networks become copies of them.
 
-        A run gives its latest, or those of its `best` evaluation. Target networks become copies.
+        Args:
+            path: A run folder, a safetensors file or an nnabla .h5 file.
+            best: Whether to take a run's best weights, and not its latest.
         """
-        path = Path(path)
-        file = weights_in(path, best)
-        notes = read_notes(file)
-        loading.take_encoding(self, self._given, notes.get("space_encoding", 1), path)
-        loading.take_settings(self, self._given, self.settings_of_weights(notes), path)
-        self.take_weights(file, notes)
-        self.move_targets(1)
-        self.collector.note_new_weights()
-        self.loaded_from, self.loaded_notes = os.path.abspath(file if best else path), notes
-        if notes.get("normalizers"):
-            self.collector.load_moments(notes["normalizers"])
-        log.info(f"loaded {loading.origin_of(file)}")
-        loading.warn_if_stale(file)
-        loading.warn_if_unfit(path, self.task)
+        loading.load(self, self._given, Path(path), best)
 
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
         load_weights(file, self._networks)
@@ -434,7 +444,13 @@ class Agent(Acting, Generic[C]):
     def export(
         self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
     ) -> None:
-        """Write the policy as "onnx", "torch", "nnp" or "nnb", or the weights as "h5"."""
+        """Write the policy as a file that needs no twinrl.
+
+        Args:
+            path: The file to write.
+            format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
+            named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
+        """
         inputs, notes = self.export_inputs(named_inputs), self.weight_notes()
         export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)
         if self.task.moments.get("obs_rms"):

@@ -16,7 +16,7 @@ from twinrl.errors import UsageError
 @dataclass(frozen=True, kw_only=True)
 class ShiftConfig(TaskConfig):
     random_shift: int = setting(
-        0, "move each image that is learnt from by up to this many pixels (DrQ)", at_least=0
+        0, "augment images by shifts of up to this many pixels (DrQ)", at_least=0
     )
 
 

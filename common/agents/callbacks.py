@@ -23,21 +23,27 @@ _RESERVED = {"step", "time", "loss", "episode_return", "eval_return", "eval_capp
 
 
 class Event:
-    """What a callback is given."""
+    """What a callback is given.
+
+    Attributes:
+        agent: The agent, which the callback may ask, evaluate, save or copy.
+        step: The number of environment steps so far.
+        metrics: The latest value of each metric. One that has had no value yet is missing.
+        episodes: The training episodes that have ended since this callback's last call, as dicts
+            with "return", "length", "step" and any statistics.
+    """
 
     def __init__(
         self, agent: "Agent[Any]", metrics: dict[str, float], episodes: list[dict[str, float]]
     ) -> None:
         self.agent = agent
         self.step = agent.step
-        #: The latest value of each metric.
         self.metrics = metrics
-        #: Those that have ended since this callback's last call, each with its "step".
         self.episodes = episodes
         self._logged: dict[str, Any] = {}
 
     def log(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        """Record numbers at this step, wherever the run's own go."""
+        """Record numbers with the run's own: a dict of `metrics`, or `more` as keywords."""
         self._logged |= {**(metrics or {}), **more}
 
     def stop(self) -> None:
@@ -45,14 +51,14 @@ class Event:
         self.agent.loop.request_stop()
 
     def set_lr(self, lr: float) -> None:
-        """Learn at this rate from now on, in place of the schedule."""
+        """Use the learning rate `lr` from now on, in place of the schedule."""
         rate = _number(lr, "the learning rate")
         if not 0 <= rate < math.inf:
             raise UsageError(f"the learning rate must be finite and at least 0, not {rate}")
         self.agent.steering.fix_lr(rate)
 
     def set_env(self, **attributes: Any) -> None:
-        """Set attributes of every training environment."""
+        """Set `attributes` of every training environment. Evaluation's do not get them."""
         stored = {name: storable(x, f"the attribute {name}") for name, x in attributes.items()}
         self.agent.collector.open().set_attributes(stored)
 
@@ -119,13 +125,15 @@ class Callbacks(protocols.Callback):
         kept = {}
         for name, value in logged.items():
             if not isinstance(name, str) or name in taken:
-                raise UsageError(f"{who} cannot log {name!r}: give it a name, as text, of its own")
+                raise UsageError(
+                    f"{who} cannot log {name!r}: a name must be text, and not a built-in metric's"
+                )
             number = _number(value, f"the metric {name!r} of {who}")
             if math.isfinite(number):
                 kept[name] = number
             elif name not in self._warned_of:
                 self._warned_of.add(name)
-                log.warning(f"warning: {name!r} is not logged whenever it is {number}")
+                log.warning(f"warning: {name!r} is {number}; such values are not logged")
         self._users_names.update(kept)
         return kept
 

@@ -38,10 +38,12 @@ from twinrl.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class ContinuousConfig(ActorConfig):
+    """The settings of a `ContinuousAgent`. Extend it as a frozen dataclass."""
+
     env: str = setting("Pendulum-v1", ENV_HELP)
-    tau: float = setting(0.005, "how far the targets follow, at a time", above=0, at_most=1)
+    tau: float = setting(0.005, "soft update rate of the target networks", above=0, at_most=1)
     policy_delay: int = setting(
-        1, "critic updates for each one of the actor and the targets", at_least=1
+        1, "critic updates for each update of the actor and the targets", at_least=1
     )
     critic_hidden: tuple[int, ...] | None = setting(
         None, "widths of the critics' hidden layers, if not those of --hidden", at_least=1
@@ -56,7 +58,18 @@ C = TypeVar("C", bound=ContinuousConfig)
 
 
 class ContinuousAgent(ActorAgent[C]):
-    """Actions are in [-1, 1]. Until `update_start` they are uniformly random."""
+    """The base of actor-critics with replay. Define `next_value`, `actor_loss`, `noisy_actions`.
+
+    Actions are in [-1, 1]. Until `update_start` they are uniformly random.
+
+    Attributes:
+        actor: The actor's network.
+        critics: The critics' networks, of which a class sets the number in `num_critics`.
+        target_critics: Their targets, unless a class turns `has_target_critics` off.
+        actor_outputs: How many numbers the actor gives for each dimension of the action.
+        exploration: The random generator for `noisy_actions`.
+        update: The critics' `Update`, whose `count` is the number made so far.
+    """
 
     config_type = cast("type[C]", ContinuousConfig)
     presets: ClassVar[Presets] = {
@@ -69,24 +82,23 @@ class ContinuousAgent(ActorAgent[C]):
     unused_settings: ClassVar[Sequence[str]] = GAME_SETTINGS
     num_critics = 1
     has_target_critics: ClassVar[bool] = True
-    #: How many numbers the actor gives for each dimension of the action.
     actor_outputs: ClassVar[int] = 1
 
     def next_value(self, next_obs: Tensor) -> Tensor:
-        """What the critics' target counts on after each transition: (batch,)."""
+        """The value of `next_obs` in the critics' target: (batch,)."""
         raise UsageError(f"{self.name} must define next_value, or else critic_loss")
 
     @abstractmethod
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
-        """Return the scalar "loss", and any other numbers to log."""
+        """Return the scalar "loss" of the actor on `obs`, and any other scalars to log."""
 
     def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
-        """Takes the place of `actor_loss` where that needs more, such as the replayed actions."""
+        """Takes the place of `actor_loss` where that needs the whole `batch`."""
         return self.actor_loss(batch.obs)
 
     @abstractmethod
     def noisy_actions(self, obs: Array) -> Array:
-        """Choose a batch of actions during training."""
+        """Choose an action for each row of `obs` during training, in NumPy."""
 
     def build_policy(self) -> None:
         self.build_actor(self.actor_outputs * self.task.num_actions)
@@ -94,7 +106,7 @@ class ContinuousAgent(ActorAgent[C]):
 
     @functools.cached_property
     def best_actions(self) -> Function:
-        """`best_action`, compiled."""
+        """`best_action` compiled for NumPy: call it as `self.best_actions(obs=obs)`."""
         return self.compile(self.best_action)
 
     def build_learner(self) -> None:
@@ -141,26 +153,28 @@ class ContinuousAgent(ActorAgent[C]):
         return []
 
     def critic_network(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
-        """A critic's outputs, which by default are the values: (batch,)."""
+        """Build a critic from `layers`. By default it values each `obs` and `action`: (batch,)."""
         features = self.critic_features(layers, obs, action)
         return self.hidden_layers(layers).linear("output", features, 1).reshape(-1)
 
     def critic_features(
         self, layers: Layers, obs: Tensor, action: Tensor, dropout: float = 0.0
     ) -> Tensor:
-        """A critic's hidden layers."""
+        """Build a critic's hidden `layers` on `obs` and `action`, with a rate of `dropout`."""
         inputs = ops.concatenate([self.observation_features(layers, obs), action], axis=1)
         widths = self.config.critic_widths
         return self.hidden_layers(layers).dense(inputs, widths, "joint_", dropout)
 
     def critic_value(self, obs: Tensor, action: Tensor) -> Tensor:
-        """What the critics together expect of each action: (batch,)."""
+        """The value of each `obs` and `action`, by default the lowest critic's: (batch,)."""
         return functools.reduce(ops.minimum, [critic(obs, action) for critic in self.critics])
 
     def best_action(self, obs: Tensor) -> Tensor:
+        """The actor's action for `obs`, without noise."""
         return ops.tanh(self.actor(obs)[:, : self.task.num_actions])
 
     def critic_loss(self, batch: Batch) -> Loss:
+        """The critics' loss on `batch`: by default, squared errors against `next_value`."""
         next_value = self.next_value(batch.next_obs)
         require_per_sample("next_value", next_value, self.config.batch_size)
         values = [critic(batch.obs, batch.action) for critic in self.critics]

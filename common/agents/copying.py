@@ -29,7 +29,8 @@ def rebuilt(agent: A, given: Mapping[str, Any], has_own_init: bool) -> A:
             "this agent cannot be copied, since the two would share one environment. Give it a "
             f"function that makes environments. Or: {_REMEDY}"
         )
-    settings = dataclasses.asdict(agent.config) | objects | {"backend": agent.backend}
+    settings = dataclasses.asdict(agent.config) | objects
+    settings["backend"] = agent.backend
     stored = given.get("stored_environment") or agent.task.facts
     with mistakes.opening_a_stored_run():
         return type(agent)(**settings, stored_environment=copy.deepcopy(stored))

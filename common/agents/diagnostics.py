@@ -59,7 +59,10 @@ def log_builtin(
 
 
 def log_values(predicted: Tensor, target: Tensor, value: measures.Value | None = None) -> None:
-    """Log `mean_q` and `td_error`. `value` gives the mean of each row, if it is a distribution."""
+    """In a loss, log `mean_q` and `td_error` from the `predicted` values and their `target`.
+
+    If those are distributions, `value` is a NumPy function that gives the mean of each row.
+    """
     if value is None:
         log_builtin("mean_q", measures.mean, predicted)
         log_builtin("td_error", measures.mean_distance, predicted, target)

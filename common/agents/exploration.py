@@ -16,14 +16,16 @@ from twinrl.common.envs.catalog import TaskConfig
 
 @dataclass(frozen=True, kw_only=True)
 class EpsilonConfig(TaskConfig):
-    epsilon: float = setting(1.0, "chance of a random action at first", at_least=0, at_most=1)
-    final_epsilon: float = setting(0.1, "chance that it falls to", at_least=0, at_most=1)
-    epsilon_schedule: str = setting(
-        "linear", "how it falls", choices=("linear", "multiplicative", "constant")
+    epsilon: float = setting(1.0, "initial probability of a random action", at_least=0, at_most=1)
+    final_epsilon: float = setting(
+        0.1, "final probability of a random action", at_least=0, at_most=1
     )
-    schedule_duration: int = setting(1_000_000, "steps that a linear fall takes", at_least=1)
+    epsilon_schedule: str = setting(
+        "linear", "how epsilon decays", choices=("linear", "multiplicative", "constant")
+    )
+    schedule_duration: int = setting(1_000_000, "steps of epsilon's linear decay", at_least=1)
     epsilon_decay: float = setting(
-        0.95, "factor of a multiplicative fall, applied per update", above=0, at_most=1
+        0.95, "factor of epsilon's multiplicative decay, for each update", above=0, at_most=1
     )
     epsilon_streak: int = setting(
         1, "most steps for which a random action is repeated (ez-greedy)", at_least=1
@@ -116,10 +118,14 @@ def random_legal(masks: Array, rng: np.random.Generator) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class NoiseConfig(TaskConfig):
     noise: str = setting(
-        "gaussian", "added to actions; ou is Ornstein-Uhlenbeck", choices=("gaussian", "ou")
+        "gaussian", "exploration noise; ou is Ornstein-Uhlenbeck", choices=("gaussian", "ou")
     )
-    noise_sigma: float = setting(0.1, "its size, in halves of an action's range", at_least=0)
-    noise_theta: float = setting(0.15, "ou's pull towards zero at each step", above=0, at_most=1)
+    noise_sigma: float = setting(
+        0.1, "standard deviation of the exploration noise, for actions in [-1, 1]", at_least=0
+    )
+    noise_theta: float = setting(
+        0.15, "mean reversion of ou noise at each step", above=0, at_most=1
+    )
 
     def make_noise(self, size: int, rng: np.random.Generator) -> "ActionNoise":
         kept = 1 - self.noise_theta if self.noise == "ou" else 0.0
@@ -155,7 +161,7 @@ class ActionNoise:
 class CorrelationConfig(TaskConfig):
     noise_correlation: float = setting(
         0.0,
-        "between the noise in one step's continuous actions and the next one's, in training",
+        "correlation of a continuous policy's exploration noise from step to step",
         at_least=0,
         at_most=0.999,
     )

@@ -83,7 +83,10 @@ class GreedyAgent(Agent[G]):
         return best
 
     def q_values(self, obs: Any, *, state: ActorState | None = None) -> Array:
-        """Return each action's value: (actions,) for one observation, or (batch, actions)."""
+        """Each action's value: (actions,), or (batch, actions). Only Q-learners have it.
+
+        `obs` and `state` are as in `act`.
+        """
         return self.call_on(self.exploiting_values, obs, state)
 
     def call_on(

@@ -1,6 +1,7 @@
-"""Fits an agent to loaded weights, says where they come from, and warns if they seem wrong."""
+"""Loads weights: fits the agent to them, names their origin, and warns if they seem wrong."""
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,13 +14,30 @@ from twinrl.common.envs.probe import FROM_DATASET, Spaces
 from twinrl.common.envs.task import Task
 from twinrl.common.runs.folder import CONFIG, read_config
 from twinrl.common.runs.metrics import latest_record
-from twinrl.common.runs.weights import LATEST, read_stamp
+from twinrl.common.runs.weights import LATEST, read_notes, read_stamp, weights_in
 from twinrl.errors import UsageError
 
 if TYPE_CHECKING:
     from twinrl.common.agents.agent import Agent
 
 log = logging.getLogger(__name__)
+
+
+def load(agent: "Agent[Any]", given: Mapping[str, Any], path: Path, best: bool) -> None:
+    """`given` holds the settings that the user chose, which a file never overrides."""
+    file = weights_in(path, best)
+    notes = read_notes(file)
+    take_encoding(agent, given, notes.get("space_encoding", 1), path)
+    take_settings(agent, given, agent.settings_of_weights(notes), path)
+    agent.take_weights(file, notes)
+    agent.move_targets(1)
+    agent.collector.note_new_weights()
+    agent.loaded_from, agent.loaded_notes = os.path.abspath(file if best else path), notes
+    if notes.get("normalizers"):
+        agent.collector.load_moments(notes["normalizers"])
+    log.info(f"loaded {origin_of(file)}")
+    warn_if_stale(file)
+    warn_if_unfit(path, agent.task)
 
 
 def origin_of(file: Path) -> str:
@@ -67,7 +85,7 @@ def take_encoding(agent: "Agent[Any]", given: Mapping[str, Any], encoding: int, 
         raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
     agent.rebuild_with(space_encoding=encoding)
     log.warning(
-        f"{path} has --space-encoding {encoding}, so the agent now has that too, with "
+        f"{path} has --space-encoding {encoding}, so the agent has been rebuilt with that and "
         f"the preset {agent.config.preset}"
     )
 
@@ -85,7 +103,7 @@ def take_settings(
     if agent.step or changes.keys() & given.keys():
         raise UsageError(f"cannot load {path}: it needs a new agent with {flags}")
     agent.rebuild_with(**changes)
-    log.info(f"{path} was trained with {flags}, so the agent now has that too")
+    log.info(f"{path} was trained with {flags}, so the agent has been rebuilt with that")
 
 
 def _as_typed(name: str, value: Any) -> str:

@@ -51,10 +51,12 @@ class ReplayConfig(ShiftConfig):
             return []
         if self.frame_stack > 1 or self.wrapper:
             raise UsageError(
-                "--symmetries cannot follow --frame-stack or --wrapper; add --no-symmetries"
+                "--symmetries cannot be used with --frame-stack or --wrapper; add --no-symmetries"
             )
         if not task.probe.symmetries:
-            raise UsageError(f"--symmetries needs an environment that has them, unlike {task.id}")
+            raise UsageError(
+                f"--symmetries needs an environment that has them, and {task.id} has none"
+            )
         return task.probe.symmetries
 
     def check(self) -> None:
@@ -69,26 +71,32 @@ class ReplayConfig(ShiftConfig):
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(ReplayConfig):
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
-    n_step: int = setting(1, "rewards summed before bootstrapping", at_least=1, at_most=1000)
+    n_step: int = setting(1, "rewards in an n-step return", at_least=1, at_most=1000)
     update_start: int = setting(50_000, "step at which learning starts", at_least=0)
     update_interval: int = setting(4, "steps between rounds of updates", at_least=1)
-    gradient_steps: int = setting(1, "updates in each round", at_least=1)
+    gradient_steps: int = setting(1, "gradient steps in each round of updates", at_least=1)
     collector_steps: int = setting(
         32, "steps of each environment before --collectors get new weights", at_least=1
     )
-    prioritized: bool = setting(False, "replay transitions with large errors more often")
-    priority_exponent: float = setting(0.6, "alpha: 0 is uniform", at_least=0, at_most=1)
-    importance_exponent: float = setting(
-        0.4, "beta at first; it rises linearly to 1", at_least=0, at_most=1
+    prioritized: bool = setting(False, "use prioritised replay, which favours large errors")
+    priority_exponent: float = setting(
+        0.6, "alpha of prioritised replay; 0 is uniform", at_least=0, at_most=1
     )
-    importance_duration: int = setting(10_000_000, "steps that this rise takes", at_least=1)
+    importance_exponent: float = setting(
+        0.4, "initial beta of prioritised replay; it rises linearly to 1", at_least=0, at_most=1
+    )
+    importance_duration: int = setting(
+        10_000_000, "steps until prioritised replay's beta is 1", at_least=1
+    )
     hindsight: str | None = setting(
         None,
         "replay steps with goals that their episodes reached (HER); alone it means future",
         choices=STRATEGIES,
         alone="future",
     )
-    hindsight_share: float = setting(0.8, "samples that get such a goal", above=0, at_most=1)
+    hindsight_share: float = setting(
+        0.8, "fraction of samples that --hindsight relabels", above=0, at_most=1
+    )
 
     def check(self) -> None:
         super().check()
@@ -136,22 +144,31 @@ def _least_rows(batch_size: int, num_envs: int) -> int:
 
 
 class Batch(SimpleNamespace):
+    """Replayed transitions, as tensors with a row for each.
+
+    Attributes:
+        obs: The encoded observations.
+        mask: Which actions were legal. Continuous actions have no masks.
+        action: The actions that were taken.
+        reward: The discounted sum of up to n rewards.
+        discount: The n-th power of gamma, or 0 where the episode terminated.
+        next_obs: The observations n steps later.
+        next_mask: Which actions were legal there.
+        weight: The importance weight, by which twinrl multiplies the sample's loss.
+    """
+
     obs: Tensor
-    #: Which actions were legal. Continuous actions have no masks.
     mask: Tensor
     action: Tensor
-    #: The discounted sum of up to n rewards.
     reward: Tensor
-    #: gamma**n, or 0 where the episode terminated.
     discount: Tensor
     next_obs: Tensor
     next_mask: Tensor
-    #: The importance weight, which multiplies the sample's loss.
     weight: Tensor
 
 
 class Loss(NamedTuple):
-    """Both have one value for each sample."""
+    """The `value` to minimise and the replay `priority`, each with one number for each sample."""
 
     value: Tensor
     priority: Tensor

@@ -136,13 +136,14 @@ class OfflineAgent(ScalingAgent[C]):
 
 
 class OfflineContinuousAgent(OfflineAgent[K], ContinuousAgent[K]):
-    """Its actor learns from whole batches, which hold the dataset's actions."""
+    """A `ContinuousAgent` that learns from a dataset. Define `next_value`, `batch_actor_loss`."""
 
     presets = offline_presets.CONTINUOUS
     unused_settings = (*OfflineAgent.unused_settings, *GAME_SETTINGS)
 
     @abstractmethod
-    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]: ...
+    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the actor's scalar "loss" on `batch`, which holds the dataset's actions."""
 
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
         raise UsageError(f"the actor of {self.name} needs a whole batch: see batch_actor_loss")
@@ -152,4 +153,6 @@ class OfflineContinuousAgent(OfflineAgent[K], ContinuousAgent[K]):
 
 
 class OfflineQAgent(OfflineAgent[Q], QAgent[Q]):
+    """A `QAgent` whose batches come from a dataset. Define `loss`."""
+
     presets = offline_presets.Q_LEARNING

@@ -50,7 +50,7 @@ def refuse_unused(
     for name in _CHANGEABLE if "stored_environment" in given else unused:
         if name in given and getattr(config, name) != usual.get(name, getattr(type(config), name)):
             raise UsageError(
-                f"{flag(name)} means nothing to {algorithm}, which learns from its dataset alone"
+                f"{flag(name)} does not apply to {algorithm}, which learns from its dataset alone"
             )
 
 

@@ -32,18 +32,20 @@ log = logging.getLogger(__name__)
 class OnPolicyConfig(OptimizerConfig, RecurrentConfig, ShiftConfig):
     gamma: float = setting(0.99, "discount factor", at_least=0, at_most=1)
     rollout_steps: int = setting(
-        2048, "steps between rounds of updates, summed over environments", at_least=1
+        2048, "steps in a rollout, summed over the environments", at_least=1
     )
     batch_size: int | None = setting(
         None, "steps in one update; by default the whole rollout", at_least=1
     )
     epochs: int = setting(1, "passes over each rollout", at_least=1)
-    sequence_length: int = setting(
-        16, "steps that a recurrent layer's gradient goes back through, at most", at_least=1
-    )
+    sequence_length: int = setting(16, "most steps of backpropagation through time", at_least=1)
     clip_rewards: bool = setting(False, "learn from rewards clipped to [-1, 1]")
-    normalize_obs: bool = setting(False, "scale observations by their running mean and variance")
-    normalize_rewards: bool = setting(False, "divide rewards by the running spread of returns")
+    normalize_obs: bool = setting(
+        False, "normalise observations by their running mean and variance"
+    )
+    normalize_rewards: bool = setting(
+        False, "divide rewards by the running standard deviation of returns"
+    )
 
     def quick_start(self) -> dict[str, Any]:
         return super().quick_start() | {"rollout_steps": min(self.rollout_steps, 256)}
@@ -169,13 +171,13 @@ class OnPolicyAgent(NormalizingAgent[R]):
         super().log_setup()
         size = self.rollout.size
         if size != self.config.rollout_steps:
-            log.info(f"a rollout has {size:,} steps, to give each environment as many")
+            log.info(f"a rollout has {size:,} steps, so that it divides among the environments")
         if (self.config.batch_size or size) > size:
             log.info(f"a batch is the whole rollout of {size:,} steps")
         if self.recurrence and self._sequence_length < self.config.sequence_length:
             log.info(
-                f"sequences have only {self._sequence_length} steps, which is all that a rollout "
-                "has of each environment; raise --rollout-steps for longer ones"
+                f"sequences have only {self._sequence_length} steps, since a rollout has no more "
+                "from each environment; raise --rollout-steps for longer ones"
             )
         if self._batch_size != self._wanted_batch_size:
-            log.info(f"a batch has {self._batch_size:,} steps, to hold whole sequences")
+            log.info(f"a batch has {self._batch_size:,} steps, rounded up to whole sequences")

@@ -22,22 +22,26 @@ C = TypeVar("C", bound="OptimizerConfig")
 @dataclass(frozen=True, kw_only=True)
 class OptimizerConfig(TaskConfig):
     optimizer: str = setting(
-        "rmsprop", "update rule", choices=("rmsprop", "centered_rmsprop", "adam")
+        "rmsprop", "optimiser", choices=("rmsprop", "centered_rmsprop", "adam")
     )
     optimizer_eps: float | None = setting(
-        None, "its epsilon; by default 1e-2 for RMSprop and 1e-8 for Adam", above=0
+        None, "optimiser's epsilon; by default 1e-2 for RMSprop and 1e-8 for Adam", above=0
     )
-    rmsprop_decay: float = setting(0.95, "of RMSprop's running means", at_least=0, at_most=0.9999)
+    rmsprop_decay: float = setting(
+        0.95, "decay of RMSprop's running means", at_least=0, at_most=0.9999
+    )
     lr: float = setting(2.5e-4, "learning rate", above=0)
     final_lr_scale: float = setting(
-        1.0, "fraction of --lr that the rate falls to, linearly", at_least=0, at_most=1
+        1.0, "final learning rate, as a fraction of --lr", at_least=0, at_most=1
     )
     lr_duration: int = setting(
-        1_000_000, "steps that this fall takes; by default all of a longer run", at_least=1
+        1_000_000,
+        "steps of the learning rate's linear decay; by default stretched over a longer run",
+        at_least=1,
     )
     clip_norm: float = setting(10.0, "largest gradient norm; 0 for no clipping", at_least=0)
     clip_mode: str = setting(
-        "tensor", "clip each tensor, or all as one", choices=("tensor", "global")
+        "tensor", "clip each tensor's gradient, or the global norm", choices=("tensor", "global")
     )
 
     def make_optimizer(self) -> Optimizer:

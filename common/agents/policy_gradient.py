@@ -34,12 +34,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
-    gae_lambda: float = setting(0.95, "0 trusts the critic, 1 the rewards", at_least=0, at_most=1)
-    normalize_advantages: bool = setting(False, "give each rollout's mean 0 and variance 1")
-    value_weight: float = setting(0.5, "of the critic's squared error in the loss", at_least=0)
-    entropy_weight: float = setting(0.0, "of the policy's entropy, as a bonus", at_least=0)
+    """The settings of a `PolicyGradientAgent`. Extend it as a frozen dataclass."""
+
+    gae_lambda: float = setting(
+        0.95, "lambda of GAE; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
+    )
+    normalize_advantages: bool = setting(
+        False, "give each rollout's advantages mean 0 and variance 1"
+    )
+    value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
+    entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
     log_std: float = setting(
-        0.0, "first log of a continuous action's spread", at_least=-20, at_most=5
+        0.0, "initial log standard deviation of continuous actions", at_least=-20, at_most=5
     )
     evaluate_greedy: bool = setting(True, "evaluate the likeliest action instead of a sample")
 
@@ -57,9 +63,10 @@ _STORED = ("obs", "mask", "action")
 
 
 class PolicyGradientAgent(OnPolicyAgent[P]):
-    """Actor and critic share their hidden layers on images or below a recurrent layer.
+    """The base of actor-critics that learn from rollouts. Define `policy_loss`.
 
-    Otherwise each has its own.
+    Actor and critic share their hidden layers on images or below a recurrent layer. Otherwise each
+    has its own.
     """
 
     config_type = cast("type[P]", PolicyGradientConfig)
@@ -68,7 +75,13 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
 
     @abstractmethod
     def policy_loss(self, log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor) -> Tensor:
-        """Return one value for each sample. `old_log_prob` is that of the policy that acted."""
+        """Return the policy's loss for each sample.
+
+        Args:
+            log_prob: The action's log-probability under the current policy.
+            old_log_prob: The same under the policy that acted.
+            advantage: The action's advantage, from GAE.
+        """
 
     def build_policy(self) -> None:
         task, obs = self.task, self.task.observations.spec
@@ -196,7 +209,9 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         """The critic learns from scaled rewards, which mean nothing to a user."""
         scale = self._reward_scale() if self._reward_scaler else 1.0
         if scale is None and self.loaded_from:
-            log.warning("warning: the weights lack their rewards' scale, so values are relative")
+            log.warning(
+                "warning: the weights lack their reward scale, so values have unknown units"
+            )
         return on_any_batch(self._values, obs) * np.float32(scale or 1)
 
     def _reward_scale(self) -> float | None:

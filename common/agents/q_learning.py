@@ -32,12 +32,24 @@ _RETUNED = {
 
 @dataclass(frozen=True, kw_only=True)
 class QConfig(ValueConfig, ScalingConfig):
-    target_update_interval: int = setting(10_000, "steps between target updates", at_least=1)
-    tau: float = setting(1.0, "how far each moves the target; 1 copies", above=0, at_most=1)
-    double: bool = setting(False, "let the online network choose the next action")
-    munchausen: bool = setting(False, "use soft targets, with a log-policy bonus in the reward")
-    munchausen_temperature: float = setting(0.03, "temperature of that policy", above=0)
-    munchausen_scale: float = setting(0.9, "weight of that bonus", at_least=0, at_most=1)
+    """The settings of a `QAgent`. Extend it as a frozen dataclass."""
+
+    target_update_interval: int = setting(
+        10_000, "steps between updates of the target network", at_least=1
+    )
+    tau: float = setting(
+        1.0, "soft update rate of the target network; 1 copies", above=0, at_most=1
+    )
+    double: bool = setting(False, "let the online network choose the next action (double DQN)")
+    munchausen: bool = setting(
+        False, "use Munchausen targets: a soft maximum and a log-policy bonus"
+    )
+    munchausen_temperature: float = setting(
+        0.03, "temperature of Munchausen's softmax policy", above=0
+    )
+    munchausen_scale: float = setting(
+        0.9, "weight of Munchausen's log-policy bonus", at_least=0, at_most=1
+    )
 
     def quick_start(self) -> dict[str, Any]:
         interval = min(self.target_update_interval, 16)
@@ -56,13 +68,22 @@ Q = TypeVar("Q", bound=QConfig)
 
 
 class QAgent(ScalingAgent[Q], ValueAgent[Q]):
+    """The base of Q-learners with replay and a target network. Define `loss`.
+
+    Attributes:
+        q: The online network.
+        target: The target network.
+    """
+
     config_type = cast("type[Q]", QConfig)
     presets = Q_PRESETS
 
     @abstractmethod
-    def loss(self, batch: Batch) -> Loss: ...
+    def loss(self, batch: Batch) -> Loss:
+        """Return the loss of each sample in `batch`. It is traced once, on symbolic tensors."""
 
     def build(self, **extra_fields: Spec) -> None:
+        """Make the networks, the buffer and the update. Steps are stored with `extra_fields`."""
         self.build_policy()
         self.policy_networks = self.parts(Network)
         self.build_learner(**extra_fields)
@@ -133,7 +154,10 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
             self.target.follow(self.q, config.tau)
 
     def backup(self, batch: Batch, next_outputs: Tensor) -> Backup:
-        """Decide how to value the next state, given the target network's outputs for it."""
+        """Apply --double and --munchausen, given the target's `next_outputs` for `batch`.
+
+        It returns the reward to use, and a function that removes the action axis of such outputs.
+        """
         judged = self.q(batch.next_obs) if self.config.double else next_outputs
         next_values = legal(self.values(ops.stop_gradient(judged)), batch.next_mask)
         if self.config.munchausen:

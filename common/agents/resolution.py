@@ -54,7 +54,8 @@ def resolve(
     if is_function and task.observations.is_colour_stack and "space_encoding" not in given:
         # Such functions have always been given these frames as one vector.
         log.warning(
-            f"{given['network']} gets its frames flat; --space-encoding 2 makes them images"
+            f"{given['network']} gets the stacked frames as one vector; add --space-encoding 2 "
+            "to give it images"
         )
         return resolve(algorithm, config_type, {**settings, "space_encoding": 1}, make_task)
     task = task.for_algorithm(algorithm.name, algorithm.action_kinds)

@@ -114,7 +114,7 @@ class Stretch:
             return
         log.info(f"--max-minutes {agent.config.max_minutes:g} have passed")
         if agent.step == self._first_step:
-            log.warning("warning: the evaluation alone takes longer, so raise --max-minutes")
+            log.warning("warning: the evaluation alone takes longer than that; raise --max-minutes")
         agent.loop.request_stop()
 
     def _advise_compiling(self) -> None:

@@ -24,7 +24,7 @@ _FIT_INTERVAL = 16
 @dataclass(frozen=True, kw_only=True)
 class ScalingConfig(OffPolicyConfig, OptimizerConfig):
     normalize_obs: bool = setting(
-        False, "scale observations by the mean and variance of those that are replayed"
+        False, "normalise observations by the mean and variance of those that are replayed"
     )
 
 

@@ -32,16 +32,20 @@ _REFUSED = ("hindsight", "symmetries")
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceConfig(ValueConfig, OffPolicyConfig, RecurrentConfig):
-    recurrent: str = setting("lstm", "the layer that remembers", choices=tuple(CELLS))
+    recurrent: str = setting("lstm", "kind of recurrent layer", choices=tuple(CELLS))
     batch_size: int = setting(32, "sequences in one update", at_least=1)
     sequence_length: int = setting(
-        40, "steps of each that are learnt from", at_least=1, at_most=500
+        40, "steps of a sequence that are learnt from", at_least=1, at_most=500
     )
     burn_in: int = setting(
-        20, "steps before them that only warm the state up", at_least=0, at_most=500
+        20, "steps before a sequence that only warm up the recurrent state", at_least=0, at_most=500
     )
-    target_update_interval: int = setting(10_000, "steps between target updates", at_least=1)
-    tau: float = setting(1.0, "how far each moves the target; 1 copies", above=0, at_most=1)
+    target_update_interval: int = setting(
+        10_000, "steps between updates of the target network", at_least=1
+    )
+    tau: float = setting(
+        1.0, "soft update rate of the target network; 1 copies", above=0, at_most=1
+    )
 
     @property
     def window(self) -> Window:

@@ -22,21 +22,27 @@ LOG_STD_RANGE = (-20, 2)
 
 @dataclass(frozen=True, kw_only=True)
 class SoftActorConfig(ContinuousConfig, CorrelationConfig):
-    temperature: float = setting(1.0, "weight of the entropy, at first if it is learnt", above=0)
-    learn_temperature: bool = setting(True, "adjust it to keep the entropy at its target")
-    target_entropy: float | None = setting(None, "by default minus the action's dimensions")
+    """The settings of a `SoftActorAgent`. Extend it as a frozen dataclass."""
+
+    temperature: float = setting(
+        1.0, "entropy temperature alpha, or its initial value if it is learnt", above=0
+    )
+    learn_temperature: bool = setting(True, "learn the temperature, towards --target-entropy")
+    target_entropy: float | None = setting(
+        None, "entropy to aim for; by default minus the action's dimensions"
+    )
 
 
 S = TypeVar("S", bound=SoftActorConfig)
 
 
 class SoftActorAgent(ContinuousAgent[S]):
-    """The actor gives a mean and a log standard deviation for each dimension of the action."""
+    """A `ContinuousAgent` with SAC's policy. Define `next_value` and `actor_loss`."""
 
     config_type = cast("type[S]", SoftActorConfig)
     presets: ClassVar[Presets] = ContinuousAgent.presets | {"continuous": SOFT_CONTINUOUS}
     num_critics = 2
-    actor_outputs = 2
+    actor_outputs = 2  # A mean and a log standard deviation.
 
     def add_networks(self) -> list[Network]:
         def log_temperature(layers: Layers) -> Tensor:
@@ -56,16 +62,17 @@ class SoftActorAgent(ContinuousAgent[S]):
         self._actor_outputs = self.compile(self.actor, explores=is_correlated)
 
     def sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return actions and their log-probabilities."""
+        """Sample the squashed Gaussian for `obs`. Return actions and their log-probabilities."""
         outputs, size = self.actor(obs), self.task.num_actions
         log_std = ops.clip(outputs[:, size:], *LOG_STD_RANGE)
         return Gaussian(outputs[:, :size], log_std).squashed_sample()
 
     def temperature(self) -> Tensor:
+        """The entropy's weight α, without a gradient."""
         return ops.exp(ops.stop_gradient(self.log_temperature()))
 
     def with_temperature_loss(self, actor_loss: Tensor, log_prob: Tensor) -> dict[str, Tensor]:
-        """What `actor_loss` returns, given its scalar and the log-probabilities from `sample`."""
+        """Add the temperature's loss to a scalar `actor_loss`, given `log_prob` from `sample`."""
         entropy = -ops.stop_gradient(log_prob).mean()
         logged = {"entropy": entropy, "temperature": self.temperature().reshape()}
         if not self.config.learn_temperature:

@@ -24,11 +24,11 @@ class ValueAgent(GreedyAgent[V]):
     fan_in_init: ClassVar[bool] = False
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
-        """Map float observations to outputs of shape (batch, actions, ...)."""
+        """Map float `obs` to (batch, actions, ...), with the `torso` and the `head` of `net`."""
         return net.head(net.torso(obs))
 
     def values(self, outputs: Tensor) -> Tensor:
-        """Reduce the network's outputs to (batch, actions)."""
+        """Reduce the network's `outputs` to one value for each action: (batch, actions)."""
         return outputs
 
     def inputs(self, obs: Tensor) -> Tensor:

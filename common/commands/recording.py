@@ -71,7 +71,7 @@ class Recording:
             raise UsageError(f"a recording needs one environment, but {task.id} holds several")
         if behaviour.noise and not task.actions.num_continuous:
             raise UsageError(
-                f"--noise is for continuous actions, unlike {task.id}'s; use --epsilon"
+                f"--noise is for continuous actions, which {task.id} lacks; use --epsilon"
             )
         self._task, self._behaviour, self._cap = task, behaviour, config.evaluate_max_steps
         env = {key: getattr(config, key) for key in ENV_SETTINGS}

@@ -7,7 +7,7 @@ from twinrl.backends.registry import BACKENDS, PRECISIONS
 from twinrl.common.core.settings import checked, flag, setting, setting_types
 from twinrl.errors import UsageError
 
-ENV_HELP = "Gymnasium id, also as module:Id-v0, or a module:function that makes the environment"
+ENV_HELP = "environment: a Gymnasium id, module:Id-v0, or the module:name of a class or function"
 #: The `space_encoding` of a run that does not name one and is not a stored one.
 NEWEST_ENCODING = 2
 
@@ -17,69 +17,81 @@ class Config:
     """Every interval and duration counts environment steps, unless its name says otherwise."""
 
     env: str = setting("CartPole-v1", ENV_HELP)
-    env_kwargs: dict[str, Any] | None = setting(None, "JSON object passed to the environment")
+    env_kwargs: dict[str, Any] | None = setting(
+        None, "keyword arguments of the environment, as JSON"
+    )
     wrapper: tuple[str, ...] | None = setting(
-        None, "module:Class to wrap each environment in; repeat it, innermost first"
+        None, "module:Class of a wrapper for each environment; repeat it, innermost first"
     )
     frame_stack: int = setting(
-        1, "latest observations that the networks see", at_least=1, at_most=256
+        1, "number of recent observations that the networks see", at_least=1, at_most=256
     )
     eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
     dataset: str | None = setting(
-        None, "steps to learn from: a Minari dataset's id or folder, or an .npz file"
+        None, "dataset to learn from: a Minari id or folder, or an .npz file"
     )
-    num_envs: int = setting(1, "environments that take turns", at_least=1, at_most=16_384)
+    num_envs: int = setting(1, "number of copies of the environment", at_least=1, at_most=16_384)
     vectorize: bool = setting(
         False,
-        "step them as one array, if the id has a vector implementation in Gymnasium's registry",
+        "make the copies with gymnasium.make_vec, if the id has a vector implementation",
     )
-    workers: int = setting(0, "other processes that step the environments", at_least=0, at_most=256)
+    workers: int = setting(
+        0, "number of worker processes for the environments", at_least=0, at_most=256
+    )
     collectors: int = setting(
         0,
-        "Ray actors that share out the environments, each with a copy of the policy",
+        "number of Ray actors that play, each with a copy of the policy",
         at_least=0,
         at_most=4096,
     )
     address: str | None = setting(
-        None, "of the Ray cluster for --collectors; by default one starts on this machine"
+        None, "address of the Ray cluster for --collectors; by default one starts on this machine"
     )
     space_encoding: int = setting(
         1,
-        "1 reads spaces as the oldest runs did: see the manual",
+        "how spaces are encoded; 1 is for weights of the oldest runs (docs/spaces.md)",
         at_least=1,
         at_most=NEWEST_ENCODING,
     )
     backend: str = setting("torch", "framework that runs the networks", choices=BACKENDS)
-    preset: str | None = setting(None, "named settings; by default chosen from the environment")
-    seed: int = setting(0, "seed of everything random", at_least=0)
+    preset: str | None = setting(
+        None, "named set of defaults; unless given, it is chosen from the environment"
+    )
+    seed: int = setting(
+        0, "random seed of the weights, the exploration and the environments", at_least=0
+    )
     final_step: int = setting(10_000_000, "step at which training ends", at_least=0)
     episodes: int | None = setting(
-        None, "end sooner, with the round in which this many episodes have ended", at_least=1
+        None, "stop early, after this many training episodes", at_least=1
     )
     stop_at_return: float | None = setting(
-        None, "end sooner, once an evaluation's mean return is at least this"
+        None, "stop early, once an evaluation's mean return is at least this"
     )
     patience: int | None = setting(
-        None, "end sooner, after this many evaluations in a row without a new best", at_least=1
+        None, "stop early, after this many evaluations in a row without a new best", at_least=1
     )
     max_minutes: float | None = setting(
-        None, "stop with a checkpoint after this long; a resume gets as long again", above=0
+        None, "stop with a checkpoint after this many minutes; a resume gets as many again", above=0
     )
     evaluate_interval: int = setting(
-        1_000_000, "steps between evaluations; one also ends the run; 0 for none", at_least=0
+        1_000_000, "steps between evaluations, with one more at the end; 0 for none", at_least=0
     )
     evaluate_episodes: int = setting(10, "episodes in an evaluation", at_least=1)
-    evaluate_max_steps: int = setting(27_000, "cap on each evaluation episode", at_least=1)
-    save_interval: int = setting(1_000_000, "steps between weight files; 0 for none", at_least=0)
+    evaluate_max_steps: int = setting(27_000, "step limit of each evaluation episode", at_least=1)
+    save_interval: int = setting(
+        1_000_000, "steps between numbered weight files; 0 for none", at_least=0
+    )
     checkpoint_interval: int = setting(
         100_000, "steps between checkpoints; 0 for only the first and the last", at_least=0
     )
-    checkpoint_minutes: float = setting(5.0, "longest time between checkpoints", above=0)
-    log_interval: int = setting(1_000, "steps between records of the mean loss", at_least=1)
+    checkpoint_minutes: float = setting(5.0, "most minutes between checkpoints", above=0)
+    log_interval: int = setting(1_000, "steps between records of the metrics", at_least=1)
     track: str = setting(
-        "none", "also send the settings and metrics there", choices=("none", "wandb", "mlflow")
+        "none",
+        "experiment tracker for the settings and metrics",
+        choices=("none", "wandb", "mlflow"),
     )
-    fine_tune: bool = setting(False, "explore from the start as at the end, for use with --load")
+    fine_tune: bool = setting(False, "skip the early random exploration, for use with --load")
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
@@ -89,7 +101,9 @@ class Config:
         at_most=1024,
     )
     precision: str = setting(
-        "float32", "of large layers in updates, where the hardware has it", choices=PRECISIONS
+        "float32",
+        "precision of large layers in updates, where the hardware has it",
+        choices=PRECISIONS,
     )
     compile: bool = setting(
         False, "compile updates and acting with torch's Inductor, which needs a C++ compiler"
@@ -102,7 +116,7 @@ class Config:
         self.check()
 
     def check(self) -> None:
-        """Refuse settings that do not fit together."""
+        """Raise `UsageError` for settings that do not fit together. Call `super().check()` too."""
         if self.device and not self.gpu:
             raise UsageError(f"--device {self.device} picks a GPU, so it needs --gpu")
         if self.address is not None and not self.collectors:

@@ -39,7 +39,7 @@ def find(name: str, setting: str) -> Any:
         raise UsageError(f"cannot import the {what} {name}: {error}.{hint} {remedy}") from error
     # With stored keywords, a function such as os.system would run whatever a run folder asks.
     if _is_part_of_python(found):
-        raise UsageError(f"{name} is part of Python itself, and so is no {what}")
+        raise UsageError(f"{name} is part of Python itself, and cannot be used as the {what}")
     return found
 
 

@@ -40,9 +40,16 @@ def setting(
     choices: Sequence[str] | None = None,
     alone: str | None = None,
 ) -> T:
-    """Declare a field of a config. It becomes a flag and a keyword, checked against the bounds.
+    """Declare a field of a config. It becomes a flag and a keyword, whose values are checked.
 
-    `alone` is the choice that the flag means without a value, and that the keyword means as True.
+    Args:
+        default: Its value, unless a preset or the user gives another.
+        help: Its line in --help.
+        at_least: The lowest value allowed.
+        above: A limit that values must exceed.
+        at_most: The highest value allowed.
+        choices: The words allowed.
+        alone: The choice that the flag means without a value, and the keyword as True.
     """
     rules = {"at_least": at_least, "above": above, "at_most": at_most, "choices": choices}
     return dataclasses.field(default=default, metadata={"help": help, "alone": alone, **rules})

@@ -74,7 +74,7 @@ class Writer:
             )
         metadata = read_metadata(self.folder)
         if OWN not in metadata:
-            raise UsageError(f"--append adds only to what twinrl has recorded, unlike {name}")
+            raise UsageError(f"--append adds only to what twinrl has recorded, not to {name}")
         if metadata[OWN] != own:
             was, now = (json.dumps(x.get("environment")) for x in (metadata[OWN], own))
             differs = "other spaces" if was == now else f"{was}, not {now}"

@@ -14,8 +14,8 @@ def afterstates_of(task: Task, obs: Array) -> tuple[Array, Array]:
     method, observations = task.probe.afterstates, task.observations
     if method is None:
         raise UsageError(
-            f"{task.id} has no method afterstates(observations) that its wrappers leave true; "
-            "docs/2048.md describes it"
+            f"{task.id} has no method afterstates(observations), or has a wrapper around it that "
+            "changes observations, actions or rewards; see docs/2048.md"
         )
     rows = len(obs), task.num_actions
     with blaming(task.id, "in afterstates"):

@@ -41,7 +41,7 @@ class TaskConfig(atari_task.AtariConfig):
         super().check()
         if self.collectors and self.vector_atari:
             raise UsageError(
-                "--collectors cannot share out ale-py's vector environment; add --no-vector-atari"
+                "--collectors cannot split ale-py's vector environment; add --no-vector-atari"
             )
 
 

@@ -31,7 +31,8 @@ class GoalRules:
         name, probe = self._task.id, self._task.probe
         if probe.normalizes:
             raise UsageError(
-                f"--hindsight cannot follow NormalizeObservation, which changes the goals of {name}"
+                "--hindsight cannot be used with NormalizeObservation, which changes the goals "
+                f"of {name}"
             )
         if "compute_reward" not in probe.goal_methods:
             remedy = ". Give one environment, with --num-envs and --workers" if probe.width else ""

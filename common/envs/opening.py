@@ -102,12 +102,13 @@ def require_fit(probe: Probe, config: Config) -> None:
         _require_fit_for_collectors(probe, config)
     if config.vectorize and not probe.origin.can_vectorize:
         raise UsageError(
-            f"--vectorize needs an id with a vector_entry_point and no --wrapper, unlike {name}"
+            f"--vectorize needs an id with a vector_entry_point and no --wrapper, so it cannot be "
+            f"used with {name}"
         )
     if probe.width and config.num_envs != probe.width:
         raise UsageError(f"--num-envs is {config.num_envs}, but {name} holds {probe.width}")
     if config.workers and probe.width:
-        raise UsageError(f"--workers cannot share out {name}, which is a vector environment")
+        raise UsageError(f"--workers cannot split {name}, which is a vector environment")
     if is_instance and not probe.width and (config.workers or config.num_envs > 1):
         wish = "--workers" if config.workers else f"--num-envs {config.num_envs}"
         raise UsageError(
@@ -121,7 +122,7 @@ def require_fit(probe: Probe, config: Config) -> None:
 def _require_fit_for_collectors(probe: Probe, config: Config) -> None:
     name, remedy = probe.origin.name, "Give a function that makes one new environment at each call."
     if probe.width:
-        raise UsageError(f"--collectors cannot share out {name}, a vector environment. {remedy}")
+        raise UsageError(f"--collectors cannot split {name}, a vector environment. {remedy}")
     if probe.origin.instance is not None:
         raise UsageError(
             f"--collectors needs new copies of {name}, which is one instance. {remedy}"

@@ -147,7 +147,7 @@ class Function(Origin):
 class Instance(Origin):
     def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, env: Any) -> None:
         if kwargs:
-            raise UsageError(f"--env-kwargs cannot reach {name}, which has been made already")
+            raise UsageError(f"--env-kwargs cannot be passed to {name}, which is an instance")
         super().__init__(name, kwargs, wrappers)
         self.instance = self._wrapped(require_env(env, "the environment"))
 

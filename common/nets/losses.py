@@ -7,14 +7,18 @@ from twinrl.backends.tensor import Shape
 
 
 def midpoints(shape: Shape) -> Tensor:
-    """(B, N) fractions: in every row, the middles of N equal parts of [0, 1]."""
+    """Quantile fractions of `shape` (B, N): in each row, the middles of N equal parts of [0, 1]."""
     return ops.constant(np.broadcast_to((np.arange(shape[1]) + 0.5) / shape[1], shape))
 
 
 def quantile_loss(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: float) -> Tensor:
-    """The quantile Huber loss of (B, N) quantiles at (B, N) fractions against (B, M) targets.
+    """The quantile Huber loss, averaged over the targets and summed over the quantiles: (B,).
 
-    It is averaged over the targets and summed over the quantiles.
+    Args:
+        quantiles: The (B, N) predictions.
+        fractions: Their (B, N) fractions.
+        targets: (B, M) samples of the target. No gradient passes through them.
+        kappa: The error beyond which the Huber loss is linear.
     """
     errors = ops.stop_gradient(targets)[:, None, :] - quantiles[:, :, None]
     fractions = fractions[:, :, None]

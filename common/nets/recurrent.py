@@ -103,9 +103,9 @@ CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU}
 @dataclass(frozen=True, kw_only=True)
 class RecurrentConfig(Config):
     recurrent: str | None = setting(
-        None, "a layer that remembers the episode so far", choices=tuple(CELLS)
+        None, "add a recurrent layer, which remembers the episode", choices=tuple(CELLS)
     )
-    recurrent_size: int = setting(128, "units of that layer", at_least=1)
+    recurrent_size: int = setting(128, "units of the recurrent layer", at_least=1)
 
 
 def _split(x: Tensor, count: int) -> list[Tensor]:

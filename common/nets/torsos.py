@@ -31,13 +31,15 @@ _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "elu": ops.elu}
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
     hidden: tuple[int, ...] = setting((512,), "widths of the dense hidden layers", at_least=1)
-    activation: str = setting("relu", "of those layers", choices=tuple(_ACTIVATIONS))
+    activation: str = setting(
+        "relu", "activation function of the hidden layers", choices=tuple(_ACTIVATIONS)
+    )
     convs: tuple[int, ...] | None = setting(
         None, "for images, each convolution's channels, kernel and stride", at_least=1
     )
     layer_norm: bool = setting(False, "normalise each hidden layer before its activation")
     network: str | None = setting(
-        None, "in place of the hidden layers: module:function, or a name such as impala"
+        None, "network in place of the hidden layers: module:function, or a name such as impala"
     )
 
     def check(self) -> None:

@@ -29,7 +29,7 @@ _FORMATS: dict[str, dict[str, Any]] = {
 def recording(env: gym.Env[Any, Any], path: Path) -> Iterator[Callable[[], None]]:
     """Yield a function that adds the environment's current picture to the video."""
     if path.suffix.lower() not in _FORMATS:
-        raise UsageError(f"--video must end in .mp4 or .gif, unlike {path}")
+        raise UsageError(f"--video must end in .mp4 or .gif, and {path} does not")
     env.reset(seed=0)
     height, width, _ = _picture(env).shape
     with replacing(path.absolute()) as partial:

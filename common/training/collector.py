@@ -66,5 +66,5 @@ class Collector(Keeper[Envs]):
             self._has_warned_of_lending = True
             log.warning(
                 f"warning: evaluation had to borrow {self.name}, and afterwards {doubt}. "
-                "An eval_env of its own would leave training alone."
+                "Give an eval_env, so that evaluation does not disturb training."
             )

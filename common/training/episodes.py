@@ -22,21 +22,30 @@ Choose: TypeAlias = Callable[[Array, Array, Sequence[np.random.Generator]], Arra
 
 @dataclass(frozen=True)
 class Evaluation:
-    #: Each episode's "return" (its raw score), its "length", and the environment's statistics.
+    """What `evaluate` returns.
+
+    Attributes:
+        episodes: For each, a dict of its "return" (its raw score), its "length", and the
+            environment's statistics.
+        capped: How many were stopped at `evaluate_max_steps`. They count with their score so far.
+    """
+
     episodes: list[dict[str, float]]
-    #: How many of them were stopped at the step cap; they count with their score so far.
     capped: int
 
     @property
     def returns(self) -> list[float]:
+        """Each episode's return."""
         return [episode["return"] for episode in self.episodes]
 
     @property
     def mean_return(self) -> float:
+        """The mean of the returns."""
         return statistics.fmean(self.returns)
 
     @property
     def means(self) -> dict[str, float]:
+        """The mean of each key of the episodes."""
         names = dict.fromkeys(name for episode in self.episodes for name in episode)
         return {n: statistics.fmean(e[n] for e in self.episodes if n in e) for n in names}
 

@@ -7,7 +7,7 @@ from twinrl.common.core.protocols import Callback, Event
 
 
 class History(list[dict[str, Any]]):
-    """The same records as metrics.jsonl has. `pandas.DataFrame(history)` makes a table of them."""
+    """What `train` returns: a list of records, as in metrics.jsonl. pandas makes a table of it."""
 
     def __repr__(self) -> str:
         # A notebook shows what a cell's last call returns.

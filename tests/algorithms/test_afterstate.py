@@ -149,7 +149,7 @@ class Wrong(Drop):
     [
         ("CartPole-v1", {}, "has no method afterstates"),
         ("FrozenLake-v1", {}, "needs boards in a Box"),
-        (lambda: gym.wrappers.TransformReward(Drop(), abs), {}, "that its wrappers leave true"),
+        (lambda: gym.wrappers.TransformReward(Drop(), abs), {}, "a wrapper around it that changes"),
         (lambda: Wrong(lambda boards, rewards: boards), {}, "must return boards and rewards"),
         (lambda: Wrong(lambda x, y: (x[:, 0], y)), {}, r"\(1, 2, 2, 2\).* not .*\(1, 2, 2\)"),
         (lambda: Wrong(lambda x, y: (x, y + np.nan)), {}, "a reward is nan"),

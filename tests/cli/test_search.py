@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from twinrl import algorithms
-from twinrl.common.commands.script import settings_parser
+from twinrl.common.commands.flags import settings_parser
 from twinrl.common.sweeps.file import read_sweep
 from twinrl.common.sweeps.outcomes import Failure, outcome
 from twinrl.common.sweeps.plan import Planner

@@ -38,7 +38,8 @@ def test_the_atari_defaults_are_fixed(twinrl):
         "render": False,
     }
     assert {name: settings_of("run")[name] for name in fixed} == fixed
-    assert "[atari: 10000000;" in " ".join(twinrl("dqn --help").out.split())
+    shown = " ".join(twinrl("dqn --help").out.split())
+    assert "[200_000; atari: 10_000_000; fast, 2048: 600_000;" in shown
 
 
 def test_flags_override_the_preset_and_counts_have_many_spellings(twinrl):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from twinrl.algorithms import find
-from twinrl.common.commands.script import settings_parser
+from twinrl.common.commands.flags import settings_parser
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
 #: Wrong values that have been put right since.

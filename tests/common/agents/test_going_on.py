@@ -50,7 +50,7 @@ def test_fine_tuning_starts_at_the_final_epsilon(name, twinrl):
 def test_loading_without_it_suggests_it(twinrl):
     twinrl("dqn --env CoinToss-v0 --final-step 5 --logdir first")
     line = "dqn --env CoinToss-v0 --final-step 5 --load first"
-    assert "--fine-tune would not" in twinrl(line).out
+    assert "add --fine-tune to skip" in twinrl(line).out
     assert "--fine-tune" not in twinrl(f"{line} --fine-tune").out
 
 

@@ -121,8 +121,8 @@ def test_arrays_from_python_must_be_given_again():
     ("line", "words"),
     [
         ("bc", "needs --dataset"),
-        ("bc --dataset {} --gamma 0.5", "--gamma means nothing to bc"),
-        ("cql --dataset {} --num-envs 4", "--num-envs means nothing to cql"),
+        ("bc --dataset {} --gamma 0.5", "--gamma does not apply to bc"),
+        ("cql --dataset {} --num-envs 4", "--num-envs does not apply to cql"),
         ("cql --dataset {} --batch-size 5000", "fewer than --batch-size 5000"),
         ("iql --dataset {}", "iql needs continuous actions"),
         ("cql --dataset {} --env Acrobot-v1", "the observation space of Acrobot-v1"),

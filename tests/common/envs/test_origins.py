@@ -62,7 +62,7 @@ def test_a_function_that_returns_one_instance_is_that_instance(open_copies):
     [
         (Coin(), {"num_envs": 4}, "--num-envs 4 needs new copies of <Coin>"),
         (Coin(), {"workers": 1}, "--workers needs new copies"),
-        (Coin(), {"env_kwargs": {"a": 1}}, "--env-kwargs cannot reach <Coin>"),
+        (Coin(), {"env_kwargs": {"a": 1}}, "--env-kwargs cannot be passed to <Coin>"),
         (42, {}, "env is 42, which is not a Gymnasium environment"),
         (lambda: None, {}, "gives is None, which is not a Gymnasium"),
         (gym.Env(), {}, "the observation_space of <Env> is None"),

@@ -104,7 +104,7 @@ def test_evaluation_leaves_gymnasiums_own_alone():
 
 def test_borrowing_a_users_vector_environment_is_said_once(caplog):
     trained("ppo", SyncVectorEnv([Coin] * 2), 64, evaluate_interval=9)
-    assert caplog.text.count("An eval_env of its own") == 1
+    assert caplog.text.count("Give an eval_env") == 1
 
 
 def test_a_resume_starts_new_episodes_says_so_and_keeps_a_curriculum(caplog):
@@ -149,7 +149,7 @@ def test_ale_pys_vector_environment_trains():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"num_envs": 3}, "--num-envs is 3, but .* holds 2"), ({"workers": 2}, "cannot share out")],
+    [({"num_envs": 3}, "--num-envs is 3, but .* holds 2"), ({"workers": 2}, "cannot split")],
 )
 def test_settings_that_do_not_fit_are_refused(settings, message):
     with pytest.raises(UsageError, match=message):

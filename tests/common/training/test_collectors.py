@@ -289,7 +289,7 @@ def test_what_cannot_work_is_refused(name, settings, message):
 
 
 def test_an_offline_algorithm_refuses_them():
-    with pytest.raises(UsageError, match="--collectors means nothing to bc"):
+    with pytest.raises(UsageError, match="--collectors does not apply to bc"):
         find("bc")(dataset=short("bc")["dataset"], collectors=1)
 
 
