@@ -9,13 +9,15 @@ NEWER_PYTHON ?= 3.12
 PLATFORM := $(shell uname -s)-$(shell uname -m)
 # Empty where nnabla has no wheel, as on a Mac. Everything then runs on torch alone.
 HAS_NNABLA := $(filter Linux-x86_64,$(PLATFORM))
+COG := $(BIN)/cog -P -n utf-8 --verbosity=1 -I docs -p 'from generate import *'
+GENERATED := docs/*.md docs/algorithms/*.md common/agents/constructor.pyi
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-compile lint check-install compare bench gpu scores scores-goals constraints clean
+.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench gpu scores scores-goals constraints clean
 
 demo: .venv/ready
-	$(BIN)/twinrl dqn --env CartPole-v1 --stop-at-return 500
+	$(BIN)/twinrl ppo --env CartPole-v1 --stop-at-return 500
 ifneq ($(HAS_NNABLA),)
 	$(BIN)/twinrl parity dqn --env PongNoFrameskip-v4
 else
@@ -32,10 +34,24 @@ test-cluster: .venv/ready
 test-compile: .venv/ready
 	$(BIN)/pytest -n 2 --compile -m compile $(ARGS)
 
+test-docs: .venv/ready
+	$(BIN)/pytest -n 2 --docs -m docs $(ARGS)
+
+# Builds build/site. It fails on a broken link, or on a generated part that is out of date.
+docs: .venv/ready build/sphinx/ready
+	$(COG) --check --check-fail-msg='run make docs-update' $(GENERATED)
+	rm -rf build/site
+	build/sphinx/bin/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "The manual is in build/site/index.html."
+
+docs-update: .venv/ready
+	$(COG) -r $(GENERATED)
+
 lint: .venv/ready build/src/twinrl
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p twinrl
+	$(BIN)/mypy common/agents/constructor.py  # Its stub hides it from the line above.
 	PYTHONPATH=build/src $(BIN)/lint-imports --no-cache
 
 check-install: | $(UV)
@@ -80,6 +96,11 @@ endif
 build/peers/ready: benchmarks/peers.txt constraints.txt | $(UV)
 	$(VENV) build/peers
 	$(PIP_INSTALL) --python build/peers --constraint constraints.txt -r benchmarks/peers.txt
+	touch $@
+
+build/sphinx/ready: docs/requirements.txt | $(UV)
+	$(VENV) build/sphinx
+	$(PIP_INSTALL) --python build/sphinx -r docs/requirements.txt
 	touch $@
 
 # mypy and editors do not follow setup.cfg's package_dir, so they get a tree of links.

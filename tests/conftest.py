@@ -26,18 +26,20 @@ def pytest_addoption(parser):
     parser.addoption("--c-runtime", help="a checkout of nnabla-c-runtime, to run .nnb files on")
     parser.addoption("--cluster", action="store_true", help="also run the slow tests on Ray")
     parser.addoption("--compile", action="store_true", help="also run the slow tests of Inductor")
+    parser.addoption("--docs", action="store_true", help="also run the manual's examples")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "compile: builds many graphs, so it needs --compile")
     config.addinivalue_line("markers", "cluster: starts many Ray processes, so it needs --cluster")
+    config.addinivalue_line("markers", "docs: runs the manual's examples, so it needs --docs")
     config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10 on x86-64")
     if config.getoption("--require-nnabla") and not HAS_NNABLA:
         raise pytest.UsageError("nnabla is not installed, so its tests would be skipped")
 
 
 def pytest_runtest_setup(item):
-    for group in ("cluster", "compile"):
+    for group in ("cluster", "compile", "docs"):
         if item.get_closest_marker(group) and not item.config.getoption(f"--{group}"):
             pytest.skip(f"it is slow, and runs with make test-{group}")
     if item.get_closest_marker("nnabla") and not HAS_NNABLA:

@@ -1,0 +1,155 @@
+"""The API reference. What is listed here is the public surface, and so must keep working."""
+
+import functools
+import inspect
+import pkgutil
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import twinrl
+from generate.markdown import print_table
+from twinrl import backends, kit
+from twinrl.algorithms import ALGORITHMS
+from twinrl.backends import ops
+
+_AGENTS = "twinrl.common.agents"
+_TRAINING = "twinrl.common.training"
+#: Each section's objects.
+SECTIONS = {
+    "Functions": [f"twinrl:{name}" for name in twinrl.__all__],
+    "Agents": [
+        f"{_AGENTS}.agent:Agent",
+        f"{_AGENTS}.greedy:GreedyAgent",
+        "twinrl.algorithms.c51:C51",
+    ],
+    "What agents return": [
+        f"{_TRAINING}.episodes:Evaluation",
+        f"{_TRAINING}.history:History",
+        f"{_AGENTS}.actor_state:ActorState",
+        f"{_AGENTS}.callbacks:Event",
+    ],
+    "Errors": [f"twinrl.errors:{x}" for x in ("UsageError", "ShapeError", "NonFiniteError")],
+    "The kit": [f"twinrl.kit:{name}" for name in kit.__all__],
+    "The backend interface": [
+        *(f"twinrl.backends:{name}" for name in backends.__all__ if name != "ops"),
+        "twinrl.backends.layers:filled",
+    ],
+    "Operations": [f"twinrl.backends.ops:{name}" for name in ops.__all__],
+}
+#: The public methods and properties of each class.
+MEMBERS = {
+    "Agent": "train evaluate act action_probabilities state_values actor_state make_env step save "
+    "load export close",
+    "GreedyAgent": "q_values",
+    "C51": "return_distribution plot_return_distribution",
+    "Evaluation": "mean_return returns means",
+    "ActorState": "array reset",
+    "Event": "log stop set_lr set_env",
+    "QAgent": "loss backup network values build explore exploit policy absorb learn observe keep "
+    "generator compile make_network make_target move_targets",
+    "QConfig": "check",
+    "PolicyGradientAgent": "policy_loss",
+    "ContinuousAgent": "next_value actor_loss noisy_actions best_action best_actions actor_network "
+    "critic_network observation_features critic_features hidden_layers critic_value critic_loss "
+    "squared_errors add_networks add_critic_networks update_targets",
+    "SoftActorAgent": "sample temperature with_temperature_loss",
+    "OfflineContinuousAgent": "batch_actor_loss",
+    "Backend": "own_threads",
+    "Layers": "dense conv layer_norm batch_norm batch_renorm dropout parameter buffer assign",
+    "Network": "copy follow shapes state load_state",
+    "Tensor": "ndim size to_float reshape transpose sum mean max min argmax",
+    "Update": "gradients state load_state",
+}
+#: The classes that users make themselves, whose arguments are therefore shown.
+CONSTRUCTED = "Adam CenteredRMSprop ClipNorm Function Loss Network RMSprop Spec Update"
+
+
+class Entry(NamedTuple):
+    name: str
+    #: None for what is not called.
+    signature: inspect.Signature | None
+    docstring: str
+    is_member: bool = False
+
+    @property
+    def heading(self) -> str:
+        if self.signature is None:
+            return self.name
+        return f"{self.name}{self.signature}"
+
+
+def entries(path: str) -> Iterator[Entry]:
+    """An object's entry, and then those of its members."""
+    module, name = path.split(":")
+    found = pkgutil.resolve_name(path)
+    is_importable = not module.startswith(("twinrl.common", "twinrl.algorithms"))
+    title = f"{module.removeprefix('twinrl.backends.')}.{name}" if is_importable else name
+    if name == "Agent":
+        yield Entry(name, _signature(found.__init__), _docstring(found.__init__))
+    else:
+        is_called = not inspect.isclass(found) or name in CONSTRUCTED.split()
+        yield Entry(title, _signature(found) if is_called else None, _docstring(found))
+    for member in MEMBERS.get(name, "").split():
+        attribute = getattr(found, member)
+        is_value = isinstance(attribute, property | functools.cached_property)
+        signature = None if is_value else _signature(attribute)
+        yield Entry(f"{name}.{member}", signature, _docstring(attribute), is_member=True)
+
+
+def _docstring(found: Any) -> str:
+    return inspect.getdoc(found) or ""
+
+
+def _signature(function: Any) -> inspect.Signature:
+    """Without `self` and annotations. A default that is a function is shown by its name."""
+    parameters = [
+        p.replace(
+            annotation=p.empty,
+            default=_Name(p.default) if inspect.isfunction(p.default) else p.default,
+        )
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "self"
+    ]
+    return inspect.Signature(parameters)
+
+
+class _Name:
+    def __init__(self, function: Any) -> None:
+        self._name: str = function.__name__
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+def api_reference(section: str) -> None:
+    found = [entry for path in SECTIONS[section] for entry in entries(path)]
+    if section == "Agents":
+        classes = [
+            [f"[`{x}`](algorithms/{x}.md)", f"`twinrl.algorithms.{x}.{name}`"]
+            for x, (name, _) in ALGORITHMS.items()
+        ]
+        print_table(["Algorithm", "Class"], classes)
+    if section == "Operations":
+        rows = [[f"`{x.heading}`", " ".join(x.docstring.split())] for x in found]
+        print_table(["Function", "Result"], rows)
+        return
+    for entry in found:
+        if entry.is_member:
+            print(f"\n#### `{entry.name}`\n")
+        else:
+            print(f"\n### `{entry.name}`\n")
+        if entry.signature is not None:
+            print(
+                f"```python\n{textwrap.fill(entry.heading, 84, subsequent_indent=' ' * 4)}\n```\n"
+            )
+        print(_as_markdown(entry.docstring))
+    print()
+
+
+def _as_markdown(docstring: str) -> str:
+    """Turn the sections `Args:` and `Attributes:` into lists."""
+    text = re.sub(r"^    (\w+): ", r"- `\1`: ", docstring, flags=re.MULTILINE)
+    text = re.sub(r"^ {8}", "  ", text, flags=re.MULTILINE)
+    return text.replace("Args:\n", "").replace("Attributes:\n", "Its attributes are:\n\n")

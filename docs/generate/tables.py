@@ -1,0 +1,110 @@
+"""Which algorithm takes which spaces, flags and presets."""
+
+from collections import defaultdict
+from typing import Any
+
+from generate.markdown import code, print_paragraph, print_table
+from twinrl.algorithms import ALGORITHMS, find
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.resolution import NEW_RUN
+from twinrl.common.commands.flag_groups import OWN, grouped
+from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, listed_settings, shown
+from twinrl.common.core.settings import flag, setting_types
+from twinrl.runs import CHANGEABLE
+
+ACTION_KINDS = {
+    "discrete": "discrete",
+    "bounded": "bounded continuous",
+    "unbounded": "unbounded continuous",
+    "composite": "mixed",
+}
+OPTIONS = ("recurrent", "prioritized", "hindsight", "dataset", "collectors")
+
+
+def takes_option(algorithm: type[Agent[Any]], option: str) -> bool:
+    if option == "collectors" and algorithm.observe is not Agent.observe:
+        return False
+    return option in listed_settings(algorithm)
+
+
+def support_table() -> None:
+    rows = []
+    for name in ALGORITHMS:
+        algorithm = find(name)
+        options = [flag(x) for x in OPTIONS if takes_option(algorithm, x)]
+        link = f"[`{name}`](algorithms/{name}.md)"
+        rows.append([link, ALGORITHMS[name][1], _actions(algorithm), code(options)])
+    print_table(["Algorithm", "What it is", "Actions", "Options"], rows)
+
+
+def _actions(algorithm: type[Agent[Any]]) -> str:
+    if set(algorithm.action_kinds) == ACTION_KINDS.keys():
+        return "any"
+    return ", ".join(ACTION_KINDS[kind] for kind in algorithm.action_kinds)
+
+
+def usage(name: str) -> None:
+    print_paragraph(
+        f"[Actions](../spaces.md#actions): {_actions(find(name))}. "
+        f"In Python: `from twinrl.algorithms.{name} import {ALGORITHMS[name][0]}`. "
+        f"Source: [`{name}.py`](../../algorithms/{name}.py)."
+    )
+
+
+def flags_and_presets(name: str) -> None:
+    algorithm = find(name)
+    groups = grouped(listed_settings(algorithm))
+    if own := groups.get(OWN):
+        print_paragraph("These flags are particular to it and its close relatives.")
+        rows = [[f"`{flag(x)}`", *_described(algorithm, x)] for x in own]
+        print_table(["Flag", "Meaning", "Default"], rows)
+    print_paragraph(
+        "The [preset](../choosing.md#presets) sets the values below. Other flags have "
+        "[their defaults](../flags.md), and an empty cell means that the flag is not set."
+    )
+    in_a_preset = {setting for preset in algorithm.presets.values() for setting in preset}
+    settings = [x for names in groups.values() for x in names if x in in_a_preset]
+    rows = [[f"`{flag(x)}`", *defaults_by_preset(algorithm, x).values()] for x in settings]
+    print_table(["Flag", *(f"`{preset}`" for preset in algorithm.presets)], rows)
+
+
+def _described(algorithm: type[Agent[Any]], name: str) -> tuple[str, str]:
+    """A setting's meaning and its default."""
+    field = algorithm.config_type.__dataclass_fields__[name]
+    choices = setting_types(algorithm.config_type)[name].choices
+    meaning = field.metadata["help"].replace("*", r"\*") + (
+        f" ({code(choices)})" if choices else ""
+    )
+    return meaning, shown(NEW_RUN.get(name, field.default))
+
+
+def all_flags() -> None:
+    #: For each setting, the algorithms that have each of its meanings and defaults.
+    users: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name in ALGORITHMS:
+        for setting in listed_settings(find(name)):
+            users[setting][_described(find(name), setting)].append(name)
+    for setting, (_, text) in RUN_FLAGS.items():
+        meaning, _, default = text.partition(" [")
+        users[setting][meaning, code([default[:-1]]) if default else ""] = list(ALGORITHMS)
+    for title, settings in grouped(users).items():
+        if title != OWN:
+            print(f"\n## {title.capitalize()}")
+            rows = [
+                [f"`{flag(setting)}`", *described, _briefly(names)]
+                for setting in settings
+                for described, names in users[setting].items()
+            ]
+            print_table(["Flag", "Meaning", "Default", "Algorithms"], rows)
+
+
+def changeable_flags() -> None:
+    # A network can only be given again from Python.
+    print_paragraph(f"It takes {code(flag(x) for x in CHANGEABLE if x != 'network')}.")
+
+
+def _briefly(names: list[str]) -> str:
+    others = [name for name in ALGORITHMS if name not in names]
+    if not others:
+        return "all"
+    return f"all but {', '.join(others)}" if len(others) < len(names) else ", ".join(names)
