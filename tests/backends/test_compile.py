@@ -137,6 +137,25 @@ def test_the_cache_tells_constants_apart_and_spares_a_second_build(tmp_path, mon
     assert files() == before
 
 
+@pytest.mark.compile
+def test_two_large_layers_can_send_gradients_to_one_input():
+    """Inductor joins the sum of the two to one of oneDNN's products."""
+
+    def forward(layers, x):
+        shared = ops.tanh(layers.dense("shared", x, 256))
+        return ops.tanh(layers.dense("a", shared, 256)) * ops.tanh(layers.dense("b", shared, 256))
+
+    def gradients(compile):
+        rng = np.random.default_rng(0)
+        network = Network(torch_backend(compile), "net", forward, [Spec((1, 3))], rng)
+        inputs = {"x": Spec((128, 3))}
+        update = Update(lambda x: {"loss": network(x).sum()}, inputs, [network], Adam())
+        update({"x": rng.standard_normal((128, 3))}, 0.01)
+        return update.gradients()["net/shared/weight"]
+
+    assert_allclose(gradients(compile=True), gradients(compile=False), atol=1e-4)
+
+
 def test_an_optimizer_of_ones_own_is_refused_by_name():
     class Decaying(Adam):
         def step(self, parameter, gradient, slots, lr, count):
