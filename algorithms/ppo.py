@@ -83,8 +83,8 @@ PRESETS: Presets = {
     "image": _VECTOR
     | ON_POLICY_IMAGE
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
-    # Independent noise builds up no momentum, and at 0.5 the gradient's bias undoes what is learnt.
-    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.3},
+    # Independent noise builds up no momentum.
+    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.5},
     "mujoco": {
         **_VECTOR,
         "num_envs": 1,

@@ -172,3 +172,9 @@ class CorrelationConfig(TaskConfig):
         if not kept or not size:
             return None
         return ActionNoise(self.num_envs, size, kept, math.sqrt(1 - kept**2), rng)
+
+
+def innovations(noise: Array, correlation: float) -> Array:
+    """Recover the independent draws behind correlated noise, whose first axis is time."""
+    fresh = (noise[1:] - correlation * noise[:-1]) / math.sqrt(1 - correlation**2)
+    return np.concatenate([noise[:1], fresh])

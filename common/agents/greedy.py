@@ -33,6 +33,8 @@ G = TypeVar("G", bound=GreedyConfig)
 
 
 class GreedyAgent(Agent[G]):
+    """The base of the Q-learners, which put a value on each action."""
+
     update: Update
 
     def build_exploration(self) -> None:

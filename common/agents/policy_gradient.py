@@ -18,6 +18,7 @@ from twinrl.common.agents.exploration import (
     CorrelationConfig,
     greedy,
     greedy_choices,
+    innovations,
 )
 from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
 from twinrl.common.agents.presets import A2C_PRESETS
@@ -178,11 +179,27 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         advantage = target - values
         if self.config.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
-        old_log_prob = self.rollout.apply(self._log_probs, *_STORED)
         columns = self.rollout.columns
         stored = {name: columns[name] for name in _STORED}
+        if self._correlated:
+            stored["action"] = self._with_fresh_noise(stored["action"])
+        # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
+        old_log_prob = self.rollout.apply(self._log_probs, "obs", "mask", action=stored["action"])
         return stored | {"old_log_prob": old_log_prob, "advantage": advantage, "target": target}
+
+    def _with_fresh_noise(self, actions: Array) -> Array:
+        """The actions as if each had only the noise that was new at its step.
+
+        The noise that it inherits has already moved the state. Counting that too would bias the
+        gradient by the critic's errors, which slowly undoes a good policy.
+        """
+        count, timeline = self.task.actions.num_continuous, self.rollout.timeline()
+        means = self.rollout.apply(self._acting, "obs")[:, self._num_logits : self.task.num_actions]
+        actions = actions.copy()
+        for numbers, mean in zip(actions[:, -count:].T, means.T, strict=True):
+            fresh = innovations(timeline.by_time(numbers - mean), self.config.noise_correlation)
+            numbers[:] = mean + timeline.by_row(fresh)
+        return actions
 
     def explore(self, obs: Array, mask: Array) -> Array:
         noise = self._correlated.draw() if self._correlated else None

@@ -238,7 +238,8 @@ SOFT_CONTINUOUS: Settings = {
     "gamma": 0.997,
     "n_step": 5,
     "noise_correlation": 0.8,
-    "update_start": 2_000,
+    # After fewer random steps, a lander has seen too little of the ground, and only hovers.
+    "update_start": 5_000,
     "update_interval": 2,
     "evaluate_interval": 10_000,
     "final_step": 200_000,

@@ -83,10 +83,11 @@ class Rollout:
     def _latest_ends(self) -> list[_End]:
         return [self._end_of(env) for env, row in enumerate(self._latest) if row >= 0]
 
-    def apply(self, function: Callable[..., Array], *names: str) -> Array:
-        """Call a compiled function on every row of the named columns."""
+    def apply(self, function: Callable[..., Array], *names: str, **more: Array) -> Array:
+        """Call a compiled function on every row of the named columns, and of any `more`."""
         columns = self._policy_columns()
-        return in_batches(function, {x: columns[x] for x in names}, min(self.size, MAX_BATCH))
+        inputs = {name: columns[name] for name in names} | more
+        return in_batches(function, inputs, min(self.size, MAX_BATCH))
 
     def _policy_columns(self) -> dict[str, Array]:
         return self.columns

@@ -99,6 +99,9 @@ def entries(path: str) -> Iterator[Entry]:
 
 
 def _docstring(found: Any) -> str:
+    """A method may inherit its docstring. That of a class's base would describe something else."""
+    if inspect.isclass(found):
+        return inspect.cleandoc(found.__doc__ or "")
     return inspect.getdoc(found) or ""
 
 

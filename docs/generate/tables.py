@@ -6,6 +6,7 @@ from typing import Any
 from generate.markdown import code, print_paragraph, print_table
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.commands.flag_groups import OWN, grouped
 from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, listed_settings, shown
@@ -75,6 +76,8 @@ def _described(algorithm: type[Agent[Any]], name: str) -> tuple[str, str]:
     meaning = field.metadata["help"].replace("*", r"\*") + (
         f" ({code(choices)})" if choices else ""
     )
+    if name == "env" and issubclass(algorithm, OfflineAgent):
+        return "environment to evaluate in, or `none`", "the dataset's"
     return meaning, shown(NEW_RUN.get(name, field.default))
 
 

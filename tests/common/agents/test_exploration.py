@@ -7,7 +7,7 @@ from short_runs import PENDULUM, short
 
 import twinrl
 from twinrl.algorithms import find
-from twinrl.common.agents.exploration import Streaks
+from twinrl.common.agents.exploration import Streaks, innovations
 
 
 def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_n_squared():
@@ -47,6 +47,25 @@ def test_correlated_noise_leaves_each_steps_distribution_as_it_is(correlation):
     warm_up = actions_of(find("sac")(**settings), 30)
     assert np.histogram(warm_up, 4, (-1, 1))[0] / 1000 == pytest.approx([0.25] * 4, abs=0.06)
     assert np.corrcoef(warm_up.T)[0, 1] == pytest.approx(correlation, abs=0.1)
+
+
+def test_innovations_undo_the_correlation():
+    # 0.6 of the noise is kept, and 0.8 of a new draw is added.
+    noise = np.array([[1.0], [0.6 + 0.8 * 2], [0.6 * 2.2 - 0.8]])
+    assert innovations(noise, 0.6)[:, 0] == pytest.approx([1, 2, -1])
+
+
+def test_a_policy_gradient_learns_from_independent_noise(backend_name):
+    settings = {"num_envs": 4, "rollout_steps": 2000, "noise_correlation": 0.8}
+    agent = find("ppo")("Pendulum-v1", backend=backend_name, evaluate_interval=0, **settings)
+    agent.train(1996, quiet=True)
+    # A new policy's mean is all but 0, so an action is its noise.
+    played = agent.rollout.columns["action"].reshape(-1, 4)
+    learnt_from = agent.training_columns()["action"].reshape(-1, 4)
+    for actions, expected in ((played, 0.8), (learnt_from, 0)):
+        found = np.corrcoef(actions[1:].ravel(), actions[:-1].ravel())[0, 1]
+        assert found == pytest.approx(expected, abs=0.07)
+        assert actions.std() == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize(
