@@ -128,6 +128,8 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
         own = {"update_start": 300} | (
             {"temperature": 0.05} if issubclass(find(name), SoftActorAgent) else {}
         )
+    if name in ("td7", "tqc"):
+        own |= {"hidden": (32, 32), "batch_size": 32}
     if name == "crossq":
         # A rate that falls, since the noise of the batches' statistics keeps it restless.
         own |= {"hidden": (32, 32), "policy_delay": 1, "final_lr_scale": 0.1, "lr_duration": 1200}

@@ -12,6 +12,6 @@ def test_ppo_balances_the_pole(backend_name):
 
 def test_sac_swings_the_pendulum_up(backend_name):
     agent = SAC("Pendulum-v1", backend=backend_name, evaluate_interval=0)
-    agent.train(6_000, quiet=True)
+    agent.train(agent.config.update_start + 4_000, quiet=True)
     # Random play gets about -1,200.
     assert agent.evaluate().mean_return >= -300

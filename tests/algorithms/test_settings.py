@@ -36,11 +36,19 @@ EXCEPTIONS = {
 DISTINCT = [
     name for name in ALGORITHMS if getattr(find(name).__base__, "name", "") not in ALGORITHMS
 ]
+#: No algorithm reads these itself, so one of each kind stands for the others.
+PLUMBING = {
+    *("env", "env_kwargs", "wrapper", "eval_env", "preprocess", "space_encoding", "vector_atari"),
+    *("evaluate_interval", "evaluate_episodes", "evaluate_max_steps", "episodes", "final_step"),
+    *("log_interval", "save_interval", "rmsprop_decay", "optimizer_eps", "clip_mode"),
+}
+ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
 CASES = [
     (name, field.name)
     for name in DISTINCT
     for field in dataclasses.fields(find(name).config_type)
     if field.name not in EXCEPTIONS and field.name not in find(name).unused_settings
+    if field.name not in PLUMBING or name in ONE_OF_EACH_KIND
     if field.name != "dataset" or find(name).takes_datasets
     # Gymnasium has no vector environment with continuous actions.
     if field.name != "vectorize" or "discrete" in find(name).action_kinds

@@ -49,7 +49,7 @@ def test_the_real_cause_of_a_missing_nnabla_is_named(system, sys_platform, machi
 def test_make_needs_nnabla_only_where_it_exists(platform, has_nnabla):
     command = ["make", "--dry-run", "-C", ROOT, "demo", "test", f"PLATFORM={platform}"]
     planned = subprocess.check_output(command, text=True)
-    assert "twinrl dqn" in planned
+    assert "twinrl ppo" in planned
     assert ("twinrl parity" in planned, "--require-nnabla" in planned) == (has_nnabla, has_nnabla)
 
 

@@ -39,7 +39,7 @@ def test_the_atari_defaults_are_fixed(twinrl):
     }
     assert {name: settings_of("run")[name] for name in fixed} == fixed
     shown = " ".join(twinrl("dqn --help").out.split())
-    assert "[200_000; atari: 10_000_000; fast, 2048: 600_000;" in shown
+    assert "[600_000; atari: 10_000_000; vector, image: 200_000;" in shown
 
 
 def test_flags_override_the_preset_and_counts_have_many_spellings(twinrl):
@@ -125,7 +125,7 @@ def test_three_ways_to_start_one_program_import_only_the_chosen_framework(tmp_pa
         [ROOT / "algorithms/dqn.py"],
     ]
     flags = f"--backend {backend_name} --env ALE/Pong-v5 --final-step 48 --update-start 40"
-    flags += " --evaluate-max-steps 5 --threads 1"
+    flags += " --evaluate-max-steps 5 --evaluate-episodes 1 --threads 1"
     weights = set()
     for number, start in enumerate(starts):
         command = [sys.executable, "-X", "importtime", *start, *flags.split(), f"--logdir={number}"]

@@ -77,7 +77,7 @@ def test_the_history_is_the_log_and_a_table(caplog):
     table = pd.DataFrame(history)
     own = table.dropna(subset="by/ten")[["step", "by/ten", "flag"]]
     assert own.to_numpy().tolist() == [[20, 2, 1], [40, 4, 1], [60, 6, 1]]
-    assert ("mean" in table, caplog.text.count("'mean' is not logged")) == (False, 1)
+    assert ("mean" in table, caplog.text.count("'mean' is nan")) == (False, 1)
     logs = table.dropna(subset="steps_per_second")
     assert logs.step.tolist() == [32, 64]
     assert (32 / logs.steps_per_second).sum() == pytest.approx(logs.time.iloc[-1], abs=1e-3)

@@ -132,7 +132,7 @@ def test_the_standard_convolutions_see_every_corner(sides):
 def test_a_network_function_still_gets_a_colour_stack_flat_unless_told(caplog):
     flat = quick("dqn", stacked_camera, network="toy_envs:one_layer")
     assert flat.q.shapes["own/weight"] == (4 * 40 * 40 * 3, 5)
-    assert "--space-encoding 2 makes them images" in caplog.text
+    assert "--space-encoding 2 to give it images" in caplog.text
 
 
 def test_impala_reads_the_images_of_a_dict():
