@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from twinrl.backends import ops
 from twinrl.backends.mode import Mode, using
 from twinrl.backends.tensor import Parameter, Spec, Tensor, constant, fail
 
@@ -124,8 +123,9 @@ def _share_subexpressions(graph: Graph) -> Graph:
         if node.op == "mean_of_distinct":
             first, *others = dict.fromkeys(node.inputs)
             return sum(others, first) / (1 + len(others)) if others else first
-        if node.op == "uniform_for_input":
-            return seen.setdefault((node.attrs["site"], node.inputs), ops.uniform(node.shape))
+        if node.op == "noise_for_input":
+            noise = Tensor("noise", [], node.shape, node.dtype, draw=node.attrs["draw"])
+            return seen.setdefault((node.attrs["site"], node.inputs), noise)
         if node.op in ("reshape", "broadcast") and node.inputs[0].op == "constant":
             expand = np.reshape if node.op == "reshape" else np.broadcast_to
             node = constant(expand(node.inputs[0].attrs["value"], node.shape))

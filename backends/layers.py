@@ -1,5 +1,6 @@
 """Layers: ops together with the named parameters that they need."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -17,6 +18,15 @@ Initializer: TypeAlias = Callable[[np.random.Generator, Shape], Array]
 def glorot_uniform(rng: np.random.Generator, shape: Shape) -> Array:
     limit = math.sqrt(6 / ((shape[0] + shape[1]) * math.prod(shape[2:])))
     return rng.uniform(-limit, limit, shape)
+
+
+def _dropout_mask(rate: float, rng: np.random.Generator, shape: Shape, dtype: type) -> Array:
+    """Draw where the zeros go, which at low rates is much less work than a draw for each entry."""
+    mask: Array = np.full(shape, 1 / (1 - rate), dtype)
+    # With a Poisson number of hits at random places, each entry is independently hit at this rate.
+    hits = rng.poisson(-math.log1p(-rate) * mask.size)
+    mask.put(rng.integers(mask.size, size=hits), 0)
+    return mask
 
 
 def orthogonal(gain: float) -> Initializer:
@@ -180,5 +190,5 @@ class Layers:
         self._dropouts += 1
         # Calls of this network on equal inputs get one mask, and so are computed once.
         site = (self._network, self._dropouts)
-        noise = Tensor("uniform_for_input", [x], shape, "float32", site=site)
-        return x * ((noise >= rate).to_float() / (1 - rate))
+        draw = functools.partial(_dropout_mask, rate)
+        return x * Tensor("noise_for_input", [x], shape, "float32", site=site, draw=draw)

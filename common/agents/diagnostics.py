@@ -157,4 +157,4 @@ def _check_returned(name: str, value: Any) -> None:
 
 def _noise(tensors: Iterable[Tensor]) -> set[Tensor]:
     nodes = Graph({str(place): tensor for place, tensor in enumerate(tensors)}).nodes
-    return {node for node in nodes if node.op in ("noise", "uniform_for_input")}
+    return {node for node in nodes if node.op in ("noise", "noise_for_input")}

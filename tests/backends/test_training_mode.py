@@ -137,14 +137,31 @@ def test_dropout_draws_from_the_update_once_for_each_distinct_call(backend):
     def calls(x):
         return {"a": net(x + 1), "again": net(x + 1), "b": net(x + 2), "twin": twin(x + 1)}
 
-    update, rng = update_of(calls, net, twin, spec=spec), np.random.default_rng(5)
+    update, masks = update_of(calls, net, twin, spec=spec), set()
     for _ in range(2):
         outputs = update({"x": x}, lr=0)
         assert_array_equal(outputs["a"], outputs["again"])
         for name, value in [("a", 2), ("b", 3), ("twin", 2)]:
-            kept = rng.random(x.shape, np.float32) >= 0.25
+            kept = outputs[name] != 0
             assert_allclose(outputs[name], kept * value / 0.75, rtol=1e-6)
+            masks.add(kept.tobytes())
+    assert len(masks) == 6
     assert_array_equal(Function(backend, lambda x: net(x), {"x": spec})(x=x), x)
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.5, 0.9])
+def test_dropout_drops_each_entry_independently_at_its_rate(backend, rate):
+    def forward(layers, x):
+        return layers.dropout(x * layers.parameter("w", (), filled(1)), rate)
+
+    spec, calls = Spec((8, 6)), 2_000
+    net = network(backend, forward, "net", spec)
+    update = update_of(lambda x: {"y": net(x)}, net, spec=spec)
+    dropped = np.array([update({"x": np.ones((8, 6))}, lr=0)["y"] == 0 for _ in range(calls)])
+    variance = rate * (1 - rate)
+    assert_allclose(dropped.mean(), rate, atol=4 * np.sqrt(variance / dropped.size))
+    assert_allclose(dropped.mean(axis=0), rate, atol=5 * np.sqrt(variance / calls))
+    assert_allclose(dropped.sum(axis=(1, 2)).var(), 48 * variance, rtol=0.2)
 
 
 @pytest.mark.parametrize(
