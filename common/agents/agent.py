@@ -7,19 +7,16 @@ import inspect
 import logging
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
-
-from twinrl.backends import Backend, Function, Network, Spec, Tensor, get_backend
-from twinrl.backends.state import State, Stateful
+from twinrl.backends import Backend, Network, get_backend
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import loading, resolution
-from twinrl.common.agents.acting import Acting
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.constructor import Constructor
 from twinrl.common.agents.copying import rebuilt
@@ -29,28 +26,20 @@ from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.replicas import remote_collector
 from twinrl.common.agents.rows import RowLearner, is_overridden
 from twinrl.common.agents.running import Stretch, why_it_ended
+from twinrl.common.agents.saving import Saving
 from twinrl.common.agents.source import source_of
 from twinrl.common.agents.steering import Steering
 from twinrl.common.agents.unheeded import warn_of_unheeded
 from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
-from twinrl.common.core.parts import Parts
 from twinrl.common.core.plain import stored_settings
 from twinrl.common.core.protocols import Envs, Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.envs.catalog import find_task
 from twinrl.common.envs.opening import make_for_user, open_for_training
 from twinrl.common.envs.task import Task
-from twinrl.common.nets.bodies import find_body
-from twinrl.common.nets.torsos import Body
-from twinrl.common.runs.export import export
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.trackers import require_tracker
-from twinrl.common.runs.weights import (
-    holds_weights_of,
-    load_weights,
-    save_weights,
-)
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
 from twinrl.common.training.evaluation import evaluate
@@ -65,11 +54,9 @@ log = logging.getLogger(__name__)
 
 A = TypeVar("A", bound="Agent[Any]")
 C = TypeVar("C", bound=OptimizerConfig)
-S = TypeVar("S", bound=Stateful)
-T = TypeVar("T")
 
 
-class Agent(Constructor, Acting, Generic[C]):
+class Agent(Constructor, Saving, Generic[C]):
     """The base of every algorithm. Keywords are its flags, with underscores.
 
     It assembles the parts of training, and is itself the loop's `Learner`. It alone holds the
@@ -77,6 +64,7 @@ class Agent(Constructor, Acting, Generic[C]):
     """
 
     config_type: type[C]
+    config: C
     presets: ClassVar[Presets]
     #: The action spaces that it takes: "discrete", "bounded" or "unbounded" Boxes, and "composite".
     action_kinds: ClassVar[Sequence[str]] = ("discrete",)
@@ -125,11 +113,7 @@ class Agent(Constructor, Acting, Generic[C]):
         return resolution.resolve(algorithm, cls.config_type, settings, make_task)
 
     def _assemble(self) -> None:
-        self._parts = Parts()
-        self._networks: list[Network] = []
-        #: Those that `build_policy` made.
-        self.policy_networks: list[Network] = []
-        self._targets: list[tuple[Network, Network]] = []
+        self._start_without_parts()
         self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
         self._assemble_loop()
         self._fit_schedule(self.config.final_step)
@@ -204,20 +188,6 @@ class Agent(Constructor, Acting, Generic[C]):
     def learn(self) -> Iterable[Metrics]:
         """Do whatever is due at this step, and yield numbers whose means are to be logged."""
 
-    def weight_notes(self) -> dict[str, Any]:
-        """JSON values that are needed to use the weights, and so are saved with them."""
-        self.collector.note_moments()
-        notes = {"space_encoding": self.config.space_encoding, "normalizers": self.task.moments}
-        return notes | self.network_settings()
-
-    def network_settings(self) -> dict[str, Any]:
-        """Settings that go with the weights, which would not fit or mean the same without them."""
-        return {}
-
-    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of those settings that a file with these notes was trained with."""
-        return {name: notes[name] for name in self.network_settings() if name in notes}
-
     def log_setup(self) -> None:
         """Say what a user should know as training starts."""
         config = self.config
@@ -251,68 +221,7 @@ class Agent(Constructor, Acting, Generic[C]):
     def as_learner(self) -> Learner:
         return RowLearner(self.observe) if is_overridden(self.observe, Agent.observe) else self
 
-    # What it builds with. Parts made or kept this way belong to the agent's state.
-
-    def keep(self, name: str, part: S) -> S:
-        """Return `part`, whose `state()` checkpoints now hold under `name`."""
-        return self._parts.keep(name, part)
-
-    def parts(self, kind: type[T]) -> list[T]:
-        return self._parts.of_type(kind)
-
-    @property
-    def named_parts(self) -> dict[str, Stateful]:
-        return self._parts.by_name
-
-    def generator(self, purpose: str) -> np.random.Generator:
-        """A random generator for `purpose`, seeded from the run and saved in checkpoints."""
-        return self._parts.generator(self.config.seed, purpose)
-
-    def make_network(self, name: str, forward: Callable[..., Tensor], *inputs: Spec) -> Network:
-        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row."""
-        rng = seeding.generator(self.config.seed, f"weights {name}")
-        specs = [spec.batched() for spec in inputs]
-        network = self.keep(name, Network(self.backend, name, forward, specs, rng))
-        self._networks.append(network)
-        return network
-
-    def make_target(self, source: Network) -> Network:
-        """Make a target network, which starts as a copy of `source`."""
-        target = self.keep(f"target_{source.name}", source.copy(f"target_{source.name}"))
-        self._targets.append((target, source))
-        return target
-
-    def move_targets(self, tau: float) -> None:
-        """Move every target network a fraction `tau` of the way to its source."""
-        for target, source in self._targets:
-            target.follow(source, tau)
-
-    def compile(
-        self,
-        function: Callable[[Tensor], Any],
-        rng: np.random.Generator | None = None,
-        *,
-        explores: bool = False,
-    ) -> Function:
-        """Compile a `function` of a batch of observations. `rng` draws its noise.
-
-        One that `explores` is called at every step, and so is covered by --compile.
-        """
-        inputs = {"obs": self.policy_input.batched()}
-        acts_on = self.config.num_envs if explores else None
-        return Function(self.backend, lambda obs: function(obs), inputs, rng, acts_on)
-
-    def body(self, name: str | None) -> Body | None:
-        """The user's own network, given the `network` setting."""
-        given = self._given.get("network")
-        return find_body(given if callable(given) else name) if name else None
-
     # What users call.
-
-    @property
-    def step(self) -> int:
-        """Environment steps taken in training so far."""
-        return self.clock.step
 
     def make_env(self, render_mode: str | None = None) -> Any:
         """Return an environment whose observations `act` takes: a new one, if there can be one.
@@ -409,17 +318,6 @@ class Agent(Constructor, Acting, Generic[C]):
             twin._parts.copy_from(self._parts)
         return twin
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights to `path`, as a safetensors file that either backend can load."""
-        self.save_with(Path(path), {})
-
-    def save_with(self, path: Path, metadata: Mapping[str, str]) -> None:
-        metadata = {"algorithm": self.name, "step": str(self.step), **metadata}
-        save_weights(path, self._networks, metadata, self.weight_notes())
-
-    def has_weights_of(self, file: Path) -> bool:
-        return holds_weights_of(file, self._networks)
-
     def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
         """Load weights into this agent. Target networks become copies of them.
 
@@ -429,9 +327,6 @@ class Agent(Constructor, Acting, Generic[C]):
         """
         loading.load(self, self._given, Path(path), best)
 
-    def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
-        load_weights(file, self._networks)
-
     def rebuild_with(self, **settings: Any) -> None:
         self.close()
         self._given |= settings
@@ -440,24 +335,6 @@ class Agent(Constructor, Acting, Generic[C]):
             if isinstance(attribute, functools.cached_property):
                 vars(self).pop(name, None)
         self._assemble()
-
-    def export(
-        self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
-    ) -> None:
-        """Write the policy as a file that needs no twinrl.
-
-        Args:
-            path: The file to write.
-            format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
-            named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
-        """
-        inputs, notes = self.export_inputs(named_inputs), self.weight_notes()
-        export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)
-        if self.task.moments.get("obs_rms"):
-            log.warning(
-                f"warning: NormalizeObservation is part of {self.task.id}, and not of {path}. "
-                "That therefore takes observations that have been normalised already"
-            )
 
     # What commands call.
 
@@ -474,12 +351,6 @@ class Agent(Constructor, Acting, Generic[C]):
             )
         with self.collector.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
             return evaluate(self.task, self.collector, player, self.config)
-
-    def state(self) -> State:
-        return self._parts.state()
-
-    def load_state(self, state: State) -> None:
-        self._parts.load_state(state)
 
     def checkpoint(self) -> State:
         return {"agent": self.state(), "steering": self.steering.state()}

@@ -1,0 +1,94 @@
+"""What an algorithm builds with: networks, generators and compiled functions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from twinrl.backends import Backend, Function, Network, Spec, Tensor
+from twinrl.backends.state import State, Stateful
+from twinrl.common.agents.acting import Acting
+from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.core import seeding
+from twinrl.common.core.parts import Parts
+from twinrl.common.nets.bodies import find_body
+from twinrl.common.nets.torsos import Body
+
+S = TypeVar("S", bound=Stateful)
+T = TypeVar("T")
+
+
+class Building(Acting):
+    """The part of `Agent` that holds its parts. Those made or kept here belong to its state."""
+
+    backend: Backend
+    config: OptimizerConfig
+    #: The settings that the user chose.
+    _given: dict[str, Any]
+
+    def _start_without_parts(self) -> None:
+        self._parts = Parts()
+        self._networks: list[Network] = []
+        #: Those that `build_policy` made.
+        self.policy_networks: list[Network] = []
+        self._targets: list[tuple[Network, Network]] = []
+
+    def keep(self, name: str, part: S) -> S:
+        """Return `part`, whose `state()` checkpoints now hold under `name`."""
+        return self._parts.keep(name, part)
+
+    def parts(self, kind: type[T]) -> list[T]:
+        return self._parts.of_type(kind)
+
+    @property
+    def named_parts(self) -> dict[str, Stateful]:
+        return self._parts.by_name
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """A random generator for `purpose`, seeded from the run and saved in checkpoints."""
+        return self._parts.generator(self.config.seed, purpose)
+
+    def make_network(self, name: str, forward: Callable[..., Tensor], *inputs: Spec) -> Network:
+        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row."""
+        rng = seeding.generator(self.config.seed, f"weights {name}")
+        specs = [spec.batched() for spec in inputs]
+        network = self.keep(name, Network(self.backend, name, forward, specs, rng))
+        self._networks.append(network)
+        return network
+
+    def make_target(self, source: Network) -> Network:
+        """Make a target network, which starts as a copy of `source`."""
+        target = self.keep(f"target_{source.name}", source.copy(f"target_{source.name}"))
+        self._targets.append((target, source))
+        return target
+
+    def move_targets(self, tau: float) -> None:
+        """Move every target network a fraction `tau` of the way to its source."""
+        for target, source in self._targets:
+            target.follow(source, tau)
+
+    def compile(
+        self,
+        function: Callable[[Tensor], Any],
+        rng: np.random.Generator | None = None,
+        *,
+        explores: bool = False,
+    ) -> Function:
+        """Compile a `function` of a batch of observations. `rng` draws its noise.
+
+        One that `explores` is called at every step, and so is covered by --compile.
+        """
+        inputs = {"obs": self.policy_input.batched()}
+        acts_on = self.config.num_envs if explores else None
+        return Function(self.backend, lambda obs: function(obs), inputs, rng, acts_on)
+
+    def body(self, name: str | None) -> Body | None:
+        """The user's own network, given the `network` setting."""
+        given = self._given.get("network")
+        return find_body(given if callable(given) else name) if name else None
+
+    def state(self) -> State:
+        return self._parts.state()
+
+    def load_state(self, state: State) -> None:
+        self._parts.load_state(state)
