@@ -195,11 +195,10 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         """
         count, timeline = self.task.actions.num_continuous, self.rollout.timeline()
         means = self.rollout.apply(self._acting, "obs")[:, self._num_logits : self.task.num_actions]
-        actions = actions.copy()
-        for numbers, mean in zip(actions[:, -count:].T, means.T, strict=True):
-            fresh = innovations(timeline.by_time(numbers - mean), self.config.noise_correlation)
-            numbers[:] = mean + timeline.by_row(fresh)
-        return actions
+        choices, noise = actions[:, :-count], actions[:, -count:] - means
+        correlation = self.config.noise_correlation
+        fresh = [timeline.by_row(innovations(timeline.by_time(x), correlation)) for x in noise.T]
+        return np.hstack([choices, means + np.column_stack(fresh)])
 
     def explore(self, obs: Array, mask: Array) -> Array:
         noise = self._correlated.draw() if self._correlated else None
