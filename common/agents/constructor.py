@@ -3,12 +3,12 @@
 Editors read that stub. `help` and notebooks read the signature that each class gets here.
 """
 
-import dataclasses
 from abc import ABC, abstractmethod
 from inspect import Parameter, Signature
 from typing import Any, ClassVar
 
 from twinrl.backends import Backend
+from twinrl.common.agents.resolution import listed_settings
 
 
 class Constructor(ABC):
@@ -39,8 +39,7 @@ class Constructor(ABC):
 
 def _signature(algorithm: Any) -> Signature:
     """A setting's default depends on the preset, and so is shown as an ellipsis."""
-    left_out = {"env", "backend", *algorithm.unused_settings}
-    names = [x.name for x in dataclasses.fields(algorithm.config_type) if x.name not in left_out]
+    names = [name for name in listed_settings(algorithm) if name not in ("env", "backend")]
     return Signature(
         [
             Parameter("env", Parameter.POSITIONAL_OR_KEYWORD, default=None),

@@ -1,5 +1,6 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -34,6 +35,12 @@ ELSEWHERE = {
 
 
 TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
+
+
+def listed_settings(algorithm: Any) -> list[str]:
+    """The settings that mean something to a class of agent, and so are in its help."""
+    unused = {*algorithm.unused_settings, *(() if algorithm.takes_datasets else ["dataset"])}
+    return [x.name for x in dataclasses.fields(algorithm.config_type) if x.name not in unused]
 
 
 class Algorithm(NamedTuple):

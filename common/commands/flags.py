@@ -1,24 +1,30 @@
 """Turns an algorithm's settings into argparse flags."""
 
 import argparse
-import dataclasses
 import json
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.resolution import ELSEWHERE, NEW_RUN
+from twinrl.common.agents.resolution import ELSEWHERE, NEW_RUN, listed_settings
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.task import NO_ENV
 
-#: The flags of a training command that are not settings: their metavars and help.
+
+class RunFlag(NamedTuple):
+    metavar: str
+    meaning: str
+    default: str = ""
+
+
+#: The flags of a training command that are not settings.
 RUN_FLAGS = {
-    "logdir": ("RUN", "folder for the run [logs/<algorithm>_<time>]"),
-    "load": ("PATH", "start from a run's weights, or a .safetensors or .h5 file"),
+    "logdir": RunFlag("RUN", "folder for the run", "logs/<algorithm>_<time>"),
+    "load": RunFlag("PATH", "start from a run's weights, or a .safetensors or .h5 file"),
 }
 
 
@@ -41,7 +47,8 @@ def settings_parser(
             if name in listed:
                 add_setting(group, algorithm.config_type, name, _note(algorithm, name))
             else:
-                metavar, text = RUN_FLAGS[name]
+                metavar, meaning, default = RUN_FLAGS[name]
+                text = f"{meaning} [{default}]" if default else meaning
                 group.add_argument(flag(name), metavar=metavar, help=text)
     settings = setting_types(algorithm.config_type).keys()
     for name in settings - listed:
@@ -51,12 +58,6 @@ def settings_parser(
         hidden = argparse.SUPPRESS
         parser.add_argument(flag(name), nargs="?", default=hidden, help=hidden)
     return parser
-
-
-def listed_settings(algorithm: type[Agent[Any]]) -> list[str]:
-    """Those that mean something to it."""
-    unused = {*algorithm.unused_settings, *(() if algorithm.takes_datasets else ["dataset"])}
-    return [x.name for x in dataclasses.fields(algorithm.config_type) if x.name not in unused]
 
 
 def defaults_by_preset(algorithm: type[Agent[Any]], name: str) -> dict[str, str]:

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.constructor import Constructor
+from twinrl.common.agents.resolution import listed_settings
 from twinrl.common.commands.flag_groups import grouped
-from twinrl.common.commands.flags import listed_settings
 from twinrl.common.core.settings import SettingType, setting_types
 
 #: From Python these take objects too, which a config then holds by name.

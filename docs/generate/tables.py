@@ -7,9 +7,9 @@ from generate.markdown import code, print_paragraph, print_table
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.resolution import NEW_RUN
+from twinrl.common.agents.resolution import NEW_RUN, listed_settings
 from twinrl.common.commands.flag_groups import OWN, grouped
-from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, listed_settings, shown
+from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, shown
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.runs import CHANGEABLE
 
@@ -87,9 +87,8 @@ def all_flags() -> None:
     for name in ALGORITHMS:
         for setting in listed_settings(find(name)):
             users[setting][_described(find(name), setting)].append(name)
-    for setting, (_, text) in RUN_FLAGS.items():
-        meaning, _, default = text.partition(" [")
-        users[setting][meaning, code([default[:-1]]) if default else ""] = list(ALGORITHMS)
+    for setting, (_, meaning, default) in RUN_FLAGS.items():
+        users[setting][meaning, code([default]) if default else ""] = list(ALGORITHMS)
     for title, settings in grouped(users).items():
         if title != OWN:
             print(f"\n## {title.capitalize()}")

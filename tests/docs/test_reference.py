@@ -13,8 +13,9 @@ from recorded import random_play, with_its_needs
 from generate import api, tables
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.algorithms.ppo import PPO
+from twinrl.common.agents.resolution import listed_settings
 from twinrl.common.commands.flag_groups import COMMON, GROUPS, OWN, grouped
-from twinrl.common.commands.flags import RUN_FLAGS, listed_settings
+from twinrl.common.commands.flags import RUN_FLAGS
 from twinrl.errors import UsageError
 
 ENTRIES = [x for paths in api.SECTIONS.values() for path in paths for x in api.entries(path)]
@@ -92,7 +93,8 @@ def test_an_editor_completes_and_explains_the_settings(tmp_path):
 def test_help_in_python_shows_just_the_algorithms_own_settings():
     names = inspect.signature(PPO).parameters
     assert "clip_ratio" in names
-    assert "buffer_size" not in names
+    assert not {"buffer_size", "dataset"} & names.keys()
+    assert "dataset" in inspect.signature(find("dqn")).parameters
 
     class WithItsOwn(PPO):
         def __init__(self, size):
