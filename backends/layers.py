@@ -14,6 +14,9 @@ from twinrl.backends.tensor import Array, Parameter, Shape, Tensor, fail, requir
 
 Initializer: TypeAlias = Callable[[np.random.Generator, Shape], Array]
 
+#: Up to this rate, drawing where the zeros go is less work than a draw for each entry.
+_SPARSE_DROPOUT = 0.1
+
 
 def glorot_uniform(rng: np.random.Generator, shape: Shape) -> Array:
     limit = math.sqrt(6 / ((shape[0] + shape[1]) * math.prod(shape[2:])))
@@ -21,8 +24,10 @@ def glorot_uniform(rng: np.random.Generator, shape: Shape) -> Array:
 
 
 def _dropout_mask(rate: float, rng: np.random.Generator, shape: Shape, dtype: type) -> Array:
-    """Draw where the zeros go, which at low rates is much less work than a draw for each entry."""
-    mask: Array = np.full(shape, 1 / (1 - rate), dtype)
+    scale = np.float32(1 / (1 - rate))
+    if rate > _SPARSE_DROPOUT:
+        return (rng.random(shape, np.float32) >= rate) * scale
+    mask: Array = np.full(shape, scale, dtype)
     # With a Poisson number of hits at random places, each entry is independently hit at this rate.
     hits = rng.poisson(-math.log1p(-rate) * mask.size)
     mask.put(rng.integers(mask.size, size=hits), 0)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from twinrl.backends import Adam, Function, Network, Spec, Update, ops
-from twinrl.backends.layers import filled
+from twinrl.backends.layers import _dropout_mask, filled
 from twinrl.backends.lockstep import TOLERANCE, Lockstep
 from twinrl.backends.torch.lowering import LOWERINGS
 from twinrl.errors import NonFiniteError, ShapeError
@@ -149,15 +149,13 @@ def test_dropout_draws_from_the_update_once_for_each_distinct_call(backend):
     assert_array_equal(Function(backend, lambda x: net(x), {"x": spec})(x=x), x)
 
 
-@pytest.mark.parametrize("rate", [0.01, 0.5, 0.9])
-def test_dropout_drops_each_entry_independently_at_its_rate(backend, rate):
-    def forward(layers, x):
-        return layers.dropout(x * layers.parameter("w", (), filled(1)), rate)
-
-    spec, calls = Spec((8, 6)), 2_000
-    net = network(backend, forward, "net", spec)
-    update = update_of(lambda x: {"y": net(x)}, net, spec=spec)
-    dropped = np.array([update({"x": np.ones((8, 6))}, lr=0)["y"] == 0 for _ in range(calls)])
+@pytest.mark.parametrize("rate", [0.01, 0.1, 0.5])
+def test_dropout_drops_each_entry_independently_at_its_rate(rate):
+    rng, calls = np.random.default_rng(5), 2_000
+    masks = np.array([_dropout_mask(rate, rng, (8, 6), np.float32) for _ in range(calls)])
+    assert masks.dtype == np.float32
+    assert_allclose(np.unique(masks), [0, 1 / (1 - rate)], rtol=1e-6)
+    dropped = masks == 0
     variance = rate * (1 - rate)
     assert_allclose(dropped.mean(), rate, atol=4 * np.sqrt(variance / dropped.size))
     assert_allclose(dropped.mean(axis=0), rate, atol=5 * np.sqrt(variance / calls))
