@@ -295,22 +295,19 @@ def test_nnb_holds_a_weight_that_is_shared_or_computed(make_backend, nnb_outputs
 
 
 @pytest.mark.parametrize(
-    ("dropout", "whole_channels"),
+    ("dropout", "mask_shape"),
     [
-        (nn.Dropout(0.4), False),
-        (nn.Dropout2d(0.4, inplace=True), True),
-        (Custom(lambda m, x: F.dropout(x, 0.4, m.training)), False),
+        (nn.Dropout(0.4), (5, 3, 2, 2)),
+        (nn.Dropout2d(0.4, inplace=True), (5, 3, 1, 1)),
+        (Custom(lambda m, x: F.dropout(x, 0.4, m.training)), (5, 3, 2, 2)),
     ],
 )
-def test_dropout_is_active_in_updates_alone(backend, dropout, whole_channels):
+def test_dropout_is_active_in_updates_alone(backend, dropout, mask_shape):
     module, x = nn.Sequential(nn.Conv2d(3, 3, 1), dropout, nn.Flatten()), batch_of((3, 2, 2))
     net = network_of(backend, twinrl.from_torch(module), x.shape[1:])
     y = module[0](torch.from_numpy(x))
-    trained = update_of(net, x)({"x": x}, lr=0)["y"]
-    kept = torch.from_numpy(trained != 0).reshape(y.shape)
-    assert 0.3 < kept.float().mean() < 0.9
-    assert torch.equal(kept.all(dim=(2, 3)), kept.any(dim=(2, 3))) == whole_channels
-    assert_close(trained, (y * kept / 0.6).flatten(1))
+    kept = torch.from_numpy(np.random.default_rng(5).random(mask_shape, np.float32) >= 0.4)
+    assert_close(update_of(net, x)({"x": x}, lr=0)["y"], (y * kept / 0.6).flatten(1))
     assert_close(acted(net, x), y.flatten(1))
 
 

@@ -137,15 +137,13 @@ def test_dropout_draws_from_the_update_once_for_each_distinct_call(backend):
     def calls(x):
         return {"a": net(x + 1), "again": net(x + 1), "b": net(x + 2), "twin": twin(x + 1)}
 
-    update, masks = update_of(calls, net, twin, spec=spec), set()
+    update, rng = update_of(calls, net, twin, spec=spec), np.random.default_rng(5)
     for _ in range(2):
         outputs = update({"x": x}, lr=0)
         assert_array_equal(outputs["a"], outputs["again"])
         for name, value in [("a", 2), ("b", 3), ("twin", 2)]:
-            kept = outputs[name] != 0
+            kept = rng.random(x.shape, np.float32) >= 0.25
             assert_allclose(outputs[name], kept * value / 0.75, rtol=1e-6)
-            masks.add(kept.tobytes())
-    assert len(masks) == 6
     assert_array_equal(Function(backend, lambda x: net(x), {"x": spec})(x=x), x)
 
 
