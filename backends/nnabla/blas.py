@@ -10,6 +10,7 @@ import nnabla.functions as F
 import numpy as np
 
 from twinrl.backends.graph import Graph
+from twinrl.backends.nnabla.broadcasting import Arithmetic, is_large_broadcast
 from twinrl.backends.nnabla.convolution import Convolution
 from twinrl.backends.nnabla.layer import Layer, activate, before_activation, filled, store
 from twinrl.backends.nnabla.lowering import Lowering
@@ -41,9 +42,11 @@ def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
         if node.op == "reshape":
             # It can share its input's memory, since nothing here overwrites an input.
             return F.reshape(*inputs, node.shape, inplace=True)
-        return layers[node.op](node)(*inputs)
+        layer = Arithmetic if is_large_broadcast(node) else layers[node.op]
+        return layer(node)(*inputs)
 
-    return graph, {node: lower for node in graph.nodes if node.op in (*layers, "reshape")}
+    own = [x for x in graph.nodes if x.op in (*layers, "reshape") or is_large_broadcast(x)]
+    return graph, dict.fromkeys(own, lower)
 
 
 def _stack_dense_layers(graph: Graph) -> Graph:

@@ -10,6 +10,9 @@ from nnabla.function import PythonFunction
 from twinrl.backends.nnabla.memory import CPU, view
 from twinrl.backends.tensor import Array, Shape, Tensor
 
+#: For an elementwise function on fewer elements, a call into Python costs more than it saves.
+MIN_ELEMENTS = 1024
+
 # A stock function may move its output. These nodes' floats are ours, and stay where they are.
 _FIXED_OPS = ("parameter", "constant", "input", "noise", "stack", "conv2d", "product")
 

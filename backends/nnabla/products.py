@@ -10,12 +10,9 @@ import nnabla as nn
 import numpy as np
 
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.layer import Layer, activate, before_activation
+from twinrl.backends.nnabla.layer import MIN_ELEMENTS, Layer, activate, before_activation
 from twinrl.backends.nnabla.memory import view
 from twinrl.backends.tensor import Array, Tensor
-
-#: Below this many elements, a call into Python costs more than it saves.
-MIN_SIZE = 1024
 
 
 class _Factor(NamedTuple):
@@ -39,7 +36,7 @@ def fuse_products(graph: Graph) -> Graph:
         return node, _Factor(tuple(part), activation)
 
     def fuse(original: Tensor, node: Tensor) -> Tensor:
-        if node.op != "multiply" or node.size < MIN_SIZE:
+        if node.op != "multiply" or node.size < MIN_ELEMENTS:
             return node
         if any(x.shape != node.shape for x in node.inputs):
             return node

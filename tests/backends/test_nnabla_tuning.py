@@ -1,5 +1,7 @@
 """The paths that nnabla takes only for large tensors, against its stock functions."""
 
+import operator
+
 import numpy as np
 import pytest
 from differentiate import constant_network, value_and_gradients
@@ -41,6 +43,33 @@ PRODUCTS = {
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_large_products_take_in_their_slices_and_activations(make_backend, name):
     assert_as_stock(make_backend, PRODUCTS[name], normal((40, 96), (40, 32)))
+
+
+@pytest.mark.parametrize("combine", [operator.add, operator.sub, operator.mul, operator.truediv])
+@pytest.mark.parametrize(
+    "shapes",
+    [[(40, 6, 8), (1, 6, 8)], [(40, 1, 8), (40, 6, 8)], [(40, 1, 1), (1, 6, 8)]],
+    ids=["second", "first", "both"],
+)
+def test_large_arithmetic_repeats_either_operand(make_backend, combine, shapes):
+    a, b = normal(*shapes)
+    b = 1 + abs(b)
+    value, _ = value_and_gradients(make_backend("nnabla-blas"), combine, a, b)
+    assert_array_equal(value, combine(a, b))
+    assert_as_stock(make_backend, combine, [a, b])
+
+
+BROADCASTS = {
+    "pairs": lambda x, row: (x[:, :1] - x[:, :1].reshape(1, 40)) * row[:, :1],
+    "used_again": lambda x, row: (x - x.mean(axis=1, keepdims=True)) * row + x / ops.exp(row),
+    "frozen": lambda x, row: ops.stop_gradient(x) * row + x * ops.stop_gradient(row),
+    "mask": lambda x, row: (x > 0).to_float() * row + x * (row > 0).to_float(),
+}
+
+
+@pytest.mark.parametrize("name", BROADCASTS)
+def test_large_arithmetic_adds_to_other_gradients(make_backend, name):
+    assert_as_stock(make_backend, BROADCASTS[name], normal((40, 32), (1, 32)))
 
 
 @pytest.mark.parametrize("padding", [0, 1])
