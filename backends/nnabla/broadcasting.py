@@ -12,7 +12,12 @@ from twinrl.backends.nnabla.layer import MIN_ELEMENTS, Layer, store
 from twinrl.backends.nnabla.memory import view
 from twinrl.backends.tensor import Array, Tensor
 
-_FUNCTIONS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+}
 
 
 def is_large_broadcast(node: Tensor) -> bool:
@@ -53,5 +58,5 @@ class Arithmetic(Layer):
             case "divide", 0:
                 return gradient / b
             case "divide", 1:
-                return -gradient * y / b
+                return np.negative(gradient * y / b)
         return gradient
