@@ -2,6 +2,7 @@ import importlib.util
 import json
 import platform
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,14 @@ def pytest_runtest_setup(item):
             pytest.skip(f"it is slow, and runs with make test-{group}")
     if item.get_closest_marker("nnabla") and not HAS_NNABLA:
         pytest.skip("nnabla is not installed: it needs Python 3.10 on x86-64 Linux or Windows")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_as_in_a_terminal():
+    """A shell's background job ignores Ctrl-C, and nohup SIGHUP. Tests send both."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

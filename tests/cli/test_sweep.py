@@ -226,10 +226,7 @@ def test_a_search_goes_on_after_sighup_and_stops_a_pruned_trial(twinrl):
     record = {"format_version": 1, "seeds": [0], "trials": trials, "best": None, "final_runs": []}
     (folder / "search.json").write_text(json.dumps(record))
     run = folder / "trial005_seed0"
-    # The tests themselves may be running under nohup.
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     with sweep(env=os.environ | {"SLOW_AFTER": "20"}) as first:
-        signal.signal(signal.SIGHUP, before)
         wait_for(lambda: latest_record(run), first)
         assert_stops_in_order(first, os.kill, signal.SIGHUP, [run])
     with sweep(env=os.environ | {"SLOW_AFTER": "310"}) as second:
