@@ -56,7 +56,11 @@ def find_class(source: str, base: type[T]) -> type[T]:
 
 def _import(name: str) -> Any:
     naming.search_working_folder_for(name)
-    return pkgutil.resolve_name(name)
+    try:
+        return pkgutil.resolve_name(name)
+    except AttributeError:
+        # That hides why a submodule could not be imported. This raises the reason.
+        return importlib.import_module(name)
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -81,6 +81,7 @@ def test_a_built_in_script_is_not_taken_for_a_users_file(tmp_path):
         ("class A(DQN): pass\nclass B(DQN): pass", "mine.py", "name one, as mine.py:A"),
         ("class A(kit.QAgent): pass", "mine.py", "A in mine.py must define loss"),
         ("", "no_such_module:A", "No module named"),
+        ("", "twinrl.algorithms.dqm:DQN", "No module named 'twinrl.algorithms.dqm'"),
         ("", "PPO", "did you mean ppo?"),
     ],
 )
