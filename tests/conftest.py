@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import json
 import platform
@@ -37,6 +38,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "nnabla: needs nnabla, and so Python 3.10 on x86-64")
     if config.getoption("--require-nnabla") and not HAS_NNABLA:
         raise pytest.UsageError("nnabla is not installed, so its tests would be skipped")
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector its walks through every imported module and collected test."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

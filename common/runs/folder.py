@@ -1,5 +1,6 @@
 """The run folder: its config, metrics, weights and checkpoint."""
 
+import functools
 import itertools
 import json
 import logging
@@ -254,7 +255,9 @@ def claim_default_folder(algorithm: str) -> Path:
     return path
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
+    """Read once, since it is slow and the packages in use stay as they were imported."""
     found = {
         d.name.lower().replace("_", "-"): d
         for n in _PACKAGES
