@@ -32,8 +32,12 @@ class AfterstateConfig(GreedyConfig, OnPolicyConfig, NetworkConfig):
     td_lambda: float = setting(
         0.5, "lambda of the return; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
     )
-    n_tuples: bool = setting(False, "value boards by n-tuple tables, in place of hidden layers")
-    symmetries: bool = setting(False, "share n-tuple tables among turned and mirrored boards")
+    n_tuples: bool = setting(
+        False, "value boards by n-tuple tables, in place of hidden layers", on_load="match"
+    )
+    symmetries: bool = setting(
+        False, "share n-tuple tables among turned and mirrored boards", on_load="match"
+    )
 
     def check(self) -> None:
         super().check()

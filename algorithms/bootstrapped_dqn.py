@@ -20,7 +20,7 @@ from twinrl.errors import UsageError
 
 @dataclass(frozen=True, kw_only=True)
 class BootstrappedDQNConfig(dqn.HuberConfig):
-    num_heads: int = setting(10, "heads in the ensemble", at_least=1, at_most=1000)
+    num_heads: int = setting(10, "heads in the ensemble", at_least=1, at_most=1000, on_load="match")
     head_probability: float = setting(
         1.0, "probability that a head learns from a transition", above=0, at_most=1
     )

@@ -1,8 +1,8 @@
-"""C51: learn each action's return as probabilities on a fixed row of atoms."""
+"""C51: learn each action's return as probabilities on a row of atoms."""
 
-import functools
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
+from twinrl.common.agents.atoms import AtomsConfig, cover, widening_for
 from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import (
@@ -19,28 +20,24 @@ from twinrl.common.agents.presets import (
     Presets,
     with_image_and_goals,
 )
-from twinrl.common.agents.q_learning import QAgent, QConfig
+from twinrl.common.agents.q_learning import QAgent
+from twinrl.common.agents.resolution import TaskMaker
 from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
+from twinrl.common.core.steps import Steps
+from twinrl.common.envs.catalog import find_task
+from twinrl.common.envs.task import Task
+from twinrl.common.memory.recent_returns import RecentReturns
 from twinrl.common.nets.heads import ValueLayers
-from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class C51Config(QConfig):
-    num_atoms: int = setting(51, "atoms in a return distribution", at_least=2)
-    v_min: float = setting(-10.0, "lowest return that the atoms cover")
-    v_max: float = setting(10.0, "highest return that the atoms cover")
-
-    def check(self) -> None:
-        super().check()
-        if self.v_min >= self.v_max:
-            raise UsageError(f"--v-min ({self.v_min}) must be below --v-max ({self.v_max})")
+class C51Config(AtomsConfig):
+    pass
 
 
 PRESETS: Presets = {
     "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM,
-    "vector": VECTOR | {"v_min": -100, "v_max": 100},
+    "vector": VECTOR | {"v_min": -100, "v_max": 100, "widen_atoms": "both"},
     "soft": {
         "hidden": (64, 64),
         "v_min": -500,
@@ -64,11 +61,12 @@ PRESETS: Presets = {
 }
 
 
-def project(returns: Tensor, probabilities: Tensor, atoms: Array) -> Tensor:
+def project(returns: Tensor, probabilities: Tensor, atoms: Tensor | Array) -> Tensor:
     """Share the probability of each return between the two atoms around it. All are (B, N)."""
-    last = len(atoms) - 1
+    last = atoms.size - 1
+    low, high = atoms[None, :1], atoms[None, last:]
     # Clipped as a position, since rounding could push a clipped return past the last atom.
-    position = ops.clip((returns - atoms[0]) * (last / (atoms[-1] - atoms[0])), 0, last)
+    position = ops.clip((returns - low) * (last / (high - low)), 0, last)
     lower = ops.floor(ops.where(position < last, position, last - 1))
     raised = probabilities * (position - lower.to_float())
     stays, rises = (ops.scatter_add(x, lower, last) for x in (probabilities - raised, raised))
@@ -83,33 +81,56 @@ class C51(QAgent[C51Config]):
     config_type = C51Config
     presets = with_image_and_goals(PRESETS)
 
-    @functools.cached_property
+    @classmethod
+    def resolve(
+        cls, settings: Mapping[str, Any], make_task: TaskMaker = find_task
+    ) -> tuple[C51Config, Task]:
+        config, task = super().resolve(settings, make_task)
+        return replace(config, widen_atoms=widening_for(settings, config.widen_atoms)), task
+
+    @property
     def atoms(self) -> Array:
+        if self._moving_atoms:
+            return self._moving_atoms.state()["returns"]
         return np.linspace(self.config.v_min, self.config.v_max, self.config.num_atoms)
 
+    def _atoms(self) -> Tensor | Array:
+        return self._moving_atoms() if self._moving_atoms else self.atoms
+
     def build_policy(self) -> None:
+        config, self._moving_atoms = self.config, None
+        if config.widen_atoms != "off":
+            self._moving_atoms = self.make_network("atoms", config.atoms_network)
+            recent = RecentReturns(config.num_envs, config.gamma, config.clip_rewards)
+            self._recent_returns = self.keep("recent returns", recent)
         super().build_policy()
         self._probabilities = self.compile(lambda obs: ops.exp(self.q(obs, noise=False)))
 
+    def absorb(self, steps: Steps) -> None:
+        super().absorb(steps)
+        if self._moving_atoms and (ended := self._recent_returns.add(steps)):
+            new = np.concatenate(ended)
+            cover(self._moving_atoms, new, self._recent_returns, self.config.widen_atoms)
+
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
-        return ops.log_softmax(net.head(net.torso(obs), len(self.atoms)))
+        return ops.log_softmax(net.head(net.torso(obs), self.config.num_atoms))
 
     def values(self, outputs: Tensor) -> Tensor:
-        return (ops.exp(outputs) * self.atoms[None, None]).sum(axis=2)
+        return (ops.exp(outputs) * self._atoms()[None, None]).sum(axis=2)
 
     def loss(self, batch: Batch) -> Loss:
         log_probabilities = ops.take(self.q(batch.obs), batch.action)
         next_outputs = self.target(batch.next_obs)
         reward, select = self.backup(batch, next_outputs)
-        returns = reward[:, None] + batch.discount[:, None] * self.atoms[None]
-        target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self.atoms))
+        returns = reward[:, None] + batch.discount[:, None] * self._atoms()[None]
+        target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self._atoms()))
         cross_entropy = -(target * log_probabilities).sum(axis=1)
         log_values(ops.exp(log_probabilities), target, lambda p: p @ self.atoms)
         return Loss(cross_entropy, priority=cross_entropy)
 
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:
         """Return the atoms, and each action's probabilities on them for `obs`: (actions, atoms)."""
-        return self.atoms.copy(), self.call_on(self._probabilities, obs)
+        return self.atoms * self.reward_scale(), self.call_on(self._probabilities, obs)
 
     def plot_return_distribution(self, obs: Any, path: str | os.PathLike[str]) -> None:
         """Draw each action's return distribution for one `obs`, to a PNG, SVG or PDF at `path`."""

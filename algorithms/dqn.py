@@ -19,7 +19,9 @@ class HuberConfig(QConfig):
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(HuberConfig):
     bound_values: bool = setting(
-        False, "clip the next state's value to what the rewards so far could add up to"
+        False,
+        "clip the next state's value to what the rewards so far could add up to",
+        on_load="match",
     )
 
 

@@ -26,8 +26,12 @@ from twinrl.common.nets.losses import midpoints, quantile_loss
 class IQNConfig(QConfig):
     num_quantiles: int = setting(64, "quantiles sampled for the prediction", at_least=1)
     num_target_quantiles: int = setting(64, "quantiles sampled for the target", at_least=1)
-    num_acting_quantiles: int = setting(32, "quantiles averaged to choose an action", at_least=1)
-    embedding_size: int = setting(64, "cosines in a quantile's embedding", at_least=1)
+    num_acting_quantiles: int = setting(
+        32, "quantiles averaged to choose an action", at_least=1, on_load="inherit"
+    )
+    embedding_size: int = setting(
+        64, "cosines in a quantile's embedding", at_least=1, on_load="match"
+    )
     kappa: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 

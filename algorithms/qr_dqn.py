@@ -22,7 +22,9 @@ from twinrl.common.nets.losses import midpoints, quantile_loss
 
 @dataclass(frozen=True, kw_only=True)
 class QRDQNConfig(QConfig):
-    num_quantiles: int = setting(200, "quantiles in a return distribution", at_least=1)
+    num_quantiles: int = setting(
+        200, "quantiles in a return distribution", at_least=1, on_load="match"
+    )
     kappa: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 

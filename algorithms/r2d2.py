@@ -18,7 +18,7 @@ SLOPE = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class R2D2Config(SequenceConfig):
-    rescale_values: bool = setting(True, "learn values on a square-root scale")
+    rescale_values: bool = setting(True, "learn values on a square-root scale", on_load="match")
     priority_mix: float = setting(
         0.9,
         "weight of a sequence's largest error in its priority; its mean error has the rest",

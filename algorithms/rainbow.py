@@ -34,6 +34,7 @@ PRESETS: Presets = {
         **C51.presets["atari"],
         **PARTS,
         "convs": (32, 5, 5, 64, 5, 5),
+        "pad_convs": False,
         "hidden": (256,),
         "noisy_sigma": 0.1,
         "lr": 1e-4,

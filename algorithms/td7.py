@@ -19,7 +19,7 @@ OF_IMPORTANCE = ("importance_exponent", "importance_duration")
 
 @dataclass(frozen=True, kw_only=True)
 class TD7Config(TD3Config):
-    embedding_size: int = setting(256, "size of each embedding", at_least=1)
+    embedding_size: int = setting(256, "size of each embedding", at_least=1, on_load="match")
     target_delay: int = setting(250, "critic updates between target updates", at_least=1)
     tau: float = setting(
         1.0, "soft update rate of the target networks; 1 copies", above=0, at_most=1

@@ -20,8 +20,10 @@ from twinrl.kit import (
 
 @dataclass(frozen=True, kw_only=True)
 class TQCConfig(SoftActorConfig):
-    num_critics: int = setting(2, "number of critics", at_least=1, at_most=100)
-    num_quantiles: int = setting(25, "quantiles of each critic", at_least=1, at_most=1000)
+    num_critics: int = setting(2, "number of critics", at_least=1, at_most=100, on_load="match")
+    num_quantiles: int = setting(
+        25, "quantiles of each critic", at_least=1, at_most=1000, on_load="match"
+    )
     dropped_quantiles: int = setting(
         2, "highest quantiles that a target leaves out, for each critic", at_least=0
     )

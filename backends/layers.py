@@ -124,12 +124,13 @@ class Layers:
         channels: int,
         kernel: int,
         stride: int = 1,
-        padding: int = 0,
+        padding: int | tuple[int, int] = 0,
         init: Initializer = glorot_uniform,
     ) -> Tensor:
         """A convolution `name` of (B, C, H, W) images `x`, with `channels` outputs.
 
-        `kernel`, `stride` and `padding` are for both sides. `init` draws the weight.
+        `kernel` and `stride` are for both sides, and so is a single `padding`. `init` draws the
+        weight.
         """
         if x.ndim != 4:
             fail(f"conv needs (batch, channels, height, width), not {x.shape}")

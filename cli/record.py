@@ -12,10 +12,10 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.cli.run_argument import add_run, open_run
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.recording import Behaviour, Recording
+from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TaskConfig, find_task
 from twinrl.common.training.signals import exiting_on_signals
@@ -33,7 +33,7 @@ def main(argv: Sequence[str]) -> None:
     settings["evaluate_episodes"] = args.episodes
     with ExitStack() as stack:
         if args.run is None:
-            config = TaskConfig(**{**NEW_RUN, **settings})
+            config = TaskConfig(space_encoding=NEWEST_ENCODING, **settings)
             task, behaviour = find_task(config), Behaviour("random", None)
         else:
             agent = stack.enter_context(open_run(args.run, args.best, args.trust, **settings))

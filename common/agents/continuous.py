@@ -46,7 +46,10 @@ class ContinuousConfig(ActorConfig):
         1, "critic updates for each update of the actor and the targets", at_least=1
     )
     critic_hidden: tuple[int, ...] | None = setting(
-        None, "widths of the critics' hidden layers, if not those of --hidden", at_least=1
+        None,
+        "widths of the critics' hidden layers, if not those of --hidden",
+        at_least=1,
+        on_load="match",
     )
 
     @property

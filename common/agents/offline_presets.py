@@ -56,9 +56,9 @@ DISCRETE: Presets = {
         "lr": 5e-5,
         "evaluate_interval": 250_000,
     },
-    "vector": _SMALL,
+    "vector": _SMALL | {"normalize_obs": True},
     "image": _IMAGE,
-    "goals": _SMALL | GOALS,
+    "goals": _SMALL | GOALS | {"normalize_obs": True},
 }
 
 _TARGETS: Presets = {

@@ -41,10 +41,10 @@ class OnPolicyConfig(OptimizerConfig, RecurrentConfig, ShiftConfig):
     sequence_length: int = setting(16, "most steps of backpropagation through time", at_least=1)
     clip_rewards: bool = setting(False, "learn from rewards clipped to [-1, 1]")
     normalize_obs: bool = setting(
-        False, "normalise observations by their running mean and variance"
+        False, "normalise observations by their running mean and variance", on_load="match"
     )
     normalize_rewards: bool = setting(
-        False, "divide rewards by the running standard deviation of returns"
+        False, "divide rewards by the running standard deviation of returns", on_load="inherit"
     )
 
     def quick_start(self) -> dict[str, Any]:

@@ -46,7 +46,11 @@ class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
     value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
     entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
     log_std: float = setting(
-        0.0, "initial log standard deviation of continuous actions", at_least=-20, at_most=5
+        0.0,
+        "initial log standard deviation of continuous actions",
+        at_least=-20,
+        at_most=5,
+        on_load="inherit",
     )
     evaluate_greedy: bool = setting(True, "evaluate the likeliest action instead of a sample")
 

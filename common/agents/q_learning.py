@@ -42,13 +42,13 @@ class QConfig(ValueConfig, ScalingConfig):
     )
     double: bool = setting(False, "let the online network choose the next action (double DQN)")
     munchausen: bool = setting(
-        False, "use Munchausen targets: a soft maximum and a log-policy bonus"
+        False, "use Munchausen targets: a soft maximum and a log-policy bonus", on_load="inherit"
     )
     munchausen_temperature: float = setting(
-        0.03, "temperature of Munchausen's softmax policy", above=0
+        0.03, "temperature of Munchausen's softmax policy", above=0, on_load="inherit"
     )
     munchausen_scale: float = setting(
-        0.9, "weight of Munchausen's log-policy bonus", at_least=0, at_most=1
+        0.9, "weight of Munchausen's log-policy bonus", at_least=0, at_most=1, on_load="inherit"
     )
 
     def quick_start(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 C = TypeVar("C", bound=TaskConfig)
 
 #: What a run takes unless it is told otherwise. A plain default is what older runs did.
-NEW_RUN = {"space_encoding": NEWEST_ENCODING}
+NEW_RUN = {"space_encoding": NEWEST_ENCODING, "pad_convs": True}
 _EARLIER_BATCH = 64
 #: Features that only some algorithms have, and where to find them.
 ELSEWHERE = {
@@ -120,7 +120,8 @@ def _whole_config(
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])
-    chosen = {**NEW_RUN, **presets[preset], **given, "preset": preset}
+    new_run = {key: x for key, x in NEW_RUN.items() if key in setting_types(config_type)}
+    chosen = {**new_run, **presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
         # A second thread of NumPy's BLAS hardly helps nnabla, and is ruinous on a busy machine.
         gains = task.observations.has_images and chosen.get("backend") != "nnabla"
@@ -138,9 +139,10 @@ def _whole_config(
     if chosen.get("vectorize") and "vectorize" not in given:
         stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
         chosen["vectorize"] = task.probe.origin.can_vectorize and not stepped_apart
-    if traced and "normalize_obs" in chosen and "normalize_obs" not in given:
-        # The module's weights expect the inputs that it had in torch.
-        chosen["normalize_obs"] = False
+    if "normalize_obs" in setting_types(config_type) and "normalize_obs" not in given:
+        wanted = chosen.get("normalize_obs", config_type.normalize_obs) or task.has_raw_units  # type: ignore[attr-defined]
+        # A module's weights expect the inputs that it had in torch, and tables read whole numbers.
+        chosen["normalize_obs"] = wanted and not traced and not chosen.get("n_tuples")
     return config_type(**chosen)
 
 

@@ -12,7 +12,7 @@ from twinrl.common.agents.normalizing import NormalizingAgent
 from twinrl.common.agents.off_policy import OffPolicyConfig
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.replaying import ReplayAgent
-from twinrl.common.core.moments import merge_moments
+from twinrl.common.core.moments import merge_observations
 from twinrl.common.core.settings import setting
 from twinrl.common.core.steps import Steps
 from twinrl.common.nets.normalizer import fit_normalizer
@@ -24,7 +24,9 @@ _FIT_INTERVAL = 16
 @dataclass(frozen=True, kw_only=True)
 class ScalingConfig(OffPolicyConfig, OptimizerConfig):
     normalize_obs: bool = setting(
-        False, "normalise observations by the mean and variance of those that are replayed"
+        False,
+        "normalise observations by the mean and variance of those that are replayed",
+        on_load="match",
     )
 
 
@@ -53,7 +55,7 @@ class ScalingAgent(ReplayAgent[C], NormalizingAgent[C]):
         assert self.normalizer
         moments: State = {**self.normalizer.state(), "count": 0}
         for steps in pieces:
-            moments = merge_moments(moments, steps.obs, self.task.observations.scale)
+            moments = merge_observations(moments, steps.obs, self.task.observations.scale)
             yield steps
         self.normalizer.load_state(moments | {"count": np.array([moments["count"]])})
 

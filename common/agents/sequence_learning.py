@@ -32,7 +32,9 @@ _REFUSED = ("hindsight", "symmetries")
 
 @dataclass(frozen=True, kw_only=True)
 class SequenceConfig(ValueConfig, OffPolicyConfig, RecurrentConfig):
-    recurrent: str = setting("lstm", "kind of recurrent layer", choices=tuple(CELLS))
+    recurrent: str = setting(
+        "lstm", "kind of recurrent layer", choices=tuple(CELLS), on_load="match"
+    )
     batch_size: int = setting(32, "sequences in one update", at_least=1)
     sequence_length: int = setting(
         40, "steps of a sequence that are learnt from", at_least=1, at_most=500

@@ -25,7 +25,10 @@ class SoftActorConfig(ContinuousConfig, CorrelationConfig):
     """The settings of a `SoftActorAgent`. Extend it as a frozen dataclass."""
 
     temperature: float = setting(
-        1.0, "entropy temperature alpha, or its initial value if it is learnt", above=0
+        1.0,
+        "entropy temperature alpha, or its initial value if it is learnt",
+        above=0,
+        on_load="inherit",
     )
     learn_temperature: bool = setting(True, "learn the temperature, towards --target-entropy")
     target_entropy: float | None = setting(

@@ -23,6 +23,8 @@ from twinrl.errors import UsageError
 MAX_JOINT_ACTIONS = 4096
 #: The most values that an entry of a Box of integers may have.
 MAX_INTEGER_OPTIONS = 1024
+#: Some environments write float32's largest number for "no bound".
+NO_BOUND = 1e30
 #: A new policy's spread is 1, so this far from a bound only 2% of its actions are clipped.
 _MARGIN = 2
 #: How far past a bound rounding may take a recorded action, as a fraction of the bound.
@@ -78,8 +80,7 @@ class ContinuousActions:
         self.spec = Spec((self.size,))
         self.all_legal = np.ones(self.size, bool)
         self._low, self._high = (x.reshape(-1).astype(np.float64) for x in (space.low, space.high))
-        # Some environments write float32's largest number for "no bound".
-        bounded = np.maximum(abs(self._low), abs(self._high)) < 1e30
+        bounded = np.maximum(abs(self._low), abs(self._high)) < NO_BOUND
         self.kind = "bounded" if bounded.all() else "unbounded"
         low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2

@@ -24,7 +24,11 @@ class Config:
         None, "module:Class of a wrapper for each environment; repeat it, innermost first"
     )
     frame_stack: int = setting(
-        1, "number of recent observations that the networks see", at_least=1, at_most=256
+        1,
+        "number of recent observations that the networks see",
+        at_least=1,
+        at_most=256,
+        on_load="match",
     )
     eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
     dataset: str | None = setting(

@@ -9,6 +9,8 @@ from twinrl.backends.tensor import Array
 LIMIT = 10.0
 #: Added to a variance before it divides.
 EPS = 1e-8
+#: An observation that is this many spreads from the others is an outlier, as 9999 for "no reading".
+_WILD = 100
 # Moments are taken over this many numbers at a time, so that temporaries stay in cache.
 _PIECE = 2**18
 
@@ -23,3 +25,33 @@ def merge_moments(moments: State, batch: Array, scale: float = 1.0) -> State:
     shift = centre * scale - mean
     spread = count * variance + scale**2 * squares + shift**2 * count * len(batch) / total
     return {"count": total, "mean": mean + shift * len(batch) / total, "variance": spread / total}
+
+
+def merge_observations(moments: State, batch: Array, scale: float) -> State:
+    """As `merge_moments`, but an outlier counts only as far out as a network is shown it."""
+    return merge_moments(
+        moments, batch if batch.dtype == np.uint8 else _tamed(moments, batch), scale
+    )
+
+
+def _tamed(moments: State, batch: Array) -> Array:
+    """A number is an outlier only if it is far from both the earlier rows and most of its batch."""
+    if moments["count"]:
+        centre, spread = moments["mean"], np.sqrt(moments["variance"])
+    else:
+        centre, spread = np.median(batch, axis=0), np.zeros(batch.shape[1:])
+    distances = abs(batch - centre)
+    # Flags, one-hot vectors and pixels are rightly rare.
+    far = (distances > _WILD * spread) & ((batch < 0) | (batch > 1))
+    if not far.any():
+        return batch
+    spread = usual_size(distances, spread)
+    limited = batch.clip(centre - LIMIT * spread, centre + LIMIT * spread)
+    return np.where(far & (distances > _WILD * spread), limited, batch).astype(batch.dtype)
+
+
+def usual_size(sizes: Array, so_far: Array | float) -> Array:
+    """What nine in ten of the rows stay within, or else `so_far` if that is more. 1 stands for 0."""
+    usual = np.sort(sizes, axis=0)[len(sizes) * 9 // 10 - 1] if len(sizes) > 1 else 0
+    larger = np.maximum(usual, so_far)
+    return np.where(larger > 0, larger, 1)

@@ -11,7 +11,7 @@ import operator
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -39,6 +39,7 @@ def setting(
     at_most: float | None = None,
     choices: Sequence[str] | None = None,
     alone: str | None = None,
+    on_load: Literal["match", "inherit"] | None = None,
 ) -> T:
     """Declare a field of a config. It becomes a flag and a keyword, whose values are checked.
 
@@ -50,9 +51,19 @@ def setting(
         at_most: The highest value allowed.
         choices: The words allowed.
         alone: The choice that the flag means without a value, and the keyword as True.
+        on_load: For a setting that decides what weights compute, and so is saved with them. An
+            agent that loads them takes its value. If the user chose another, "match" refuses the
+            weights, and "inherit" keeps the user's.
     """
     rules = {"at_least": at_least, "above": above, "at_most": at_most, "choices": choices}
-    return dataclasses.field(default=default, metadata={"help": help, "alone": alone, **rules})
+    notes = {"help": help, "alone": alone, "on_load": on_load}
+    return dataclasses.field(default=default, metadata=notes | rules)
+
+
+def saved_with_weights(config: Any) -> dict[str, str]:
+    """The settings that have an `on_load`, each with it."""
+    fields = dataclasses.fields(config)
+    return {x.name: x.metadata["on_load"] for x in fields if x.metadata.get("on_load")}
 
 
 def flag(name: str) -> str:

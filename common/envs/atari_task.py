@@ -33,6 +33,7 @@ class AtariConfig(Config):
         "standard",
         "Atari frames: 84x84, 42x40 (small), or as imported nnabla weights expect (cropped)",
         choices=("standard", "small", "cropped"),
+        on_load="match",
     )
     vector_atari: bool = setting(
         False, "step Atari with ale-py's vector environment: faster, but resuming is not exact"

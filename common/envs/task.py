@@ -10,13 +10,16 @@ from gymnasium import spaces
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.actions import CompositeActions, JointActions, read_actions
+from twinrl.common.core.actions import NO_BOUND, CompositeActions, JointActions, read_actions
 from twinrl.common.core.config import Config
 from twinrl.common.core.observations import Observations
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.origins import Origin
 from twinrl.common.envs.probe import Probe, Spaces
 from twinrl.errors import UsageError
+
+#: Numbers that are this many times larger or smaller than 1 are in raw units.
+_RAW = 100
 
 
 class Task:
@@ -77,6 +80,20 @@ class Task:
             return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
         example: Array = self.observations.with_frames(self.probe.frame[None])[0]
         return example
+
+    @property
+    def has_raw_units(self) -> bool:
+        """Whether its first observation, or its bounds, show numbers that a network needs scaled."""
+        if self.observations.has_images or (self.has_probe and self.probe.normalizes):
+            return False
+        sizes = [abs(self.example)] if self.observations.spec.dtype == "float32" else []
+        for part in self.observations.parts:
+            if isinstance(part.space, spaces.Box) and not part.is_bytes:
+                size = np.maximum(abs(part.space.low), abs(part.space.high))
+                if np.any((size > 0) & (size < 1 / _RAW)):
+                    return True
+                sizes.append(size[size < NO_BOUND])
+        return any(np.any(size > _RAW) for size in sizes)
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -4,7 +4,10 @@ import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.moments import EPS, LIMIT, merge_moments
+from twinrl.common.core.moments import EPS, LIMIT, merge_moments, usual_size
+
+#: A reward of this many times the usual size is an outlier. That of a rare goal is seldom one.
+_WILD = 1000
 
 
 def lambda_returns(rewards: Array, discounts: Array, next_values: Array, lambdas: Array) -> Array:
@@ -25,21 +28,34 @@ class RewardScaler:
     def __init__(self, num_envs: int) -> None:
         self._carried = np.zeros(num_envs)
         self._moments: State = {"count": 0, "mean": 0.0, "variance": 1.0}
+        self._outliers = 0
 
     def __call__(self, rewards: Array, decays: Array, real: Array | None = None) -> Array:
         """All are (time, environments). A decay is gamma, or 0 where an episode ends.
 
         What is not `real` is padding, with a reward of 0 and a decay of 1.
         """
-        sums = np.empty(rewards.shape)
+        sums, counted = np.empty(rewards.shape), self._tamed(rewards)
         for t in range(len(rewards)):
-            sums[t] = self._carried + rewards[t]
+            sums[t] = self._carried + counted[t]
             self._carried = sums[t] * decays[t]
         self._moments = merge_moments(
             self._moments, sums.reshape(-1) if real is None else sums[real]
         )
         scaled: Array = rewards / self.scale
         return scaled.clip(-LIMIT, LIMIT)
+
+    def _tamed(self, rewards: Array) -> Array:
+        """One outlier must not shrink all other rewards for good. Each further one counts more."""
+        sizes = abs(rewards)
+        spread = np.sqrt(self._moments["variance"]) if self.is_fitted else 0.0
+        if sizes.max() <= _WILD * spread:
+            return rewards
+        usual = usual_size(sizes.ravel(), spread)
+        is_wild = sizes > _WILD * usual
+        self._outliers += int(np.count_nonzero(is_wild))
+        limit = usual * LIMIT ** min(self._outliers, 30)
+        return np.where(is_wild, rewards.clip(-limit, limit), rewards)
 
     @property
     def is_fitted(self) -> bool:
@@ -50,8 +66,9 @@ class RewardScaler:
         return np.float64(np.sqrt(self._moments["variance"] + EPS))
 
     def state(self) -> State:
-        return {"carried": self._carried, **self._moments}
+        outliers = {"outliers": self._outliers} if self._outliers else {}
+        return {"carried": self._carried, **self._moments, **outliers}
 
     def load_state(self, state: State) -> None:
-        self._carried = state["carried"]
+        self._carried, self._outliers = state["carried"], state.get("outliers", 0)
         self._moments = {name: state[name] for name in self._moments}

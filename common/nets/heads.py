@@ -13,9 +13,15 @@ from twinrl.common.nets.torsos import Body, HiddenLayers, NetworkConfig
 
 @dataclass(frozen=True, kw_only=True)
 class HeadConfig(NetworkConfig):
-    dueling: bool = setting(False, "use a dueling head: a state value and advantages")
-    noisy: bool = setting(False, "explore with learnt noise on the head's weights (NoisyNet)")
-    noisy_sigma: float = setting(0.5, "initial noise of --noisy, times 1/sqrt(inputs)", above=0)
+    dueling: bool = setting(
+        False, "use a dueling head: a state value and advantages", on_load="match"
+    )
+    noisy: bool = setting(
+        False, "explore with learnt noise on the head's weights (NoisyNet)", on_load="match"
+    )
+    noisy_sigma: float = setting(
+        0.5, "initial noise of --noisy, times 1/sqrt(inputs)", above=0, on_load="inherit"
+    )
 
 
 def noisy_dense(layers: Layers, name: str, x: Tensor, units: int, sigma: float, on: bool) -> Tensor:

@@ -5,7 +5,7 @@ import numpy as np
 from twinrl.backends import Layers, Network, Tensor, ops
 from twinrl.backends.layers import filled
 from twinrl.backends.tensor import Array
-from twinrl.common.core.moments import EPS, LIMIT, merge_moments
+from twinrl.common.core.moments import EPS, LIMIT, merge_observations
 
 
 def normalizer(layers: Layers, x: Tensor) -> Tensor:
@@ -18,5 +18,5 @@ def normalizer(layers: Layers, x: Tensor) -> Tensor:
 
 def fit_normalizer(network: Network, batch: Array, scale: float) -> None:
     moments = network.state()
-    merged = merge_moments(moments | {"count": float(moments["count"][0])}, batch, scale)
+    merged = merge_observations(moments | {"count": float(moments["count"][0])}, batch, scale)
     network.load_state(merged | {"count": np.array([merged["count"]])})

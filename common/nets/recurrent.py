@@ -103,9 +103,12 @@ CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU}
 @dataclass(frozen=True, kw_only=True)
 class RecurrentConfig(Config):
     recurrent: str | None = setting(
-        None, "add a recurrent layer, which remembers the episode", choices=tuple(CELLS)
+        None,
+        "add a recurrent layer, which remembers the episode",
+        choices=tuple(CELLS),
+        on_load="match",
     )
-    recurrent_size: int = setting(128, "units of the recurrent layer", at_least=1)
+    recurrent_size: int = setting(128, "units of the recurrent layer", at_least=1, on_load="match")
 
 
 def _split(x: Tensor, count: int) -> list[Tensor]:

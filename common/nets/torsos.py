@@ -30,22 +30,44 @@ _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "elu": ops.elu}
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
-    hidden: tuple[int, ...] = setting((512,), "widths of the dense hidden layers", at_least=1)
+    hidden: tuple[int, ...] = setting(
+        (512,), "widths of the dense hidden layers", at_least=1, on_load="match"
+    )
     activation: str = setting(
-        "relu", "activation function of the hidden layers", choices=tuple(_ACTIVATIONS)
+        "relu",
+        "activation function of the hidden layers",
+        choices=tuple(_ACTIVATIONS),
+        on_load="match",
     )
     convs: tuple[int, ...] | None = setting(
-        None, "for images, each convolution's channels, kernel and stride", at_least=1
+        None,
+        "for images, each convolution's channels, kernel and stride",
+        at_least=1,
+        on_load="match",
     )
-    layer_norm: bool = setting(False, "normalise each hidden layer before its activation")
+    pad_convs: bool = setting(
+        False, "pad --convs where their strides would leave out an edge", on_load="match"
+    )
+    layer_norm: bool = setting(
+        False, "normalise each hidden layer before its activation", on_load="match"
+    )
     network: str | None = setting(
-        None, "network in place of the hidden layers: module:function, or a name such as impala"
+        None,
+        "network in place of the hidden layers: module:function, or a name such as impala",
+        on_load="match",
     )
 
     def check(self) -> None:
         super().check()
         if self.convs and len(self.convs) % 3:
             raise UsageError("--convs takes three numbers a layer, as in --convs 16 8 4 32 4 2")
+        convs = self.convs or ()
+        for kernel, stride in zip(convs[1::3], convs[2::3], strict=True):
+            if self.pad_convs and stride > kernel:
+                raise UsageError(
+                    f"--convs: a stride of {stride} skips pixels between kernels of {kernel}; "
+                    "lower it, or add --no-pad-convs"
+                )
 
 
 @dataclass(frozen=True)
@@ -124,7 +146,6 @@ class HiddenLayers:
 
     def _convolve(self, x: Tensor, prefix: str) -> Tensor:
         convs = self.config.convs
-        pads = convs is None and self.config.space_encoding > 1
         if convs is None:
             convs = _standard_convs(x.shape[2:])
         for start in range(0, len(convs), 3):
@@ -132,10 +153,17 @@ class HiddenLayers:
             if kernel > min(x.shape[2:]):
                 raise UsageError(f"--convs: a kernel of {kernel} does not fit in {x.shape[2:]}")
             name = f"{prefix}conv{start // 3 + 1}"
-            padding = _padding(x.shape[2:], kernel, stride) if pads else 0
+            padding = self._padding(x.shape[2:], kernel, stride)
             x = self.layers.conv(name, x, channels, kernel, stride, padding, self.init)
             x = self.activate(name, x)
         return x.reshape(x.shape[0], -1)
+
+    def _padding(self, sides: Sequence[int], kernel: int, stride: int) -> int | tuple[int, int]:
+        if self.config.convs is None:
+            return _padding(sides, kernel, stride) if self.config.space_encoding > 1 else 0
+        if not self.config.pad_convs:
+            return 0
+        return _padding(sides[:1], kernel, stride), _padding(sides[1:], kernel, stride)
 
 
 def _standard_convs(sides: Sequence[int]) -> tuple[int, ...]:
