@@ -1,7 +1,8 @@
 """Chooses a backend or an export format by name. A framework is imported only once it is chosen."""
 
+import functools
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from twinrl.backends.allocator import keep_freed_memory
@@ -67,16 +68,21 @@ def installed_or_default(name: str) -> str:
     return name if name not in BACKENDS or importlib.util.find_spec(name) else BACKENDS[0]
 
 
-def graph_writer(file_format: str) -> Callable[[Graph, Path], None]:
-    """Return the function that writes a portable graph in one of `GRAPH_FORMATS`."""
+def graph_writer(
+    file_format: str, notes: Mapping[str, str] | None = None
+) -> Callable[[Graph, Path], None]:
+    """Return the function that writes a portable graph in one of `GRAPH_FORMATS`.
+
+    nnabla's formats have no place for `notes`.
+    """
     if file_format == "onnx":
         from twinrl.backends.export import onnx
 
-        return onnx.write
+        return functools.partial(onnx.write, notes=notes)
     if file_format == "torch":
         from twinrl.backends.torch import export
 
-        return export.write
+        return functools.partial(export.write, notes=notes)
     require_nnabla(f"the {file_format} format", "choose another format")
     from twinrl.backends.nnabla.export import write_nnp
     from twinrl.backends.nnabla.nnb import write_nnb

@@ -15,6 +15,7 @@ from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flags import add_setting
 from twinrl.common.core.config import Config
+from twinrl.common.core.values import figure
 from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import make
@@ -29,7 +30,7 @@ def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl eval", description=__doc__, epilog="The defaults are the run's.")
     add_run(parser)
     parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
-    for name in ("backend", "env", "seed", "evaluate_max_steps", "threads"):
+    for name in ("backend", "env", "env_kwargs", "seed", "evaluate_max_steps", "threads"):
         add_setting(parser, Config, name)
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     watching = parser.add_mutually_exclusive_group()
@@ -80,7 +81,9 @@ def _as_table(result: Evaluation) -> str:
     lines = [f"{len(result.episodes)} episodes".ljust(16) + "".join(f"{x:>11}" for x in _COLUMNS)]
     for name in result.means:
         values = [episode[name] for episode in result.episodes if name in episode]
-        lines.append(f"{name:<16}" + "".join(f"{f(values):>11.1f}" for f in _COLUMNS.values()))
+        lines.append(
+            f"{name:<16}" + "".join(f" {figure(f(values)):>10}" for f in _COLUMNS.values())
+        )
     for name, title in MILESTONES.items():
         reached = Counter(episode[name] for episode in result.episodes if name in episode)
         if reached:

@@ -17,6 +17,8 @@ from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.recording import Behaviour, Recording
 from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.settings import flag
+from twinrl.common.datasets.minari_folder import WAITING, waiting
+from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.envs.catalog import TaskConfig, find_task
 from twinrl.common.training.signals import exiting_on_signals
 from twinrl.errors import UsageError
@@ -44,8 +46,7 @@ def main(argv: Sequence[str]) -> None:
             with exiting_on_signals():
                 result = recording.play()
         except BaseException:
-            kept = recording.writer.published
-            print(f"stopped after adding {kept:,} episodes to {args.dataset}", file=sys.stderr)
+            _say_what_is_kept(recording.writer, args.dataset)
             raise
     totals = recording.writer.metadata
     print(f"recorded {args.episodes:,} episodes, with a mean return of {result.mean_return:.6g}")
@@ -55,6 +56,14 @@ def main(argv: Sequence[str]) -> None:
         f"{args.dataset} has {totals['total_episodes']:,} episodes and "
         f"{totals['total_steps']:,} steps, in {recording.writer.folder}"
     )
+
+
+def _say_what_is_kept(writer: Writer, name: str) -> None:
+    line = f"stopped after adding {writer.saved:,} episodes to {name}"
+    if waiting(writer.folder):
+        line += f". The newest wait in {writer.folder / WAITING} for the next --append"
+    if writer.saved:
+        print(line, file=sys.stderr)
 
 
 def _parser() -> Parser:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twinrl.common.commands.arguments import Parser
+from twinrl.common.core.writing import write_atomically
 from twinrl.common.reports import formats, results
 from twinrl.common.reports.pictures import make_pictures
 from twinrl.common.reports.tables import make_tables, runs_table
-from twinrl.common.runs.files import write_atomically
+from twinrl.errors import UsageError
 
 
 def main(argv: Sequence[str]) -> None:
@@ -25,11 +26,14 @@ def main(argv: Sequence[str]) -> None:
         **{f"{table.name}.csv": formats.as_csv(table) for table in (*shown, runs_table(runs))},
     }
     output = args.output or args.folder / "report"
+    # An earlier report's list of unfinished runs must not outlive them.
+    outdated = [output / f"{table.name}.csv" for table in tables if not table.rows]
+    for path in (output / name for name in files):
+        if path.exists() and not formats.is_from_a_report(path):
+            raise UsageError(f"{path} is not from an earlier report; choose another --output")
     output.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         write_atomically(output / name, text.encode(errors="replace"))
-    # An earlier report's list of unfinished runs must not outlive them.
-    for table in tables:
-        if not table.rows:
-            (output / f"{table.name}.csv").unlink(missing_ok=True)
+    for path in filter(formats.is_from_a_report, outdated):
+        path.unlink()
     print(f"{files['report.md']}\nwrote {', '.join(files)} in {output}")

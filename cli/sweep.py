@@ -14,8 +14,10 @@ import filelock
 
 from twinrl import algorithms, runs
 from twinrl.common.commands.arguments import Parser
+from twinrl.common.core.secrets import secrets_in
+from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.runs.files import FORMAT_VERSION, write_atomically
+from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json
 from twinrl.common.sweeps.file import read_sweep
 from twinrl.common.sweeps.plan import Planner, Trial, at
 from twinrl.common.sweeps.pool import open_pool
@@ -90,6 +92,9 @@ def _claimed(storage: Path, trials: Sequence[Trial]) -> Iterator[None]:
     storage.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(storage / ".sweep.lock", blocking=False):
+            if (storage / folder.SWEEP).exists():
+                # It may be a file of the user's.
+                read_versioned_json(storage / folder.SWEEP, "trials")
             listed = {"format_version": FORMAT_VERSION, "trials": [t.name for t in trials]}
             write_atomically(storage / folder.SWEEP, json.dumps(listed, indent=1).encode())
             yield
@@ -113,8 +118,11 @@ def run_trial(
     resources: dict[str, Any] = {"threads": trial.cpus, "gpu": trial.gpus > 0}
     folder.wait_for_writer(run)
     if (run / folder.CONFIG).exists():
+        if secrets_in(trial.settings.get("env_kwargs")):
+            resources["env_kwargs"] = trial.settings["env_kwargs"]
         runs.resume(run, quiet=True, **resources).close()
     else:
+        (run / folder.ERROR).unlink(missing_ok=True)
         with algorithms.find(trial.algorithm)(**trial.settings, **resources) as agent:
             agent.keeps_history = False
             agent.train(logdir=run, quiet=True)

@@ -1,6 +1,6 @@
 """Each primitive as ONNX operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +127,7 @@ LOWERINGS: dict[str, Callable[..., str]] = {
 }
 
 
-def write(graph: Graph, path: Path) -> None:
+def write(graph: Graph, path: Path, notes: Mapping[str, str] | None = None) -> None:
     add = _Builder()
     names = {feed: feed.attrs["name"] for feed in graph.feeds}
     for node in graph.nodes:
@@ -147,6 +147,7 @@ def write(graph: Graph, path: Path) -> None:
         ir_version=_IR_VERSION,
         producer_name="twinrl",
     )
+    helper.set_model_props(model, dict(notes or {}))
     onnx.checker.check_model(model, full_check=True)
     path.write_bytes(model.SerializeToString())
 

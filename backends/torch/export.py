@@ -1,5 +1,6 @@
 """A portable graph as a `torch.export` program."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -37,7 +38,7 @@ class _AllOutputs(torch.nn.Module):
         return tuple(self.policy(*obs))
 
 
-def write(graph: Graph, path: Path) -> None:
+def write(graph: Graph, path: Path, notes: Mapping[str, str] | None = None) -> None:
     # With a batch of one, torch.export would take that size to be fixed.
     examples = tuple(
         torch.zeros((2, *feed.shape[1:]), dtype=getattr(torch, feed.dtype)) for feed in graph.feeds
@@ -52,4 +53,4 @@ def write(graph: Graph, path: Path) -> None:
     # The example would be saved too, as a pickle.
     program.example_inputs = None
     with path.open("wb") as file:
-        torch.export.save(program, file)
+        torch.export.save(program, file, extra_files=dict(notes or {}))

@@ -25,6 +25,8 @@ class Acting(ABC):
     _acting_rng: np.random.Generator
     #: The part of the policy that remembers, if it has one.
     recurrence: Recurrence | None = None
+    #: Whether a state's value is that of its best legal action.
+    values_need_masks: ClassVar[bool] = False
 
     @property
     def policy_input(self) -> Spec:
@@ -56,6 +58,14 @@ class Acting(ABC):
     def values_of(self, obs: Array, mask: Array) -> Array:
         raise UsageError(f"{self.name} gives no state values")
 
+    def without_bonus(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Take from each action's value what the learner has added to its reward."""
+        return values
+
+    @abstractmethod
+    def reward_scale(self) -> float:
+        """From the units that values are learnt in to the task's own."""
+
     def policy(self, obs: Array, mask: Array, rng: np.random.Generator | None) -> Any:
         """Choose one action for `obs` and `mask`: as in evaluation, or with no `rng` the best one.
 
@@ -71,13 +81,21 @@ class Acting(ABC):
     # What an export holds.
 
     def export_inputs(self, named: bool) -> Inputs:
-        return Inputs(self.task.observations, named, self._state_width)
+        return Inputs(
+            self.task.observations, self.task.spaces.observation, named, self._state_width
+        )
 
     def _whole_policy(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
         if not self.recurrence:
-            return self.exported(obs)
+            return self._in_task_units(self.exported(obs))
         features, after = self.recurrence.traced_step(obs, *state)
-        return self.exported(features) | {"next_state": after}
+        return self._in_task_units(self.exported(features)) | {"next_state": after}
+
+    def _in_task_units(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        if "q_values" not in outputs:
+            return outputs
+        values, scale = self.without_bonus(outputs["q_values"]), self.reward_scale()
+        return outputs | {"q_values": values if scale == 1 else values * scale}
 
     # What users call.
 
@@ -92,7 +110,8 @@ class Acting(ABC):
 
         Args:
             obs: One observation as the environment gives it, a list of them, or a batch.
-            mask: The legal actions. By default all are, unless the observation holds a mask.
+            mask: The legal actions, or True if all are. An agent that learns under masks needs it,
+                unless the observation holds one.
             sample: Whether to sample the policy. That never changes training.
             state: For a recurrent agent, the result of `actor_state`. It is advanced in place,
                 which no other method does.
@@ -122,15 +141,23 @@ class Acting(ABC):
 
     def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
         """The expected discounted return. `obs`, `mask` and `state` are as in `act`."""
-        query = self._query(obs, mask, state)
-        return query.answer(self.values_of(query.obs, query.mask))
+        query = self._query(obs, mask, state, self.values_need_masks)
+        return query.answer(
+            self.state_values_of(query.obs, query.mask) * np.float32(self.reward_scale())
+        )
+
+    def state_values_of(self, obs: Array, mask: Array) -> Array:
+        """As `values_of`, without any bonus."""
+        return self.values_of(obs, mask)
 
     @property
     def _state_width(self) -> int:
         return self.recurrence.width if self.recurrence else 0
 
-    def _query(self, obs: Any, mask: Any, state: ActorState | None) -> "Query":
-        query = Query.read(self.task, obs, mask)
+    def _query(
+        self, obs: Any, mask: Any, state: ActorState | None, needs_mask: bool = True
+    ) -> "Query":
+        query = Query.read(self.task, obs, mask, needs_mask)
         seen, next_state = self._see(query.obs, state)
         return query._replace(obs=seen, next_state=next_state)
 
@@ -169,10 +196,17 @@ class Query(NamedTuple):
     next_state: Array | None = None
 
     @classmethod
-    def read(cls, task: Task, obs: Any, mask: Any) -> "Query":
+    def read(cls, task: Task, obs: Any, mask: Any, needs_mask: bool) -> "Query":
         batch, is_single = task.observations.encode_batch(obs)
         if mask is None and task.actions.choices:
             mask = _mask_in(task, obs)
+        if mask is None and needs_mask and task.needs_mask:
+            raise UsageError(
+                "this agent learns under action masks, and would choose illegal actions without "
+                'one. Pass it, as in agent.act(obs, mask=info["action_mask"]) or '
+                "mask=env.action_masks(), or give mask=True if every action is legal"
+            )
+        mask = None if mask is True else mask
         given = [mask] * len(batch) if is_single or mask is None else masks.rows_of(mask)
         if len(given) != len(batch):
             raise UsageError(f"{len(batch)} observations need as many masks, not {len(given)}")

@@ -54,7 +54,7 @@ class ActorAgent(ScalingAgent[C]):
 
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
         """Of an offline run of another algorithm, it takes the networks that both have."""
-        stored, own = notes.get("offline_networks", ()), {net.name: net for net in self._networks}
+        stored, own = notes.get("offline_networks", ()), {net.name: net for net in self.networks}
         if "actor" not in stored:
             return super().take_weights(file, notes)
         spare = [name for name in stored if name not in own]
@@ -62,4 +62,4 @@ class ActorAgent(ScalingAgent[C]):
         if spare:
             log.info(f"{self.name} has no use for these networks: {', '.join(spare)}")
         if fresh := [name for name in own if name not in stored]:
-            log.warning(f"warning: {file} lacks {' and '.join(fresh)}, which stay as they were")
+            log.info(f"{file} lacks {' and '.join(fresh)}, which stay as they were")

@@ -37,6 +37,7 @@ from twinrl.common.core.protocols import Envs, Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.envs.catalog import find_task
 from twinrl.common.envs.opening import make_for_user, open_for_training
+from twinrl.common.envs.probe import Spaces
 from twinrl.common.envs.task import Task
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.trackers import require_tracker
@@ -84,6 +85,8 @@ class Agent(Constructor, Saving, Generic[C]):
     def _set_up(self, env: Any, backend: str | Backend, settings: dict[str, Any]) -> None:
         self._given = settings if env is None else settings | {"env": env}
         self._given["backend"] = backend if isinstance(backend, str) else backend.name
+        #: The settings that the user gave, and not a stored run.
+        self.chosen = set() if "stored_environment" in settings else set(self._given)
         self.config, self.task = self.resolve(self._given)
         if isinstance(backend, str):
             config = self.config
@@ -93,6 +96,7 @@ class Agent(Constructor, Saving, Generic[C]):
         #: The file that its weights came from, and that file's notes.
         self.loaded_from: str | None = None
         self.loaded_notes: dict[str, Any] = {}
+        self.dataset_checksum: str | None = None
         self._acting_rng = seeding.generator(self.config.seed, "acting")
         self._assemble()
         if "stored_environment" not in settings:
@@ -115,6 +119,7 @@ class Agent(Constructor, Saving, Generic[C]):
     def _assemble(self) -> None:
         self._start_without_parts()
         self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
+        self.task.needs_next_masks = self.values_need_masks
         self._assemble_loop()
         self._fit_schedule(self.config.final_step)
         self.build()
@@ -305,6 +310,7 @@ class Agent(Constructor, Saving, Generic[C]):
         """An independent agent, which would go on training just as this one would."""
         twin = rebuilt(self, self._given, type(self).__init__ is not Agent.__init__)
         twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
+        twin.chosen, twin.task.needs_mask = set(self.chosen), self.task.needs_mask
         twin._acting_rng = copy.deepcopy(self._acting_rng)
         twin._preset_lr_duration = self._preset_lr_duration
         twin.steering.copy_from(self.steering)
@@ -325,12 +331,15 @@ class Agent(Constructor, Saving, Generic[C]):
             path: A run folder, a safetensors file or an nnabla .h5 file.
             best: Whether to take a run's best weights, and not its latest.
         """
-        loading.load(self, self._given, Path(path), best)
+        loading.load(self, Path(path), best)
 
-    def rebuild_with(self, **settings: Any) -> None:
+    def rebuild_with(self, spaces: Spaces | None = None, /, **settings: Any) -> None:
+        """`spaces` are those by which the networks are to read and act."""
         self.close()
         self._given |= settings
         self.config, self.task = self.resolve(self._given)
+        if spaces:
+            self.task.encode_as(spaces)
         for name, attribute in inspect.getmembers(type(self)):
             if isinstance(attribute, functools.cached_property):
                 vars(self).pop(name, None)

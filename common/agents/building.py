@@ -28,7 +28,8 @@ class Building(Acting):
 
     def _start_without_parts(self) -> None:
         self._parts = Parts()
-        self._networks: list[Network] = []
+        #: Those whose weights are saved, which are all but the targets.
+        self.networks: list[Network] = []
         #: Those that `build_policy` made.
         self.policy_networks: list[Network] = []
         self._targets: list[tuple[Network, Network]] = []
@@ -53,7 +54,7 @@ class Building(Acting):
         rng = seeding.generator(self.config.seed, f"weights {name}")
         specs = [spec.batched() for spec in inputs]
         network = self.keep(name, Network(self.backend, name, forward, specs, rng))
-        self._networks.append(network)
+        self.networks.append(network)
         return network
 
     def make_target(self, source: Network) -> Network:

@@ -31,6 +31,6 @@ def rebuilt(agent: A, given: Mapping[str, Any], has_own_init: bool) -> A:
         )
     settings = dataclasses.asdict(agent.config) | objects
     settings["backend"] = agent.backend
-    stored = given.get("stored_environment") or agent.task.facts
+    stored = agent.task.stored_facts if given.get("stored_environment") else agent.task.facts
     with mistakes.opening_a_stored_run():
         return type(agent)(**settings, stored_environment=copy.deepcopy(stored))

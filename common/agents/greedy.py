@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Update
+from twinrl.backends import Function, Spec, Update
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.actor_state import ActorState
 from twinrl.common.agents.agent import Agent
@@ -20,7 +20,7 @@ from twinrl.common.agents.exploration import (
     random_legal,
 )
 from twinrl.common.agents.optimization import OptimizerConfig
-from twinrl.common.core.batches import on_any_batch
+from twinrl.common.core.batches import in_batches, on_any_batch, rounded_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class GreedyAgent(Agent[G]):
     """The base of the Q-learners, which put a value on each action."""
 
     update: Update
+    values_need_masks = True
 
     def build_exploration(self) -> None:
         self.exploration, self._streaks = self.generator("exploration"), None
@@ -84,12 +85,31 @@ class GreedyAgent(Agent[G]):
         best: Array = np.where(mask, values, -np.inf).max(axis=1)
         return best
 
-    def q_values(self, obs: Any, *, state: ActorState | None = None) -> Array:
+    def state_values_of(self, obs: Array, mask: Array) -> Array:
+        best: Array = np.where(mask, self._action_values(obs, mask), -np.inf).max(axis=1)
+        return best
+
+    def q_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Array:
         """Each action's value: (actions,), or (batch, actions). Only Q-learners have it.
 
-        `obs` and `state` are as in `act`.
+        `obs`, `mask` and `state` are as in `act`, but only --munchausen has a use for the mask.
         """
-        return self.call_on(self.exploiting_values, obs, state)
+        query = self._query(obs, mask, state, needs_mask=False)
+        values = self._action_values(query.obs, query.mask) * np.float32(self.reward_scale())
+        found: Array = query.answer(values)
+        return found
+
+    def _action_values(self, obs: Array, mask: Array) -> Array:
+        values = on_any_batch(self.exploiting_values, obs).astype(np.float32)
+        return in_batches(
+            self._without_bonus, {"obs": values, "mask": mask}, rounded_size(len(obs))
+        )
+
+    @functools.cached_property
+    def _without_bonus(self) -> Function:
+        row = (self.task.num_actions,)
+        inputs = {"obs": Spec(row).batched(), "mask": Spec(row, "bool").batched()}
+        return Function(self.backend, lambda obs, mask: self.without_bonus(obs, mask), inputs)
 
     def call_on(
         self, function: Callable[..., Array], obs: Any, state: ActorState | None = None

@@ -1,4 +1,4 @@
-"""Loads weights: fits the agent to them, names their origin, and warns if they seem wrong."""
+"""Loads weights so that they compute what they did: the agent is fitted to them, or refuses."""
 
 import logging
 import os
@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from twinrl.backends.network import named_weights
 from twinrl.common.agents.resolution import encoding_matters
 from twinrl.common.core import stored_spaces
-from twinrl.common.core.settings import checked, flag
+from twinrl.common.core.settings import checked, flag, saved_with_weights
 from twinrl.common.core.values import shown
-from twinrl.common.envs.probe import FROM_DATASET, Spaces
-from twinrl.common.envs.task import Task
-from twinrl.common.runs.folder import CONFIG, read_config
+from twinrl.common.envs.probe import MASKS, Spaces
+from twinrl.common.nets import bodies
 from twinrl.common.runs.metrics import latest_record
+from twinrl.common.runs.migrations import NORMALIZES, complete_notes
 from twinrl.common.runs.weights import LATEST, read_notes, read_stamp, weights_in
 from twinrl.errors import UsageError
 
@@ -22,22 +23,34 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+#: Settings that give parameters their first values, each with the end of those parameters' names.
+STARTS = {"temperature": "temperature/log", "log_std": "spread/log_std", "noisy_sigma": "_sigma"}
 
-def load(agent: "Agent[Any]", given: Mapping[str, Any], path: Path, best: bool) -> None:
-    """`given` holds the settings that the user chose, which a file never overrides."""
+
+def load(agent: "Agent[Any]", path: Path, best: bool) -> None:
     file = weights_in(path, best)
-    notes = read_notes(file)
-    take_encoding(agent, given, notes.get("space_encoding", 1), path)
-    take_settings(agent, given, agent.settings_of_weights(notes), path)
+    notes = complete_notes(read_notes(file), file, agent.config, agent.chosen)
+    try:
+        _take_encoding(agent, notes["space_encoding"], path)
+        _take_settings(agent, notes["settings"], path)
+        _take_spaces(agent, notes["environment"], path)
+        _require_same_surroundings(agent, notes)
+        require_same_network(agent, notes)
+    except UsageError as error:
+        raise UsageError(f"cannot load {path}: {error}") from error
+    starts = _chosen_starts(agent, notes["settings"])
     agent.take_weights(file, notes)
+    for network in agent.networks if starts else ():
+        own = {key: starts[p.name] for key, p in network.parameters.items() if p.name in starts}
+        network.load_state(network.state() | own)
     agent.move_targets(1)
     agent.collector.note_new_weights()
     agent.loaded_from, agent.loaded_notes = os.path.abspath(file if best else path), notes
+    agent.task.needs_mask |= bool(notes.get("needs_mask"))
     if notes.get("normalizers"):
         agent.collector.load_moments(notes["normalizers"])
     log.info(f"loaded {origin_of(file)}")
     warn_if_stale(file)
-    warn_if_unfit(path, agent.task)
 
 
 def origin_of(file: Path) -> str:
@@ -58,31 +71,12 @@ def warn_if_stale(file: Path) -> None:
         )
 
 
-def warn_if_unfit(run: Path, task: Task) -> None:
-    if (run / CONFIG).is_file():
-        recorded = read_config(run).get("environment", {})
-        if difference := task.spaces.difference_from(recorded, task.id):
-            log.warning(f"warning: the weights of {run} may not fit, since {difference}")
-        elif recorded.get(FROM_DATASET) and (spaces := Spaces.recorded_in(recorded)):
-            _warn_of_other_actions(run, spaces, task)
-
-
-def _warn_of_other_actions(run: Path, trained: Spaces, task: Task) -> None:
-    if stored_spaces.difference(trained.action, task.spaces.action):
-        log.warning(
-            f"warning: {run} had no environment, and took its actions to be "
-            f"{shown(trained.action)}. They are now stretched to {shown(task.spaces.action)}; "
-            "training it with --env avoids that"
-        )
-
-
-def take_encoding(agent: "Agent[Any]", given: Mapping[str, Any], encoding: int, path: Path) -> None:
-    """Weights mean something only under their own `space_encoding`, so build anew for it."""
+def _take_encoding(agent: "Agent[Any]", encoding: int, path: Path) -> None:
     config = agent.config
-    if encoding == config.space_encoding or not encoding_matters(config, given, agent.task):
+    if encoding == config.space_encoding or not encoding_matters(config, agent.chosen, agent.task):
         return
-    if agent.step or "space_encoding" in given:
-        raise UsageError(f"{path} needs a new agent with --space-encoding {encoding}")
+    if agent.step or "space_encoding" in agent.chosen:
+        raise UsageError(f"it needs a new agent with --space-encoding {encoding}")
     agent.rebuild_with(space_encoding=encoding)
     log.warning(
         f"{path} has --space-encoding {encoding}, so the agent has been rebuilt with that and "
@@ -90,23 +84,94 @@ def take_encoding(agent: "Agent[Any]", given: Mapping[str, Any], encoding: int, 
     )
 
 
-def take_settings(
-    agent: "Agent[Any]", given: Mapping[str, Any], stored: Mapping[str, Any], path: Path
-) -> None:
-    """The same for other settings, in place of a preset's values but never of the user's own."""
-    kind = type(agent.config)
-    needed = {name: checked(kind, name, value) for name, value in stored.items()}
-    changes = {name: x for name, x in needed.items() if x != getattr(agent.config, name)}
+def _take_settings(agent: "Agent[Any]", stored: Mapping[str, Any], path: Path) -> None:
+    """They take the place of a preset's values, but never of the user's own."""
+    config, rules = agent.config, saved_with_weights(agent.config)
+    needed = {
+        name: checked(type(config), name, stored[name])
+        for name, rule in rules.items()
+        if name in stored and name not in STARTS and (rule == "match" or name not in agent.chosen)
+    }
+    if not needed.get("convs", getattr(config, "convs", None)):
+        needed.pop("pad_convs", None)
+    if needed.get("network") and config.network:
+        # A function may have moved. What it computes is checked instead.
+        del needed["network"]
+    changes = {name: x for name, x in needed.items() if x != getattr(config, name)}
     if not changes:
         return
     flags = " ".join(_as_typed(name, value) for name, value in changes.items())
-    if agent.step or changes.keys() & given.keys():
-        raise UsageError(f"cannot load {path}: it needs a new agent with {flags}")
+    names_code = changes.get("network") not in (None, *bodies.NAMED)
+    if agent.step or changes.keys() & agent.chosen or names_code:
+        raise UsageError(f"it needs a new agent with {flags}")
     agent.rebuild_with(**changes)
     log.info(f"{path} was trained with {flags}, so the agent has been rebuilt with that")
 
 
 def _as_typed(name: str, value: Any) -> str:
+    if value is None:
+        return f"no {flag(name)}"
     if isinstance(value, bool):
         return flag(name if value else f"no_{name}")
     return " ".join([flag(name), *map(str, value if isinstance(value, tuple) else [value])])
+
+
+def _take_spaces(agent: "Agent[Any]", record: Mapping[str, Any], path: Path) -> None:
+    """A Dict's parts are matched by name, and actions keep the bounds that they were learnt in."""
+    task, trained = agent.task, Spaces.recorded_in(record)
+    if trained is None:
+        if difference := task.spaces.difference_from(record, task.id):
+            raise UsageError(difference)
+        return
+    if trained.encodes_like(task.encoded):
+        return
+    needed = Spaces(
+        stored_spaces.observations_for(trained.observation, task.spaces.observation),
+        stored_spaces.actions_for(trained.action, task.spaces.action),
+    )
+    if needed.encodes_like(task.encoded):
+        return
+    if agent.step:
+        spaces = " and ".join(map(shown, trained))
+        raise UsageError(f"it was trained for the spaces {spaces}, and so needs a new agent")
+    agent.rebuild_with(needed)
+    if stored_spaces.difference(needed.action, task.spaces.action, for_actions=True):
+        log.warning(
+            f"the actions stay within {shown(needed.action)}, as in {path}. For all of "
+            f"{shown(task.spaces.action)}, train those weights with --env"
+        )
+
+
+def _require_same_surroundings(agent: "Agent[Any]", notes: Mapping[str, Any]) -> None:
+    """A stored run's environment is checked when it is first needed."""
+    task = agent.task
+    if not task.has_probe:
+        return
+    if notes["environment"].get(MASKS):
+        task.probe.require_masks()
+    normalized = notes["environment"].get(NORMALIZES, task.probe.normalizes)
+    if normalized != task.probe.normalizes:
+        raise UsageError(
+            f"it was trained {'with' if normalized else 'without'} NormalizeObservation, unlike "
+            f"{task.id}"
+        )
+
+
+def require_same_network(agent: "Agent[Any]", notes: Mapping[str, Any]) -> None:
+    if not bodies.samples_agree(notes.get("network_sample"), agent.network_sample):
+        raise UsageError(
+            f"the network {agent.config.network} does not compute what the weights' own did"
+        )
+
+
+def _chosen_starts(agent: "Agent[Any]", stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that keep the first values that the user gave them, by name."""
+    config, endings = agent.config, []
+    for name in STARTS.keys() & agent.chosen if not agent.step else ():
+        value = getattr(config, name)
+        # Repeating the flags that the weights were trained with only says which agent they fit.
+        is_repeated = value == stored.get(name) != getattr(type(config), name)
+        if not is_repeated or not getattr(config, f"learn_{name}", True):
+            endings.append(STARTS[name])
+    weights = named_weights(agent.networks) if endings else {}
+    return {name: x for name, x in weights.items() if name.endswith(tuple(endings))}

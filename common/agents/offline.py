@@ -114,6 +114,8 @@ class OfflineAgent(ScalingAgent[C]):
                 "its steps are not those that this run has been learning from. Give the original "
                 "with --dataset, or start a new run with --load"
             )
+        if not self.step:
+            self.require_masks(reading)
         if reading.steps < batch_size:
             raise reading.dataset.refusal(
                 f"it has {reading.steps:,} usable steps, fewer than --batch-size {batch_size}"
@@ -132,7 +134,7 @@ class OfflineAgent(ScalingAgent[C]):
         return 1
 
     def weight_notes(self) -> dict[str, Any]:
-        return super().weight_notes() | {"offline_networks": [n.name for n in self._networks]}
+        return super().weight_notes() | {"offline_networks": [n.name for n in self.networks]}
 
 
 class OfflineContinuousAgent(OfflineAgent[K], ContinuousAgent[K]):

@@ -5,6 +5,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -166,6 +167,28 @@ class OnPolicyAgent(NormalizingAgent[R]):
             return rewards
         decays = timeline.by_time(discounts * ~last, padding=1)
         return self._reward_scaler(rewards, decays, timeline.by_time(np.ones_like(last)))
+
+    def learning_scale(self) -> float | None:
+        if self._reward_scaler and self._reward_scaler.is_fitted:
+            return float(self._reward_scaler.scale)
+        return (
+            self.loaded_notes.get("reward_scale")
+            if self._reward_scaler
+            else super().learning_scale()
+        )
+
+    def reward_scale(self) -> float:
+        is_older = self.loaded_from and "reward_scale" not in self.loaded_notes
+        if self._reward_scaler and is_older and self.learning_scale() is None:
+            log.warning(
+                "warning: the weights lack their reward scale, so values have unknown units"
+            )
+        return super().reward_scale()
+
+    def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
+        super().take_weights(file, notes)
+        if self._reward_scaler and notes.get("reward_scale"):
+            self._reward_scaler.set_scale(notes["reward_scale"])
 
     def log_setup(self) -> None:
         super().log_setup()

@@ -1,11 +1,10 @@
 """What A2C and PPO share: an actor, a critic, and advantages from GAE."""
 
-import logging
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -29,8 +28,6 @@ from twinrl.common.core.settings import setting
 from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
 from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
 from twinrl.errors import UsageError
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -226,21 +223,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         return [x / x.sum(axis=1)[:, None] for x in weights]
 
     def values_of(self, obs: Array, mask: Array) -> Array:
-        """The critic learns from scaled rewards, which mean nothing to a user."""
-        scale = self._reward_scale() if self._reward_scaler else 1.0
-        if scale is None and self.loaded_from:
-            log.warning(
-                "warning: the weights lack their reward scale, so values have unknown units"
-            )
-        return on_any_batch(self._values, obs) * np.float32(scale or 1)
-
-    def _reward_scale(self) -> float | None:
-        if self._reward_scaler and self._reward_scaler.is_fitted:
-            return float(self._reward_scaler.scale)
-        return self.loaded_notes.get("reward_scale")
-
-    def weight_notes(self) -> dict[str, Any]:
-        return super().weight_notes() | {"reward_scale": self._reward_scale()}
+        return on_any_batch(self._values, obs)
 
     def _acting_outputs(self, obs: Tensor) -> Tensor:
         """Any logits, and then any means followed by their standard deviations."""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -20,14 +20,6 @@ from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.settings import flag, setting
 from twinrl.common.nets.losses import legal
 from twinrl.errors import UsageError
-
-#: What shapes the networks of the `vector` presets: before weights noted it, and now.
-_RETUNED = {
-    "hidden": ((64, 64), (128, 128)),
-    "bound_values": (False, True),
-    "v_min": (-100, -200),
-    "v_max": (100, 200),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,19 +114,13 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
             if given.obs is batch.obs and reward.shape == given.discount.shape == chosen.shape:
                 log_values(chosen, reward + given.discount * select(self.values(next_outputs)))
 
-    def network_settings(self) -> dict[str, Any]:
-        names = [name for name in _RETUNED if hasattr(self.config, name)]
-        return super().network_settings() | {name: getattr(self.config, name) for name in names}
-
-    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
-        """A file that does not note them has the user's values, or else the earlier preset's."""
-        earlier = {
-            name: before
-            for name, (before, now) in _RETUNED.items()
-            if self.config.preset == "vector" and name not in self._given
-            if getattr(self.config, name, None) == now
-        }
-        return earlier | super().settings_of_weights(notes)
+    def without_bonus(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Munchausen's bonus is a function of the values, and leaves their order as it is."""
+        if not (self.config.munchausen and self._backups):
+            return values
+        log_policy = self._log_policy(values if mask is None else legal(values, mask))
+        # At a scale of 1, the actions near the best would all be left with its value.
+        return values - min(self.config.munchausen_scale, 0.999) * self._bonus(log_policy)
 
     def steps_until_due(self) -> int:
         until_target = steps_until(self.config.target_update_interval, self.step)
@@ -171,13 +157,9 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
     def _munchausen_backup(self, batch: Batch, next_values: Tensor) -> Backup:
         """Vieillard et al., 2020: a softmax policy, its entropy, and a bonus for likely actions."""
         temperature = self.config.munchausen_temperature
-
-        def log_policy(values: Tensor) -> Tensor:
-            return ops.log_softmax((values - values.max(axis=1, keepdims=True)) / temperature)
-
-        now = log_policy(legal(self.values(self.target(batch.obs)), batch.mask))
-        bonus = ops.clip(temperature * ops.take(now, batch.action), -1, 0)
-        later = log_policy(next_values)
+        now = self._log_policy(legal(self.values(self.target(batch.obs)), batch.mask))
+        bonus = self._bonus(ops.take(now, batch.action))
+        later = self._log_policy(next_values)
         policy = ops.exp(later)
         entropy = -(policy * ops.where(batch.next_mask, later, 0)).sum(axis=1)
         reward = batch.reward + self.config.munchausen_scale * bonus
@@ -185,6 +167,13 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
             reward + batch.discount * temperature * entropy,
             lambda x: (x * policy.reshape(*policy.shape, *[1] * (x.ndim - 2))).sum(axis=1),
         )
+
+    def _log_policy(self, values: Tensor) -> Tensor:
+        gaps = values - values.max(axis=1, keepdims=True)
+        return ops.log_softmax(gaps / self.config.munchausen_temperature)
+
+    def _bonus(self, log_policy: Tensor) -> Tensor:
+        return ops.clip(self.config.munchausen_temperature * log_policy, -1, 0)
 
     def _refuse_if_ignored(self, option: str) -> None:
         """Trace the loss with and without an option that the user turned on, and compare."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from twinrl.backends import Function, Layers, Network, Spec, Tensor
 from twinrl.backends.tensor import Array
-from twinrl.common.core.batches import MAX_BATCH, in_batches
+from twinrl.common.core.batches import in_batches, rounded_size
 from twinrl.common.nets.recurrent import CELLS, RecurrentConfig
 from twinrl.common.training.carry import Carry
 from twinrl.errors import UsageError
@@ -55,9 +55,7 @@ class Recurrence:
 
     def step(self, obs: Array, state: Array) -> tuple[Array, Array]:
         """Return the cell's output for a batch of observations, and the state after them."""
-        # Each size is compiled anew, so all but that of training are rounded up to a power of two.
-        rounded = min(1 << (len(obs) - 1).bit_length(), MAX_BATCH)
-        size = len(obs) if len(obs) == self._num_envs else rounded
+        size = len(obs) if len(obs) == self._num_envs else rounded_size(len(obs))
         after = in_batches(self._next_state, {"obs": obs, "state": state}, size)
         return after[:, : self.size].copy(), after
 

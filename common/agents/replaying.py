@@ -14,13 +14,12 @@ from twinrl.common.agents.augmentation import RandomShift
 from twinrl.common.agents.off_policy import log_size, make_replay
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.rows import is_overridden
-from twinrl.common.core import masks
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import shown
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.finding import find_dataset, name_of_dataset
-from twinrl.common.datasets.fitting import require_fit, with_recorded_env
+from twinrl.common.datasets.fitting import read_for, require_fit, with_recorded_env
 from twinrl.common.datasets.task import GUESSED
 from twinrl.common.envs.catalog import find_task
 from twinrl.common.envs.probe import FROM_DATASET
@@ -100,6 +99,7 @@ class ReplayAgent(Agent[C]):
             self.take_in(reading)
             if len(self.replay) < reading.steps:
                 raise self._too_large(reading)
+            self.require_masks(reading)
         except BaseException:
             # Or another call of `train` would add the first of them again.
             self.load_state(before)
@@ -117,25 +117,42 @@ class ReplayAgent(Agent[C]):
                 f"{self.name} overrides observe, which learns as it stores, so --dataset cannot "
                 "fill its buffer; override absorb instead"
             )
-        dataset = find_dataset(self._given["dataset"])
-        return Reading(dataset, self.task.observations, self.task.actions)
+        reading, moments = read_for(find_dataset(self._given["dataset"]), self.task)
+        if moments and self.task.moments not in ({}, moments):
+            raise reading.dataset.refusal(
+                "its observations were normalised with other statistics than the loaded weights"
+            )
+        if moments:
+            self.collector.load_moments(moments)
+        return reading
 
     def take_in(self, pieces: Iterable[Steps]) -> None:
         """Each piece has consecutive steps, all as if from environment 0."""
         for steps in pieces:
             self.absorb(steps)
 
+    def require_masks(self, reading: Reading) -> None:
+        """Without them, targets would count the values of illegal actions."""
+        task, dataset = self.task, reading.dataset
+        lacks_masks = not (reading.has_masks or dataset.is_a_recording)
+        if task.needs_mask and task.needs_next_masks and lacks_masks:
+            raise dataset.refusal(
+                f"{task.id} has action masks, but the dataset has none. Add them as the column "
+                "action_masks, or in Minari's infos as action_mask; ones say that all are legal"
+            )
+        task.needs_mask |= reading.has_masks
+
     def log_dataset(self, reading: Reading) -> None:
+        self.dataset_checksum = reading.checksum
         log.info(reading.summary)
+        if reading.clipped:
+            log.warning(
+                f"{reading.clipped:,} of the {reading.dataset.size:,} actions were clipped to "
+                f"{shown(self.task.actions.space)}"
+            )
         if self.task.facts.get(FROM_DATASET) == GUESSED:
             observations, actions = map(shown, self.task.spaces)
             log.info(f"without --env, its spaces are taken to be {observations} and {actions}")
-        info = self.task.probe.info if self.task.has_probe else {}
-        if not reading.has_masks and self.task.is_discrete and info.keys() & masks.KEYS:
-            log.warning(
-                f"warning: {self.task.id} has action masks, but the dataset has none, so every "
-                "action counts as legal in its steps"
-            )
 
     def log_setup(self) -> None:
         super().log_setup()

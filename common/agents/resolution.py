@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from twinrl.backends.traced import TracedNetwork
@@ -72,7 +72,7 @@ def resolve(
     return config, task
 
 
-def encoding_matters(config: TaskConfig, given: Mapping[str, Any], task: Task) -> bool:
+def encoding_matters(config: TaskConfig, chosen: Collection[str], task: Task) -> bool:
     """Whether another `space_encoding` would give other networks, or other actions."""
     newest = Observations(task.spaces.observation)
     if newest.has_image_parts or newest.is_colour_stack:
@@ -80,7 +80,7 @@ def encoding_matters(config: TaskConfig, given: Mapping[str, Any], task: Task) -
     own_layers = getattr(config, "convs", None) or getattr(config, "network", None)
     if newest.is_image and not own_layers and needs_padding(newest.spec.resolve()[1:]):
         return True
-    chose_the_image_preset = config.preset == "image" and not given.get("preset")
+    chose_the_image_preset = config.preset == "image" and "preset" not in chosen
     return chose_the_image_preset or getattr(task.actions, "can_be_shifted", False)
 
 

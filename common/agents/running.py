@@ -82,7 +82,8 @@ class Stretch:
             else self._agent.steering.tracked_as
         )
         title = self._run.path.resolve().name if self._run else None
-        tracker = trackers.open_tracker(name, trackers.Tracked(title, settings, ids.get(name)))
+        tracked = trackers.Tracked(title, settings, ids.get(name))
+        tracker = trackers.open_tracker(name, tracked)
         self._stack.callback(tracker.end, finished=False)
         ids[name] = tracker.id
         return tracker
@@ -91,6 +92,7 @@ class Stretch:
         agent = self._agent
         log.info(f"run folder: {run.path}")
         self._stack.enter_context(stopping_on_signals(agent.loop, self._report_hang))
+        run.env_kwargs = agent.config.env_kwargs
         run.start(agent.description())
         self._stack.callback(self._leave_bookmark, run)
         contents = Contents(agent.save, agent.save_with, agent.statistics.report, agent.checkpoint)

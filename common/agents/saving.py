@@ -1,6 +1,6 @@
 """An agent's weights as files: saved with the notes that they need, or exported."""
 
-import logging
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,12 +9,16 @@ from typing import Any
 from twinrl.backends import Network
 from twinrl.common.agents.building import Building
 from twinrl.common.core.clock import Clock
+from twinrl.common.core.settings import saved_with_weights
+from twinrl.common.envs.normalizers import affine, reward_divisor
+from twinrl.common.envs.probe import EPSILON, MASKS
+from twinrl.common.nets import bodies
 from twinrl.common.runs.export import export
+from twinrl.common.runs.migrations import NORMALIZES
 from twinrl.common.runs.weights import holds_weights_of, load_weights, save_weights
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.remote import RemoteCollector
-
-log = logging.getLogger(__name__)
+from twinrl.errors import UsageError
 
 
 class Saving(Building):
@@ -22,6 +26,7 @@ class Saving(Building):
 
     clock: Clock
     collector: Collector | RemoteCollector
+    loaded_notes: dict[str, Any]
 
     @property
     def step(self) -> int:
@@ -31,16 +36,37 @@ class Saving(Building):
     def weight_notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self.collector.note_moments()
-        notes = {"space_encoding": self.config.space_encoding, "normalizers": self.task.moments}
-        return notes | self.network_settings()
+        task, config = self.task, self.config
+        facts = (task.probe.facts if task.has_probe else {}) | task.stored_facts
+        environment = task.encoded.record() | {MASKS: bool(facts.get(MASKS))}
+        environment[NORMALIZES] = EPSILON in facts or bool(task.moments.get("obs_rms"))
+        return {
+            "space_encoding": config.space_encoding,
+            "settings": {name: getattr(config, name) for name in saved_with_weights(config)},
+            "environment": environment,
+            "needs_mask": task.needs_mask,
+            "normalizers": task.moments,
+            "reward_scale": self.learning_scale(),
+            "network_sample": self.network_sample,
+        }
 
-    def network_settings(self) -> dict[str, Any]:
-        """Settings that go with the weights, which would not fit or mean the same without them."""
-        return {}
+    @functools.cached_property
+    def network_sample(self) -> list[float] | None:
+        """What tells a network of the user's own from another with the same layers."""
+        config: Any = self.config
+        body = self.body(getattr(config, "network", None))
+        if body is None or body in bodies.NAMED.values():
+            return None
+        return bodies.sample_of(body, config, self.task.observations, self.backend)
 
-    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of those settings that a file with these notes was trained with."""
-        return {name: notes[name] for name in self.network_settings() if name in notes}
+    def learning_scale(self) -> float | None:
+        """What rewards were divided by before they were learnt from, if by anything."""
+        return None if self.step else self.loaded_notes.get("reward_scale")
+
+    def reward_scale(self) -> float:
+        if self.task.has_probe and self.task.probe.scales_rewards:
+            self.collector.note_moments()
+        return (self.learning_scale() or 1) * reward_divisor(self.task.moments)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights to `path`, as a safetensors file that either backend can load."""
@@ -48,13 +74,13 @@ class Saving(Building):
 
     def save_with(self, path: Path, metadata: Mapping[str, str]) -> None:
         metadata = {"algorithm": self.name, "step": str(self.step), **metadata}
-        save_weights(path, self._networks, metadata, self.weight_notes())
+        save_weights(path, self.networks, metadata, self.weight_notes())
 
     def has_weights_of(self, file: Path) -> bool:
-        return holds_weights_of(file, self._networks)
+        return holds_weights_of(file, self.networks)
 
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:
-        load_weights(file, self._networks)
+        load_weights(file, self.networks)
 
     def export(
         self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
@@ -66,10 +92,12 @@ class Saving(Building):
             format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
             named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
         """
-        inputs, notes = self.export_inputs(named_inputs), self.weight_notes()
+        notes, inputs = self.weight_notes(), self.export_inputs(named_inputs)
+        if self.task.moments.get("obs_rms") and format != "h5":
+            if (epsilon := self.task.fact(EPSILON)) is None:
+                raise UsageError(
+                    "an export can hold NormalizeObservation only if no wrapper outside it "
+                    f"changes the observations of {self.task.id}. Train with --normalize-obs instead"
+                )
+            inputs.normalize(*affine(self.task.moments, epsilon))
         export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)
-        if self.task.moments.get("obs_rms"):
-            log.warning(
-                f"warning: NormalizeObservation is part of {self.task.id}, and not of {path}. "
-                "That therefore takes observations that have been normalised already"
-            )

@@ -1,8 +1,8 @@
 """--normalize-obs for agents with replay."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -58,9 +58,3 @@ class ScalingAgent(ReplayAgent[C], NormalizingAgent[C]):
             moments = merge_observations(moments, steps.obs, self.task.observations.scale)
             yield steps
         self.normalizer.load_state(moments | {"count": np.array([moments["count"]])})
-
-    def network_settings(self) -> dict[str, Any]:
-        return super().network_settings() | {"normalize_obs": self.config.normalize_obs}
-
-    def settings_of_weights(self, notes: Mapping[str, Any]) -> dict[str, Any]:
-        return {"normalize_obs": False} | super().settings_of_weights(notes)

@@ -1,6 +1,7 @@
 """Plays episodes into a Minari dataset, with any noise that is asked for."""
 
 import dataclasses
+import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
@@ -11,17 +12,23 @@ from twinrl.backends.tensor import Array
 from twinrl.common.agents.exploration import greedy_choices, random_legal
 from twinrl.common.core import seeding
 from twinrl.common.core.actions import Actions, JointActions
+from twinrl.common.core.clock import Alarm
 from twinrl.common.core.protocols import Recurrent
+from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_writing import Writer
-from twinrl.common.datasets.recorded_env import ENV_SETTINGS
+from twinrl.common.datasets.recorded_env import ENV_SETTINGS, NORMALIZERS
 from twinrl.common.datasets.tape import Tape
 from twinrl.common.envs.catalog import TaskConfig
 from twinrl.common.envs.opening import lane_of, make
 from twinrl.common.envs.outputs import blaming
+from twinrl.common.envs.probe import EPSILON
 from twinrl.common.envs.task import Task
 from twinrl.common.training.episodes import Choose, Evaluation, Player
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
+
+#: At most the episodes of this many seconds are lost to a kill.
+SECONDS_BETWEEN_SAVES = 5
 
 
 class Behaviour(NamedTuple):
@@ -73,20 +80,22 @@ class Recording:
             raise UsageError(
                 f"--noise is for continuous actions, which {task.id} lacks; use --epsilon"
             )
-        self._task, self._behaviour, self._cap = task, behaviour, config.evaluate_max_steps
-        env = {key: getattr(config, key) for key in ENV_SETTINGS}
-        self.writer = Writer(name, task.probe.spaces, env, append)
-        # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
-        purpose = f"recording from episode {self.writer.metadata['total_episodes']}"
-        seed = seeding.draw_seed(seeding.generator(config.seed, purpose))
-        seeded = dataclasses.replace(config, seed=seed)
-        self.player = Player(self._choose, seeded, behaviour.recurrent)
-        self.player.watchers.append(self._keep_any_episode)
+        if task.probe.normalizes and not task.moments:
+            raise UsageError(
+                f"{task.id} is inside NormalizeObservation, whose statistics would change during "
+                "the recording. Leave that wrapper out, or record a run that was trained with it"
+            )
+        self._task, self._config, self._behaviour = task, config, behaviour
+        own = {"environment": hidden({key: getattr(config, key) for key in ENV_SETTINGS})}
+        if task.moments:
+            own |= {NORMALIZERS: task.moments, EPSILON: task.probe.facts.get(EPSILON)}
+        self.writer = Writer(name, task.probe.spaces, own, append)
         self._masks: list[Array] = []
 
     def play(self) -> Evaluation:
         task = self._task
         with ExitStack() as stack:
+            stack.enter_context(self.writer.writing())
             env = make(task.probe, task.moments, stack)
             self._describe(env)
             self._tape = Tape(env)
@@ -94,10 +103,19 @@ class Recording:
             simulator = task.probe.origin.simulator_type(self._tape, *spaces, None)
             if task.moments:
                 simulator.switch_normalizers(False)
-            self._lane = lane_of(task, task.probe, simulator)
-            stack.enter_context(self.writer.writing())
-            with showing_evaluation(self.player), blaming(task.id, "in recording"):
-                return self.player.in_lanes([self._lane])
+            self._lane, player = lane_of(task, task.probe, simulator), self._player()
+            with showing_evaluation(player), blaming(task.id, "in recording"):
+                return player.in_lanes([self._lane])
+
+    def _player(self) -> Player:
+        # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
+        purpose = f"recording from episode {self.writer.metadata['total_episodes']}"
+        seed = seeding.draw_seed(seeding.generator(self._config.seed, purpose))
+        seeded = dataclasses.replace(self._config, seed=seed)
+        player = Player(self._choose, seeded, self._behaviour.recurrent)
+        saving = Alarm(SECONDS_BETWEEN_SAVES, self.writer.save)
+        player.watchers += [self._keep_any_episode, saving.ring_if_due]
+        return player
 
     def _describe(self, env: Any) -> None:
         """For those who open the dataset with Minari."""
@@ -106,14 +124,14 @@ class Recording:
         metadata["algorithm_name"] = ", ".join(dict.fromkeys(players))
         if env.spec:
             with suppress(TypeError, ValueError):
-                metadata["env_spec"] = env.spec.to_json()
+                metadata["env_spec"] = json.dumps(hidden(json.loads(env.spec.to_json())))
 
     def _choose(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         self._masks.append(mask[0])
         return self._behaviour.act(self._task.actions, obs, mask, rngs[0])
 
     def _keep_any_episode(self) -> None:
-        if self._tape.has_ended or len(self._masks) == self._cap:
+        if self._tape.has_ended or len(self._masks) == self._config.evaluate_max_steps:
             legal, actions = [*self._masks, self._lane.mask], self._task.actions
             if isinstance(actions, JointActions):
                 legal = list(map(actions.as_mask, legal))

@@ -27,8 +27,6 @@ MAX_INTEGER_OPTIONS = 1024
 NO_BOUND = 1e30
 #: A new policy's spread is 1, so this far from a bound only 2% of its actions are clipped.
 _MARGIN = 2
-#: How far past a bound rounding may take a recorded action, as a fraction of the bound.
-_ROUNDING = 1e-6
 
 
 class DiscreteActions:
@@ -100,8 +98,6 @@ class ContinuousActions:
 
     def encode(self, columns: Sequence[Array]) -> Array:
         rows = np.concatenate([x.reshape(len(x), -1) for x in columns], axis=1, dtype=np.float64)
-        low, high = self._low - _ROUNDING * abs(self._low), self._high + _ROUNDING * abs(self._high)
-        _refuse_outside(self.space, rows, ~((low <= rows) & (rows <= high)))
         centred = rows.clip(self._low, self._high) - self._centre
         # A dimension whose bounds are equal has only one action.
         np.divide(centred, self._radius, out=centred, where=self._radius > 0)
@@ -133,7 +129,7 @@ class CompositeActions:
         self._ranges = [_options(leaf) for leaf in self._leaves]
         self.choices = [int(n) for found in self._ranges if found for n in found[1]]
         self._options_by_leaf = [int(found[1].sum()) if found else 0 for found in self._ranges]
-        boxes = [x for x in self._leaves if _is_continuous(x)]
+        boxes = [x for x in self._leaves if is_continuous(x)]
         self._continuous = None
         if boxes:
             low = np.concatenate([box.low.ravel() for box in boxes], dtype=np.float64)
@@ -243,12 +239,12 @@ Actions: TypeAlias = DiscreteActions | ContinuousActions | CompositeActions
 def read_actions(space: Space, shifted: bool = True) -> Actions:
     if isinstance(space, spaces.Discrete):
         return DiscreteActions(space)
-    if _is_continuous(space):
+    if is_continuous(space):
         return ContinuousActions(space, shifted)
     return CompositeActions(space)
 
 
-def _is_continuous(space: Space) -> TypeGuard[spaces.Box]:
+def is_continuous(space: Space) -> TypeGuard[spaces.Box]:
     return isinstance(space, spaces.Box) and space.low.dtype.kind == "f" and space.low.size > 0
 
 
@@ -259,7 +255,7 @@ def _options(leaf: Space) -> tuple[Array, Array] | None:
         return leaf.start.ravel(), leaf.nvec.ravel()
     if isinstance(leaf, spaces.MultiBinary):
         return np.zeros(math.prod(leaf.shape), np.int64), np.full(math.prod(leaf.shape), 2)
-    if _is_continuous(leaf):
+    if is_continuous(leaf):
         return None
     if isinstance(leaf, spaces.Box) and leaf.low.size:
         counts = leaf.high.astype(np.float64).ravel() - leaf.low.ravel() + 1

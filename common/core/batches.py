@@ -23,9 +23,10 @@ def in_batches(function: Callable[..., Array], arrays: Mapping[str, Array], size
     return np.concatenate(results)[:count]
 
 
-def on_any_batch(function: Callable[..., Array], obs: Array) -> Array:
+def rounded_size(count: int) -> int:
     """For callers whose batches vary: sizes are rounded up to a power of two."""
-    size = 1
-    while size < min(len(obs), MAX_BATCH):
-        size *= 2
-    return in_batches(function, {"obs": obs}, size)
+    return min(1 << (count - 1).bit_length(), MAX_BATCH)
+
+
+def on_any_batch(function: Callable[..., Array], obs: Array) -> Array:
+    return in_batches(function, {"obs": obs}, rounded_size(len(obs)))

@@ -32,7 +32,7 @@ class Config:
     )
     eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
     dataset: str | None = setting(
-        None, "dataset to learn from: a Minari id or folder, or an .npz file"
+        None, "dataset to learn from: a Minari id or folder, or an .npz or HDF5 file"
     )
     num_envs: int = setting(1, "number of copies of the environment", at_least=1, at_most=16_384)
     vectorize: bool = setting(

@@ -1,17 +1,14 @@
 """Writes users' values as JSON values, so that tuples and keys come back as they were."""
 
 import dataclasses
-import json
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from twinrl.common.core.secrets import hidden
 from twinrl.common.core.values import shown
 from twinrl.errors import UsageError
-
-log = logging.getLogger(__name__)
 
 
 def to_plain(value: Any, other: Callable[[Any], Any]) -> Any:
@@ -62,14 +59,18 @@ def from_plain(value: Any) -> Any:
 
 
 def stored_settings(config: Any) -> dict[str, Any]:
-    """A config as config.json holds it. `from_plain` gives its dicts back."""
+    """A config as config.json holds it, without secrets. `from_plain` gives its dicts back."""
 
     def as_json(value: Any) -> Any:
-        kind = next((kind for kind in (dict, tuple, list) if isinstance(value, kind)), None)
-        stored = kind(value) if kind else json.loads(json.dumps(value))
         if not isinstance(value, float):
-            log.warning(f"warning: the {type(value).__name__} {value!r} is stored as {stored!r}")
-        return to_plain(stored, as_json)
+            raise UsageError(
+                f"a run stores its settings as JSON, and would get a {type(value).__name__} back "
+                "as something else. Use plain dicts, lists, tuples, numbers and text"
+            )
+        return float(value)
 
-    settings = dataclasses.asdict(config)
-    return {k: to_plain(x, as_json) if isinstance(x, dict) else x for k, x in settings.items()}
+    settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    return {
+        name: to_plain(hidden(x), as_json) if isinstance(x, dict) else x
+        for name, x in settings.items()
+    }

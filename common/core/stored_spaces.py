@@ -8,9 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from twinrl.backends.tensor import Array
+from twinrl.common.core.actions import is_continuous
 from twinrl.common.core.leaves import Path, Space, children, leaves, subscripts
 from twinrl.common.core.plain import from_plain, to_plain
 from twinrl.common.core.values import shown
+from twinrl.errors import UsageError
 
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
@@ -72,36 +74,85 @@ def rebuild(described: Mapping[str, Any]) -> Space:
     return spaces.Box(low, high, tuple(shape), dtype)
 
 
-def difference(expected: Space, found: Space, path: Path = ()) -> str | None:
+def difference(expected: Space, found: Space, for_actions: bool, path: Path = ()) -> str | None:
     """The first way in which `found` differs, as the end of a sentence about it."""
     old, new = describe(expected), describe(found)
+    if not for_actions and all(map(_is_plain_numbers, (expected, found))):
+        # No such bound reaches a network.
+        old = {"shape": old["shape"]}
     for detail in old:
         if detail != "parts" and old[detail] != new[detail]:
             place = f" at {subscripts(path)}" if path else ""
             return f"has {detail} = {shown(new[detail])}{place}, not {shown(old[detail])}"
     inner = children(found)
     for key, part in children(expected).items():
-        if problem := difference(part, inner[key], (*path, key)):
+        if problem := difference(part, inner[key], for_actions, (*path, key)):
             return problem
     return None
 
 
-def misfit(data: Space, env: Space, for_actions: bool) -> str | None:
+def _is_plain_numbers(space: Space) -> bool:
+    return isinstance(space, spaces.Box) and space.dtype not in (np.uint8, np.bool_)
+
+
+def misfit(data: Space, env: Space, for_actions: bool, whose: str = "dataset's") -> str | None:
     """Why what was learnt from a dataset cannot be used in an environment, if it cannot.
 
     A dataset's spaces may be guesses, so they need only fit. The reason ends a sentence on `env`.
     """
     own, other = ({tuple(map(str, path)): x for path, x in leaves(s)} for s in (data, env))
     if own.keys() != other.keys():
-        return f"is {shown(env)}, whose parts are not those of the dataset's {shown(data)}"
+        return f"is {shown(env)}, whose parts are not those of the {whose} {shown(data)}"
     for path, leaf in own.items():
         sizes = [[n for n in x.shape or () if n != 1] for x in (leaf, other[path])]
         if sizes[0] != sizes[1] or (for_actions and not _is_within(leaf, other[path])):
             found = (
                 f"has {shown(other[path])} at {subscripts(path)}" if path else f"is {shown(env)}"
             )
-            return f"{found}, which does not fit the dataset's {shown(leaf)}"
+            return f"{found}, which does not fit the {whose} {shown(leaf)}"
     return None
+
+
+def observations_for(weights: Space, env: Space) -> Space:
+    """How to read an environment's observations for weights, or why they cannot be read so."""
+    if problem := misfit(weights, env, False, "weights'"):
+        raise UsageError(f"the observation space {problem}")
+    given = {tuple(map(str, path)): leaf for path, leaf in leaves(env)}
+    for path, leaf in leaves(weights):
+        other = given[tuple(map(str, path))]
+        fits = _is_plain_numbers(leaf) or _is_within(other, leaf)
+        if not fits or (not path and other.shape != leaf.shape):
+            raise _unfit("observation", path, other, leaf)
+    return weights
+
+
+def actions_for(weights: Space, env: Space, path: Path = ()) -> Space:
+    """The environment's actions within the bounds that weights were trained for."""
+    if [str(key) for key in children(weights)] != [str(key) for key in children(env)]:
+        raise _unfit("action", path, env, weights)
+    if children(env):
+        pairs = zip(children(env).items(), children(weights).values(), strict=True)
+        parts = [(key, actions_for(own, part, (*path, key))) for (key, part), own in pairs]
+        return (
+            spaces.Dict(parts)
+            if isinstance(env, spaces.Dict)
+            else spaces.Tuple(dict(parts).values())
+        )
+    if misfit(weights, env, True):
+        raise _unfit("action", path, env, weights)
+    if isinstance(weights, spaces.Box) and is_continuous(env):
+        low, high = (x.reshape(env.shape).astype(env.dtype) for x in (weights.low, weights.high))
+        return spaces.Box(low, high, dtype=low.dtype.type)
+    if not _is_within(env, weights):
+        raise _unfit("action", path, env, weights)
+    return env
+
+
+def _unfit(kind: str, path: Path, env: Space, weights: Space) -> UsageError:
+    return UsageError(
+        f"the {kind} space{subscripts(path)} is {shown(env)}, which does not fit the weights' "
+        f"{shown(weights)}"
+    )
 
 
 def _is_within(inner: Space, outer: Space) -> bool:

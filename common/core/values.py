@@ -38,6 +38,11 @@ def shown(value: Any) -> str:
     return " ".join(short.repr(plain).split())
 
 
+def figure(score: float, thousands: str = "") -> str:
+    """A score, to three significant figures at least."""
+    return f"{score:{thousands}.1f}" if abs(score) >= 10 else str(float(f"{score:.3g}"))
+
+
 def as_numbers(value: Any) -> Array | None:
     """Return None for text, None, ragged lists and whatever else is not an array of numbers."""
     try:

@@ -1,4 +1,4 @@
-"""A dataset of arrays with one row a step: an .npz file, or a dict from Python."""
+"""A dataset of arrays with one row a step: an .npz or HDF5 file, or a dict from Python."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ class ArrayDataset(Dataset):
     def rows(self, spaces: Spaces) -> Iterator[Rows]:
         with self._table() as table:
             if table.unused:
-                log.warning(f"warning: these columns are not used: {shown(table.unused)}")
+                log.info(f"these columns are not used: {shown(table.unused)}")
             yield from self._pieces(table, spaces)
 
     def _pieces(self, table: Table, spaces: Spaces) -> Iterator[Rows]:
@@ -56,7 +56,9 @@ class ArrayDataset(Dataset):
                 return f"row {start + row:,}"
 
             terminal = self.flags("terminations", table["terminations"][own], place)
-            last = terminal | self.flags("truncations", table["truncations"][own], place)
+            last = terminal.copy()
+            if "truncations" in table:
+                last |= self.flags("truncations", table["truncations"][own], place)
             last[-1] |= start + size == table.size
             now = [column[ahead] for column in observations]
             masks = table["action_masks"][ahead] if "action_masks" in table else None
@@ -85,7 +87,7 @@ class ArrayDataset(Dataset):
                 unfinished=None if has_next else last & ~terminal,
             )
             begins = last[-1]
-        if breaks:
+        if breaks and "truncations" in table:
             log.warning(
                 f"warning: in {breaks:,} of the {table.size:,} rows of {self.name}, no episode "
                 "ends, and yet next_observations is not the observation of the next row. They "

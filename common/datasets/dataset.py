@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import first_row, shown
@@ -48,6 +49,15 @@ class Dataset(ABC):
     size: int
     #: Its own, if it has any.
     spaces: Spaces | None = None
+    #: twinrl made it, so it lacks masks only where every action was legal.
+    is_a_recording = False
+    #: Its observations have been through NormalizeObservation.
+    is_normalized = False
+    #: That wrapper's statistics, and its epsilon if it can be undone.
+    moments: State | None = None
+    epsilon: float | None = None
+    #: How many of an Atari game's frames a step lasts, if it says.
+    frame_skip: Any = None
 
     def environment(self, for_evaluation: bool) -> RecordedEnv | None:
         return None

@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
-from twinrl.common.core.actions import Actions
+from twinrl.common.core.actions import Actions, is_continuous
 from twinrl.common.core.leaves import Space, leaves, put_together, subscripts
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Steps
@@ -22,12 +22,21 @@ from twinrl.common.envs.probe import Spaces
 class Reading:
     """One pass over a dataset. Its attributes describe what has been read."""
 
-    def __init__(self, dataset: Dataset, observations: Observations, actions: Actions) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        observations: Observations,
+        actions: Actions,
+        convert: Callable[[Rows], Rows] | None = None,
+    ) -> None:
+        self._convert = convert
         self.dataset, self._observations, self._actions = dataset, observations, actions
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         #: The last frames of the episode that the previous piece was cut in.
         self._earlier: Array | None = None
         self.steps = self.episodes = 0
+        #: How many actions were outside their bounds.
+        self.clipped = 0
         self.total_reward = 0.0
         self.has_masks = False
         self._checksums = dict.fromkeys(("obs", "next_obs", "action", "reward", "terminal"), 0)
@@ -52,7 +61,7 @@ class Reading:
         spaces = Spaces(self._observations.space, self._actions.space)
         held: tuple[Steps, Array] | None = None
         for rows in self.dataset.rows(spaces):
-            steps = self._encode(rows)
+            steps = self._encode(self._convert(rows) if self._convert else rows)
             self.episodes += int(np.count_nonzero(rows.last))
             self.total_reward += steps.reward.sum()
             if rows.unfinished is None:
@@ -86,7 +95,7 @@ class Reading:
         with naming("next_observations"):
             next_frames = self._frames(rows.next_observations)
         with naming("actions"):
-            action = self._actions.encode(_shaped(self._actions.space, rows.actions))
+            action = self._actions.encode(self._clipped(_shaped(self._actions.space, rows.actions)))
         with naming("rewards"):
             reward = rows.rewards.astype(np.float64)
             require_finite(reward.astype(np.float32), "a reward is")
@@ -119,6 +128,19 @@ class Reading:
         except AtRow as error:
             place = f"at {rows.place(error.row)}, " if "row" in vars(error) else ""
             raise self.dataset.refusal(f"{place}in {column}, {error}") from error
+
+    def _clipped(self, columns: list[Array]) -> list[Array]:
+        """Logs hold what a policy asked for, and the environment then clips it."""
+        inside, outside = [], np.zeros(len(columns[0]), bool)
+        for (_, leaf), column in zip(leaves(self._actions.space), columns, strict=True):
+            if is_continuous(leaf):
+                given = require_finite(column, "an action holds")
+                column = given.clip(leaf.low, leaf.high)
+                is_moved = ~np.isclose(column, given, rtol=1e-6, atol=0)
+                outside |= is_moved.reshape(len(given), -1).any(axis=1)
+            inside.append(column)
+        self.clipped += int(np.count_nonzero(outside))
+        return inside
 
     def _frames(self, columns: Sequence[Array]) -> Array:
         space = self._observations.space

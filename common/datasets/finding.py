@@ -6,8 +6,10 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import h5py
+
 from twinrl.common.core.values import shown
-from twinrl.common.datasets import npz
+from twinrl.common.datasets import hdf5, npz
 from twinrl.common.datasets.arrays import ArrayDataset
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id
@@ -47,7 +49,8 @@ def find_dataset(given: Any) -> Dataset:
         )
     path = folder_of(name) if is_id(name) else Path(name)
     if path.is_file():
-        return ArrayDataset(name, lambda: npz.opened(path))
+        opened = hdf5.opened if h5py.is_hdf5(path) else npz.opened
+        return ArrayDataset(name, lambda: opened(path))
     if path.is_dir():
         # Minari's own `data_path` is the inner folder.
         return MinariDataset(name, path.parent if (path / METADATA.name).exists() else path)

@@ -1,16 +1,17 @@
 """Brings a dataset and an environment together."""
 
-import logging
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from twinrl.common.core.leaves import leaves
-from twinrl.common.core.values import shown
-from twinrl.common.datasets.dataset import Dataset
+from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
+from twinrl.common.datasets.dataset import Dataset, Rows
+from twinrl.common.datasets.encoding import Reading
+from twinrl.common.datasets.screens import screens_for
 from twinrl.common.datasets.task import TaskWithoutEnv
+from twinrl.common.envs.normalizers import affine
 from twinrl.common.envs.task import Task
-
-log = logging.getLogger(__name__)
 
 
 def with_recorded_env(
@@ -37,12 +38,39 @@ def require_fit(dataset: Dataset, task: Task) -> None:
     """Of the spaces that it declares. Its values are checked when they are read."""
     if dataset.spaces is None or isinstance(task, TaskWithoutEnv):
         return
-    if problem := task.spaces.misfit_for(dataset.spaces, task.id):
+    spaces = dataset.spaces
+    if screens_for(dataset, task):
+        spaces = spaces._replace(observation=task.spaces.observation)
+    if problem := task.spaces.misfit_for(spaces, task.id):
         raise dataset.refusal(f"{problem}. Name another with --env, or offline give --env none")
-    for kind, own, other in zip(task.spaces._fields, dataset.spaces, task.spaces, strict=True):
-        # Minari does not keep the order of a Dict.
-        if dict(leaves(own)) != dict(leaves(other)):
-            log.warning(
-                f"warning: the {kind} space of {task.id} is {shown(other)}, but that of "
-                f"{dataset.name} is {shown(own)}"
+
+
+def read_for(dataset: Dataset, task: Task) -> tuple[Reading, State]:
+    """Read it as the task's environment would give it. Return any statistics that this needs."""
+    moments = dataset.moments or {}
+    convert: Callable[[Rows], Rows] | None = screens_for(dataset, task)
+    normalizes = task.has_probe and task.probe.normalizes
+    if dataset.is_normalized and not normalizes:
+        if dataset.epsilon is not None:
+            convert = functools.partial(_unnormalized, *affine(moments, dataset.epsilon))
+            moments = {}
+        elif task.has_probe:
+            raise dataset.refusal(
+                f"its observations are from NormalizeObservation, which {task.id} lacks. Add the "
+                "recording's --wrapper, or offline give --env none"
             )
+    elif normalizes and not (moments.get("obs_rms") or task.moments):
+        raise dataset.refusal(
+            f"it lacks the statistics that the NormalizeObservation of {task.id} needs. Use "
+            "--normalize-obs in the place of that wrapper"
+        )
+    elif normalizes and dataset.is_a_recording and not dataset.is_normalized:
+        raise dataset.refusal(f"it was recorded without the NormalizeObservation of {task.id}")
+    return Reading(dataset, task.observations, task.actions, convert), moments
+
+
+def _unnormalized(mean: Array, deviation: Array, rows: Rows) -> Rows:
+    return rows._replace(
+        observations=[rows.observations[0] * deviation + mean],
+        next_observations=[rows.next_observations[0] * deviation + mean],
+    )

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import MAX_JOINT_ACTIONS
 from twinrl.common.core.leaves import Space
+from twinrl.common.core.values import BadValue
 from twinrl.common.datasets.table import Column, Table
 from twinrl.common.envs.probe import Spaces
 
@@ -63,10 +64,15 @@ def _observation_space(columns: Sequence[Column]) -> Space:
 def _action_space(column: Column, kinds: Sequence[str]) -> Space:
     shape, (low, high, is_whole) = column.shape[1:], _extent(column)
     # Some libraries store a discrete action as one float.
-    could_count = is_whole and low.min() >= 0 and math.prod(shape) == 1 and "discrete" in kinds
-    if column.dtype.kind != "f" or could_count:
+    could_count = is_whole and low.min() >= 0 and math.prod(shape) == 1
+    if "discrete" in kinds and (column.dtype.kind != "f" or could_count):
         start = np.minimum(low, 0).astype(np.int64)
         counts = high.astype(np.int64) - start + 1
+        if "bounded" in kinds and math.prod(counts.ravel().tolist()) > MAX_JOINT_ACTIONS:
+            raise BadValue(
+                "its actions are integers, and too many to be choices. If they are continuous, "
+                "store them as floats"
+            )
         if math.prod(shape) == 1:
             return spaces.Discrete(counts.item(), start=start.item())
         return spaces.MultiDiscrete(counts, start=start)

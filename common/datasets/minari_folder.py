@@ -6,11 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from twinrl.common.core.leaves import Space
 from twinrl.errors import UsageError
 
 METADATA = Path("data", "metadata.json")
 EPISODES = Path("data", "main_data.hdf5")
+#: Where a recording keeps its newest episodes.
+WAITING = "recording"
 #: The key of the metadata that holds what Minari has no place for.
 OWN = "twinrl"
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
@@ -25,9 +26,9 @@ def from_minari(module: str = "") -> Any:
         ) from error
 
 
-def is_picture(space: Space | None) -> bool:
-    """Whether Minari stores its values as image files."""
-    return bool(from_minari("dataset.minari_storage").is_image_space(space))
+def waiting(folder: Path) -> list[Path]:
+    """The files of recorded episodes that have yet to join the dataset, in order."""
+    return sorted((folder / WAITING).glob("until-*.hdf5"))
 
 
 def is_id(name: str) -> bool:

@@ -1,9 +1,11 @@
-"""Reads episodes in Minari's HDF5 layout, for spaces without images.
+"""Reads episodes in Minari's HDF5 layout.
 
 An episode is several small arrays, and opening them is most of the work. h5py's low-level calls do
 that several times as fast as Minari's reader, which also opens every entry of the infos.
+Whether an array holds image files shows in the array, where Minari's versions have different rules.
 """
 
+import io
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,21 +23,32 @@ def name_of_part(key: str | int) -> str:
 
 
 def read_episodes(
-    path: Path, numbers: Iterable[int], spaces_: Spaces, info_keys: Collection[str]
+    path: Path, numbers: Iterable[int], spaces_: Spaces, info_keys: Collection[str] | None
 ) -> Iterator[dict[str, Any]]:
-    """As Minari's storages give them, but with only these entries of their infos."""
+    """As Minari's storages give them, but with only these entries of their infos, if not None."""
     with h5py.File(path, "r") as file:
         for number in numbers:
             group = h5py.h5g.open(file.id, f"episode_{number}".encode())
-            infos = h5py.h5g.open(group, b"infos") if group.links.exists(b"infos") else None
-            found = [key for key in info_keys if infos and infos.links.exists(key.encode())]
             yield {
                 "id": number,
                 "observations": _read(group, "observations", spaces_.observation),
                 "actions": _read(group, "actions", spaces_.action),
-                "infos": {key: _read(infos, key) for key in found},
+                "infos": _infos(group, info_keys),
                 **{key: _read(group, key) for key in ("rewards", "terminations", "truncations")},
             }
+
+
+def _infos(episode: Any, keys: Collection[str] | None) -> dict[str, Any]:
+    if not episode.links.exists(b"infos"):
+        return {}
+    infos = h5py.h5g.open(episode, b"infos")
+    if keys is None:
+        return _whole(h5py.Group(infos))
+    return {key: _read(infos, key) for key in keys if infos.links.exists(key.encode())}
+
+
+def _whole(group: h5py.Group) -> dict[str, Any]:
+    return {key: _whole(x) if isinstance(x, h5py.Group) else x[()] for key, x in group.items()}
 
 
 def _read(group: Any, name: str, space: Space | None = None) -> Any:
@@ -46,6 +59,16 @@ def _read(group: Any, name: str, space: Space | None = None) -> Any:
         }
         return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
     stored = h5py.h5d.open(group, name.encode())
+    if space is not None and len(space.shape or ()) > 1 and _holds_files(stored, space):
+        from PIL import Image
+
+        return np.array([Image.open(io.BytesIO(file)) for file in h5py.Dataset(stored)[()]])
     values = np.empty(stored.shape, stored.dtype)
     stored.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
     return values
+
+
+def _holds_files(stored: Any, space: Space) -> bool:
+    """Files that happen to be equally long are stored as the rows of a table."""
+    is_table = stored.dtype == np.uint8 and stored.rank == 2
+    return bool(stored.dtype == object or (is_table and stored.shape[1] != spaces.flatdim(space)))

@@ -1,6 +1,8 @@
 """A Minari dataset, in any format that Minari reads."""
 
 import functools
+import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
 from twinrl.common.core.goals import has_goals
-from twinrl.common.core.leaves import leaves, take_apart
+from twinrl.common.core.leaves import take_apart
 from twinrl.common.core.values import BadValue
 from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
 from twinrl.common.datasets.joining import joined
@@ -19,14 +21,20 @@ from twinrl.common.datasets.minari_folder import (
     EPISODES,
     OWN,
     from_minari,
-    is_picture,
     read_metadata,
+    waiting,
 )
 from twinrl.common.datasets.minari_hdf5 import read_episodes
-from twinrl.common.datasets.recorded_env import RecordedEnv, recorded_env
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.datasets.recorded_env import (
+    NORMALIZERS,
+    RecordedEnv,
+    recorded_env,
+)
+from twinrl.common.envs.probe import EPSILON, Spaces
 from twinrl.common.envs.vector_infos import Infos
 from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 Reader = Callable[[Sequence[int]], Iterable[Mapping[str, Any]]]
 
@@ -48,9 +56,16 @@ class MinariDataset(Dataset):
         with self._reading():
             if OWN in metadata:
                 self.spaces = Spaces.recorded_in(metadata[OWN])
+                self.moments, self.epsilon = map(metadata[OWN].get, (NORMALIZERS, EPSILON))
             elif self._declares_spaces:
                 read = from_minari("serialization").deserialize_space
                 self.spaces = Spaces(*(read(metadata[key]) for key in _SPACES))
+            spec = json.loads(metadata.get("env_spec") or "{}")
+            self.frame_skip = (spec.get("kwargs") or {}).get("frameskip")
+        self.is_a_recording = OWN in metadata
+        wrappers = [spec.get("additional_wrappers"), metadata.get(OWN, {}).get("environment")]
+        self.is_normalized = bool((self.moments or {}).get("obs_rms"))
+        self.is_normalized |= "NormalizeObservation" in str(wrappers)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -86,14 +101,19 @@ class MinariDataset(Dataset):
 
     def _reader(self, spaces: Spaces) -> Reader:
         own = self.spaces or spaces
-        has_pictures = any(is_picture(leaf) for space in own for _, leaf in leaves(space))
-        # The rewards for other goals may depend on any entry of the infos.
-        if self._metadata["data_format"] != "hdf5" or has_pictures or has_goals(own.observation):
+        if self._metadata["data_format"] != "hdf5":
             read: Reader = self._storage(spaces).get_episodes
             return read
-        return lambda numbers: read_episodes(self._folder / EPISODES, numbers, own, masks.KEYS)
+        # The rewards for other goals may depend on any entry of the infos.
+        keys = None if has_goals(own.observation) else masks.KEYS
+        return lambda numbers: read_episodes(self._folder / EPISODES, numbers, own, keys)
 
     def rows(self, spaces: Spaces) -> Iterator[Rows]:
+        if waiting(self._folder):
+            log.warning(
+                f"warning: the newest episodes of {self.name} are not read, since their recording "
+                "is still going or was killed; the next record --append adds them"
+            )
         count, total = rows_in_a_piece(spaces.observation), 0
         with self._reading():
             pieces = (

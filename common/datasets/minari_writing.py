@@ -6,9 +6,8 @@ does, so images are stored as PNG here.
 
 import io
 import json
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,18 +18,18 @@ from gymnasium import spaces
 from PIL import Image
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core.leaves import Space, children
+from twinrl.common.core.leaves import Space, children, leaves
+from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_folder import (
-    EPISODES,
     METADATA,
     OWN,
     folder_of,
     from_minari,
     is_id,
-    is_picture,
-    read_metadata,
+    waiting,
 )
 from twinrl.common.datasets.minari_hdf5 import name_of_part
+from twinrl.common.datasets.minari_store import Store
 from twinrl.common.datasets.tape import Taped
 from twinrl.common.envs.probe import Spaces
 from twinrl.errors import UsageError
@@ -39,19 +38,21 @@ from twinrl.errors import UsageError
 _VERSION = "0.5.3"
 #: Smaller arrays are not worth the time that compressing them takes.
 _LEAST_COMPRESSED = 2**12
+#: Minari takes nothing smaller for an image.
+_LEAST_SIDE = 32
 
 
 class Writer:
-    """Nothing shows at the dataset's place until `writing` ends."""
+    """It can be used only inside `writing`."""
 
-    def __init__(self, name: str, spaces_: Spaces, env: Mapping[str, Any], append: bool) -> None:
-        """`env` has the settings that make the environment."""
+    def __init__(self, name: str, spaces_: Spaces, own: Mapping[str, Any], append: bool) -> None:
+        """`own` says what the episodes are played in. Those of one dataset must agree in it."""
         self.folder, dataset_id = _place(name)
+        self._name, self._append, self._store = name, append, Store(self.folder)
         self._spaces = Spaces(*map(_as_minari_can_hold, spaces_))
-        own = json.loads(json.dumps({"environment": env, "spaces": spaces_.record()["spaces"]}))
-        self._earlier = self._existing(name, own, append)
+        self._pictures = {name for name, leaf in _arrays(self._spaces) if _is_picture(leaf)}
         serialize = from_minari("serialization").serialize_space
-        self.metadata: dict[str, Any] = dict(self._earlier or {}) or {
+        self.metadata: dict[str, Any] = {
             "dataset_id": dataset_id,
             "minari_version": _VERSION,
             "data_format": "hdf5",
@@ -59,84 +60,96 @@ class Writer:
             "total_steps": 0,
             "observation_space": serialize(self._spaces.observation),
             "action_space": serialize(self._spaces.action),
-            OWN: own,
+            OWN: json.loads(json.dumps({**own, "spaces": spaces_.record()["spaces"]})),
         }
-        #: How many episodes it has written, and how many of them show at the dataset's place.
-        self._added = self.published = 0
-
-    def _existing(self, name: str, own: dict[str, Any], append: bool) -> dict[str, Any] | None:
-        if not self.folder.exists():
-            return None
-        if not append:
-            raise UsageError(
-                f"{name} exists already, in {self.folder}. Choose another name or version, add "
-                "to it with --append, or delete it"
-            )
-        metadata = read_metadata(self.folder)
-        if OWN not in metadata:
-            raise UsageError(f"--append adds only to what twinrl has recorded, not to {name}")
-        if metadata[OWN] != own:
-            was, now = (json.dumps(x.get("environment")) for x in (metadata[OWN], own))
-            differs = "other spaces" if was == now else f"{was}, not {now}"
-            raise UsageError(f"cannot add to {name}, which was recorded with {differs}")
-        return metadata
+        #: How many of its episodes are safe on disk, and how many are only in `_file`.
+        self.saved = self._unsaved = 0
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """If the block is interrupted or fails, the episodes that are whole are kept."""
-        self.folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".recording-", dir=self.folder.parent) as hidden:
-            draft = Path(hidden, "dataset")
-            (draft / "data").mkdir(parents=True)
-            if self._earlier:
-                shutil.copyfile(self.folder / EPISODES, draft / EPISODES)
-            self._file = h5py.File(draft / EPISODES, "a", track_order=True)
+        with self._store.locked():
+            if not self._store.is_empty():
+                self._follow_existing()
+            self._start_file()
             try:
                 yield
             finally:
-                with self._file:
-                    self._file.pop(self._next_name, None)
-                # It is not reached if the file could not be finished, as on a full disk.
-                self._publish(draft)
+                try:
+                    self.save(is_last=True)
+                finally:
+                    self._file.close()
 
-    @property
-    def _next_name(self) -> str:
-        return f"episode_{self.metadata['total_episodes']}"
+    def _follow_existing(self) -> None:
+        name, own = self._name, self.metadata[OWN]
+        if not self._append:
+            raise UsageError(
+                f"{name} exists already, in {self.folder}. Choose another name or version, add "
+                "to it with --append, or delete it"
+            )
+        metadata = self._store.metadata()
+        if OWN not in metadata:
+            raise UsageError(f"--append adds only to what twinrl has recorded, not to {name}")
+        if (earlier := hidden(metadata[OWN])) != own:
+            was, now = (json.dumps(x.get("environment")) for x in (earlier, own))
+            differs = "other spaces, or other statistics in its normalising wrappers"
+            differs = differs if was == now else f"{was}, not {now}"
+            raise UsageError(f"cannot add to {name}, which was recorded with {differs}")
+        self.metadata = metadata | {OWN: own}
+        # Which arrays are pictures once depended on Minari's version, and a dataset keeps its way.
+        with h5py.File(self._store.example(), "r") as file:
+            first = file["episode_0"]
+            self._pictures = {x for x, _ in _arrays(self._spaces) if first[x].dtype == object}
+
+    def _start_file(self) -> None:
+        self._memory = io.BytesIO()
+        self._file = h5py.File(self._memory, "w")
 
     def add(self, episode: Taped) -> None:
-        # A recording that was killed as it ended may have left episodes that nothing counts.
-        self._file.pop(self._next_name, None)
-        group, steps = self._file.create_group(self._next_name), len(episode.rewards)
-        number = self.metadata["total_episodes"]
+        number, steps = self.metadata["total_episodes"], len(episode.rewards)
+        group = self._file.create_group(f"episode_{number}")
         group.attrs.update(id=number, seed=episode.seed, total_steps=steps)
-        _write(group, "observations", episode.observations, self._spaces.observation)
-        _write(group, "actions", episode.actions, self._spaces.action)
-        for name in ("rewards", "terminations", "truncations", "infos"):
-            _write(group, name, getattr(episode, name), None)
+        for name in ("observations", "actions", "rewards", "terminations", "truncations", "infos"):
+            self._write(group, name, getattr(episode, name))
         total = self.metadata["total_steps"] + steps
         self.metadata.update(total_episodes=number + 1, total_steps=total)
-        self._added += 1
+        self._unsaved += 1
 
-    def _publish(self, draft: Path) -> None:
-        if not self._added:
-            return
-        self.metadata["dataset_size"] = round((draft / EPISODES).stat().st_size / 1e6, 1)
-        (draft / METADATA).write_text(json.dumps(self.metadata), "utf-8")
-        if (read_metadata(self.folder) if self.folder.exists() else None) != self._earlier:
-            raise UsageError(f"something else has written to {self.folder} meanwhile")
-        if self._earlier is None:
-            draft.rename(self.folder)
+    def _write(self, group: Any, name: str, value: Any) -> None:
+        if isinstance(value, dict | tuple):
+            group.create_group(name)
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                self._write(group, f"{name}/{name_of_part(key)}", part)
+        elif name in self._pictures:
+            stored = group.create_dataset(name, (len(value),), h5py.vlen_dtype(np.uint8))
+            for row, frame in enumerate(value):
+                stored[row] = _as_png(frame)
+        elif value.dtype.itemsize == 1 and value.size > _LEAST_COMPRESSED:
+            group.create_dataset(name, data=value, compression="gzip", compression_opts=1)
         else:
-            # In this order, the metadata never counts an episode that is not there.
-            for file in (EPISODES, METADATA):
-                (draft / file).replace(self.folder / file)
-        self.published = self._added
+            group.create_dataset(name, data=value)
+
+    def save(self, is_last: bool = False) -> None:
+        """In a thread, since a signal's handler must not raise in the middle of it."""
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._save, is_last).result()
+
+    def _save(self, is_last: bool) -> None:
+        if self._unsaved:
+            self._file.attrs["metadata"] = json.dumps(self.metadata)
+            self._file.flush()
+            self._store.save(self._memory.getvalue(), self.metadata["total_episodes"])
+            self.saved, self._unsaved = self.saved + self._unsaved, 0
+            self._file.close()
+            self._start_file()
+        if is_last or self._store.is_worth_publishing():
+            self._store.publish()
 
 
 def _place(name: str) -> tuple[Path, str]:
     """The folder and the id of a dataset that is named by either."""
     path = Path(name).expanduser()
-    if is_id(name) and not (path / METADATA).exists():
+    if is_id(name) and not ((path / METADATA).exists() or waiting(path)):
         return folder_of(name), name
     if not (is_id(path.name) and (path.is_absolute() or name[0] == "." or path.exists())):
         raise UsageError(
@@ -153,8 +166,8 @@ def _as_minari_can_hold(space: Space) -> Space:
         parts = {key: _as_minari_can_hold(part) for key, part in children(space).items()}
         is_dict = isinstance(space, spaces.Dict)
         return spaces.Dict(list(parts.items())) if is_dict else spaces.Tuple(parts.values())
-    # No picture has these numbers of channels, so Minari must not take the space for an image.
-    if is_picture(space) and (space.shape or ())[2:] not in ((), (2,), (3,), (4,)):
+    # Some versions of Minari would take it for an image, and others would not.
+    if _could_be_a_picture(space) and not _is_picture(space):
         return spaces.Box(0, 255, space.shape, np.uint16)
     return space
 
@@ -163,19 +176,23 @@ def _keys_in(space: Space) -> list[Any]:
     return list(space.keys()) if isinstance(space, spaces.Dict) else []
 
 
-def _write(group: Any, name: str, value: Any, space: Space | None) -> None:
-    if isinstance(value, dict | tuple):
-        inner, parts = group.create_group(name), children(space) if space is not None else {}
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            _write(inner, name_of_part(key), part, parts.get(key))
-    elif is_picture(space):
-        stored = group.create_dataset(name, (len(value),), h5py.vlen_dtype(np.uint8))
-        for row, frame in enumerate(value):
-            stored[row] = _as_png(frame)
-    elif value.dtype.itemsize == 1 and value.size > _LEAST_COMPRESSED:
-        group.create_dataset(name, data=value, compression="gzip", compression_opts=1)
-    else:
-        group.create_dataset(name, data=value)
+def _could_be_a_picture(space: Space) -> bool:
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8):
+        return False
+    is_large = len(space.shape) in (2, 3) and min(space.shape[:2]) >= _LEAST_SIDE
+    return is_large and not space.low.any() and bool((space.high == 255).all())
+
+
+def _is_picture(space: Space) -> bool:
+    """Grey or RGB, which every version of Minari reads as image files."""
+    return _could_be_a_picture(space) and (space.shape or ())[2:] in ((), (3,))
+
+
+def _arrays(spaces_: Spaces) -> Iterator[tuple[str, Space]]:
+    """Each leaf, after its name within an episode."""
+    for kind, space in zip(("observations", "actions"), spaces_, strict=True):
+        for path, leaf in leaves(space):
+            yield "/".join([kind, *map(name_of_part, path)]), leaf
 
 
 def _as_png(frame: Array) -> Array:

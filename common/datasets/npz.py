@@ -66,5 +66,5 @@ def opened(path: Path) -> Iterator[dict[str, StoredArray]]:
     except _DAMAGE as error:
         raise UsageError(
             f"cannot read {path} as an .npz file ({error}). A dataset is a file from "
-            "numpy.savez, or a Minari dataset's id or folder"
+            "numpy.savez, an HDF5 file, or a Minari dataset's id or folder"
         ) from error

@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from twinrl.common.core import secrets
 from twinrl.common.core.settings import flag
 from twinrl.common.datasets.minari_folder import OWN
 from twinrl.common.envs import atari
 
 #: The settings that make an environment.
 ENV_SETTINGS = ("env", "env_kwargs", "wrapper", "preprocess")
+#: In a recording, the statistics of Gymnasium's normalising wrappers.
+NORMALIZERS = "normalizers"
 _DEFAULTS = {"preprocess": "standard"}
 #: Every environment has these, or they change nothing that an agent sees.
 _HARMLESS = ("RecordEpisodeStatistics", "PassiveEnvChecker", "OrderEnforcing")
@@ -30,7 +33,7 @@ class RecordedEnv(NamedTuple):
     @property
     def flags(self) -> str:
         words = []
-        for name, value in self.settings.items():
+        for name, value in secrets.hidden(self.settings).items():
             texts = [json.dumps(value)] if isinstance(value, dict) else value
             words += [flag(name), *([texts] if isinstance(texts, str) else texts)]
         return shlex.join(map(str, words))
@@ -47,7 +50,8 @@ def recorded_env(metadata: Mapping[str, Any], for_evaluation: bool) -> RecordedE
     else:
         return None
     settings = {name: x for name, x in found.items() if x and x != _DEFAULTS.get(name)}
-    return RecordedEnv(settings, _objection(settings) or objection)
+    has_moments = NORMALIZERS in metadata.get(OWN, {})
+    return RecordedEnv(settings, _objection(settings, has_moments) or objection)
 
 
 def _from_spec(spec: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
@@ -64,7 +68,10 @@ def _from_spec(spec: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     if configured := [x["name"] for x in wrappers if x["kwargs"] != {}]:
         objection = f"its wrapper {configured[0]} takes arguments"
     if registered and atari.is_atari(registered, given):
-        objection = "twinrl prepares Atari frames in its own way"
+        # twinrl prepares the frames itself, and the dataset's likewise.
+        kwargs = {k: x for k, x in kwargs.items() if k not in ("frameskip", "obs_type")}
+        if wrappers:
+            objection = "twinrl prepares Atari frames in its own way"
     name = spec["id"]
     if not registered and isinstance(spec.get("entry_point"), str):
         name = f"{spec['entry_point'].partition(':')[0].partition('.')[0]}:{name}"
@@ -72,10 +79,12 @@ def _from_spec(spec: Mapping[str, Any]) -> tuple[dict[str, Any], str | None]:
     return {"env": name, "env_kwargs": kwargs, "wrapper": names}, objection
 
 
-def _objection(settings: Mapping[str, Any]) -> str | None:
+def _objection(settings: Mapping[str, Any], has_moments: bool) -> str | None:
     name = settings["env"]
     if name.startswith("<"):
         return "it was given from Python, and is not stored"
+    if lost := secrets.missing(settings.get("env_kwargs")):
+        return f"its {lost[0]} is a secret, and is not stored"
     if ":" in name or name not in gym.registry:
         return "it would have to be imported"
     for wrapper in settings.get("wrapper", ()):
@@ -83,6 +92,6 @@ def _objection(settings: Mapping[str, Any]) -> str | None:
         found = getattr(gym.wrappers, own, None) if own in gym.wrappers.__all__ else None
         if not isinstance(found, type) or module not in ("gymnasium.wrappers", found.__module__):
             return f"its wrapper {wrapper} would have to be imported"
-        if own.startswith("Normalize"):
+        if own.startswith("Normalize") and not has_moments:
             return f"the statistics of its {own} are not recorded"
     return None

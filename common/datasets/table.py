@@ -1,5 +1,6 @@
 """Finds the columns of a dataset of arrays, and checks that they line up."""
 
+import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -12,8 +13,8 @@ from twinrl.common.core.values import BadValue, as_numbers, shown
 #: An array, or a `StoredArray`.
 Column: TypeAlias = Any
 
-REQUIRED = ("observations", "actions", "rewards", "terminations", "truncations")
-OPTIONAL = ("next_observations", "action_masks", "next_action_masks")
+REQUIRED = ("observations", "actions", "rewards", "terminations")
+OPTIONAL = ("truncations", "next_observations", "action_masks", "next_action_masks")
 #: D4RL's names.
 _ALIASES = {"terminals": "terminations", "timeouts": "truncations"}
 _HINTS = {
@@ -62,11 +63,17 @@ class Table:
         return [self._columns[key] for key in wanted]
 
     def _require_all(self, names: list[str]) -> None:
-        for name in REQUIRED:
+        # Otherwise the cuts show where a step does not lead to the next.
+        cuts = [] if "next_observations" in self else ["truncations"]
+        for name in (*REQUIRED, *cuts):
             if name not in (self if name in REQUIRED[:2] else self._columns):
                 close = suggestion(name, self.unused).replace("did you mean", "is that")
                 hint = f". {_HINTS[name]}" if name in _HINTS else close
                 raise BadValue(f"it has no column {name}, only {shown(names)}{hint}")
+        for name in self.unused:
+            lacking = [x for x in OPTIONAL if x not in self]
+            if meant := difflib.get_close_matches(name.partition("/")[0], lacking, 1, cutoff=0.62):
+                raise BadValue(f"it has a column {name}; rename it if it is {meant[0]}, or drop it")
         needs_both = "action_masks" in self._columns and "next_observations" in self
         if needs_both != ("next_action_masks" in self._columns):
             raise BadValue(

@@ -1,6 +1,6 @@
 """The task of an agent that has a dataset, and no environment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from twinrl.common.core.settings import flag
@@ -34,8 +34,7 @@ class TaskWithoutEnv(Task):
         for name in TASK_SETTINGS:
             if name not in _WITHOUT_ENV and getattr(config, name) != getattr(TaskConfig, name):
                 raise UsageError(f"{flag(name)} needs an environment, so give --env too")
-        self._record: Mapping[str, Any] = objects.stored or {}
-        super().__init__(config, _refuse, stored=self._record)
+        super().__init__(config, _refuse, stored=objects.stored or {})
         self.id = "the dataset"
 
     def check_environments(self) -> None:
@@ -43,7 +42,7 @@ class TaskWithoutEnv(Task):
 
     @property
     def facts(self) -> dict[str, Any]:
-        return dict(self._record)
+        return self.stored_facts
 
     @property
     def suited_presets(self) -> list[str]:

@@ -45,7 +45,7 @@ class Atari(gym.Env[Array, int]):
         self.max_noops = max_noops
         self.frame_skip = frame_skip
         self.cropped = preprocess == "cropped"
-        self._size = SIZES[preprocess]
+        self._preprocess, self._size = preprocess, SIZES[preprocess]
         self.render_mode = render_mode
         self.metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 60 // frame_skip}
         self.observation_space = gym.spaces.Box(0, 255, (STACK, *self._size), np.uint8)
@@ -128,19 +128,25 @@ class Atari(gym.Env[Array, int]):
 
     def _observe(self) -> Array:
         # Games flicker their sprites, so each observation pools two frames.
-        pooled = np.maximum(*self._screens)
-        if self.cropped:
-            self._stack = np.concatenate([_cropped_frame(pooled)[None], self._stack[:-1]])
-        else:
-            frame = cv2.resize(pooled, self._size[::-1], interpolation=cv2.INTER_AREA)
-            self._stack = np.concatenate([self._stack[1:], frame[None]])
+        self._stack = with_screen(self._stack, np.maximum(*self._screens), self._preprocess)
         return self._stack.copy()
+
+
+def with_screen(stack: Array, screen: Array, preprocess: str) -> Array:
+    """A new stack, in which a grey or RGB screen takes the place of the oldest frame."""
+    if preprocess == "cropped":
+        return np.concatenate([_cropped_frame(screen)[None], stack[:-1]])
+    frame = cv2.resize(_grey(screen), SIZES[preprocess][::-1], interpolation=cv2.INTER_AREA)
+    return np.concatenate([stack[1:], frame[None]])
+
+
+def _grey(screen: Array) -> Array:
+    return cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY) if screen.ndim == 3 else screen
 
 
 def _cropped_frame(screen: Array) -> Array:
     """What existing nnabla DQN scripts do, down to a first resize with its sides swapped."""
-    grey = cv2.cvtColor(screen, cv2.COLOR_RGB2GRAY)
-    return cv2.resize(cv2.resize(grey, (210, 160)), (84, 110))[18:102]
+    return cv2.resize(cv2.resize(_grey(screen), (210, 160)), (84, 110))[18:102]
 
 
 def is_atari(spec: gym.envs.registration.EnvSpec, kwargs: Mapping[str, Any]) -> bool:

@@ -92,10 +92,10 @@ class AtariOrigin(Registered):
         super().__init__(name, kwargs, wrappers, spec)
         self.is_well_known, self.can_vectorize = not wrappers, False
         self.lane_type = Lane if wrappers else AtariLane
-        self._preprocess = config.preprocess
+        self.preprocess = config.preprocess
 
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
-        return make_atari(self.spec, self._kwargs, self._preprocess, keywords.get("render_mode"))
+        return make_atari(self.spec, self._kwargs, self.preprocess, keywords.get("render_mode"))
 
     def facts(self, env: Any) -> dict[str, Any]:
         return {"frame_skip": FRAME_SKIP, "sticky_actions": env.unwrapped.sticky_probability}
@@ -104,7 +104,7 @@ class AtariOrigin(Registered):
         if not config.vector_atari:
             return None
         options = {**self.spec.kwargs, **self._kwargs}
-        unfit = config.render or config.workers or self.wrappers or self._preprocess == "cropped"
+        unfit = config.render or config.workers or self.wrappers or self.preprocess == "cropped"
         if unfit or {"mode", "difficulty"} & set(options):
             raise UsageError(
                 "ale-py's vector environment has no --render, --workers, --wrapper, cropped "
@@ -115,4 +115,4 @@ class AtariOrigin(Registered):
         )
         options.setdefault("repeat_action_probability", DEFAULT_STICKINESS)
         cores = min(config.threads or 1, config.num_envs)
-        return AtariVectorEnvs(options, self._preprocess, config.num_envs, cores, draw_seed)
+        return AtariVectorEnvs(options, self.preprocess, config.num_envs, cores, draw_seed)

@@ -13,6 +13,7 @@ import gymnasium as gym
 
 from twinrl.backends.state import State
 from twinrl.common.core.plain import from_plain, storable
+from twinrl.common.core.secrets import is_secret
 from twinrl.common.envs.layers import by_name, has_state_dict, is_well_known, layers_of
 from twinrl.common.envs.normalizers import Normalizers
 
@@ -84,7 +85,7 @@ def _checksums(layers: Iterable[Any], all_layers: list[Any]) -> dict[str, int | 
         f"{owner}.{name}": _Checksum(all_layers).of(value)
         for owner, layer in by_name(layers).items()
         for name, value in vars(layer).items()
-        if name not in _NO_STATE
+        if name not in _NO_STATE and not (isinstance(value, str) and is_secret(name))
     }
 
 

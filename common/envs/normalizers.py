@@ -1,6 +1,8 @@
 """The running statistics of Gymnasium's NormalizeObservation and NormalizeReward."""
 
 import copy
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,15 +10,12 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from twinrl.backends.state import State
+from twinrl.backends.tensor import Array
 from twinrl.common.envs.layers import by_name, layers_of
 from twinrl.errors import UsageError
 
-_WRAPPERS = (
-    gym.wrappers.NormalizeObservation,
-    gym.wrappers.NormalizeReward,
-    gym.wrappers.vector.NormalizeObservation,
-    gym.wrappers.vector.NormalizeReward,
-)
+_OF_OBSERVATIONS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
+_WRAPPERS = (*_OF_OBSERVATIONS, gym.wrappers.NormalizeReward, gym.wrappers.vector.NormalizeReward)
 _MOMENTS = ("obs_rms", "return_rms")
 _SUMS = ("discounted_reward", "accumulated_reward", "_prev_dones")
 #: What their states are stored under.
@@ -106,3 +105,30 @@ def _running(saved: State) -> RunningMeanStd:
     running.mean, running.var = saved["mean"].copy(), saved["var"].copy()
     running.count = saved["count"]
     return running
+
+
+def epsilon_of(layers: Sequence[Any]) -> float | None:
+    """That of NormalizeObservation, if it is the last of these layers to change observations."""
+    found = [place for place, layer in enumerate(layers) if isinstance(layer, _OF_OBSERVATIONS)]
+    if len(found) != 1:
+        return None
+    *outer, normalizer = layers[: found[0] + 1]
+    shapes = {
+        getattr(x, "single_observation_space", x.observation_space).shape
+        for x in (*outer, normalizer)
+    }
+    changing = (gym.ObservationWrapper, gym.vector.VectorObservationWrapper)
+    if len(shapes) > 1 or any(isinstance(layer, changing) for layer in outer):
+        return None
+    return float(normalizer.epsilon)
+
+
+def affine(moments: State, epsilon: float) -> tuple[Array, Array]:
+    """What one NormalizeObservation subtracts, and then divides by."""
+    (own,) = moments["obs_rms"]
+    return np.array(own["mean"]), np.sqrt(np.array(own["var"]) + epsilon)
+
+
+def reward_divisor(moments: State) -> float:
+    """What NormalizeReward divides by, with its usual epsilon."""
+    return math.prod(math.sqrt(own["var"] + 1e-8) for own in moments.get("return_rms", ()))

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from twinrl.common.core import secrets
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
@@ -43,6 +44,7 @@ class Origin(ABC):
     can_vectorize = False
 
     def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers) -> None:
+        secrets.require_present(kwargs, name)
         self.name, self.wrappers = name, wrappers
         self._kwargs = kwargs
         #: The one copy that there is, with our wrappers, if it is the user's own.
@@ -69,13 +71,17 @@ class Origin(ABC):
             raise
         except Exception as error:
             # Environments refuse a bad --env-kwargs with errors of every kind.
-            raise CannotMake(f"cannot make {self.name}: {type(error).__name__}: {error}") from error
+            raise self._cannot_make(self.name, error) from error
         with ExitStack() as unless_wrapped:
             unless_wrapped.callback(env.close)
             env = self._wrapped(env)
             unless_wrapped.pop_all()
         stack.callback(env.close)
         return env
+
+    def _cannot_make(self, what: str, error: Exception) -> CannotMake:
+        reason = secrets.scrubbed(f"{type(error).__name__}: {error}", dict(self._kwargs))
+        return CannotMake(f"cannot make {what}: {reason}")
 
     def make_vector(self, count: int, stack: ExitStack) -> Any:
         raise AssertionError("it cannot be vectorised")
@@ -115,8 +121,7 @@ class Registered(Origin):
         try:
             env = gym.make_vec(self.spec, count, "vector_entry_point", **keywords)
         except Exception as error:
-            failure = f"{type(error).__name__}: {error}"
-            raise CannotMake(f"cannot make {self.name} with --vectorize: {failure}") from error
+            raise self._cannot_make(f"{self.name} with --vectorize", error) from error
         stack.callback(env.close)
         return env
 

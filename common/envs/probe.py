@@ -1,5 +1,6 @@
 """What one look at an environment shows, before any training."""
 
+import copy
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -8,21 +9,26 @@ from typing import Any, NamedTuple, cast
 import gymnasium as gym
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core import stored_spaces
+from twinrl.common.core import masks, stored_spaces
+from twinrl.common.core.actions import read_actions
 from twinrl.common.core.goals import has_goals
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
 from twinrl.common.envs.layers import layers_of
-from twinrl.common.envs.normalizers import Normalizers, moments_in
+from twinrl.common.envs.mask_sources import find_getter
+from twinrl.common.envs.normalizers import Normalizers, epsilon_of, moments_in
 from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
+from twinrl.common.envs.vector_masks import VectorMasks
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 #: A record of spaces has this key if they are a dataset's, since the run had no environment.
 FROM_DATASET = "from_dataset"
+#: And these if the environment has masks, or one NormalizeObservation that an export can hold.
+MASKS, EPSILON = "masks", "normalize_epsilon"
 _CHANGING_WRAPPERS = (
     *(gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper),
     *(gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper),
@@ -83,7 +89,7 @@ class Spaces(NamedTuple):
             text = record.get(f"{kind}_space", str(space))
             problem = None
             if expected:
-                problem = stored_spaces.difference(getattr(expected, kind), space)
+                problem = stored_spaces.difference(getattr(expected, kind), space, kind == "action")
             elif stored_spaces.outline(text) != stored_spaces.outline(str(space)):
                 problem = f"is {space}, not {text}"
             elif text != str(space):
@@ -91,6 +97,12 @@ class Spaces(NamedTuple):
             if problem:
                 return f"the {kind} space of {name} {problem} as in training"
         return None
+
+    def encodes_like(self, other: "Spaces") -> bool:
+        return not (
+            stored_spaces.difference(self.observation, other.observation, for_actions=False)
+            or stored_spaces.difference(self.action, other.action, for_actions=True)
+        )
 
     def misfit_for(self, data: "Spaces", name: str) -> str | None:
         """Say why these, the spaces of the environment `name`, do not go with a dataset's."""
@@ -116,6 +128,15 @@ class Probe:
             self._examine(env)
             with blaming(origin.name, "at the first reset"):
                 self._reset(env, Observations(self.spaces.observation, 1, nested_images))
+        if expected.get(MASKS):
+            self.require_masks()
+
+    def require_masks(self) -> None:
+        if not self.facts.get(MASKS):
+            raise UsageError(
+                f"the policy learnt under action masks, but {self.origin.name} offers none. If "
+                "every action is legal there, give it a mask that says so"
+            )
 
     def _examine(self, env: Any) -> None:
         #: How many environments it is, if it is a vector environment.
@@ -129,18 +150,40 @@ class Probe:
             self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
         self.module = type(env.unwrapped).__module__
         self.render_modes = env.metadata.get("render_modes") or []
-        self.normalizes = bool(moments_in(Normalizers(env).state()).get("obs_rms"))
+        moments = moments_in(Normalizers(env).state())
+        self.normalizes, self.scales_rewards = (
+            bool(moments.get(x)) for x in ("obs_rms", "return_rms")
+        )
         self.facts = self.origin.facts(env)
+        if self.normalizes:
+            self.facts[EPSILON] = epsilon_of(_layers_with_a_copy(env))
         #: They outlive the copy's closing, so they are taken only from a goal environment.
         self.goal_methods = _goal_methods(env) if has_goals(self.spaces.observation) else {}
         self.afterstates = _afterstates(env)
 
     def _reset(self, env: Any, observations: Observations) -> None:
         obs, self.info = checked_call(env.reset, "reset", seed=0)
+        self._first_obs = copy.deepcopy(obs)
+        self.frame(observations)
+        if read_actions(self.spaces.action).choices and self._mask(env, obs) is not None:
+            self.facts[MASKS] = True
+
+    def frame(self, observations: Observations) -> Array:
+        """Its first observation, encoded."""
         if self.width:
-            self.frame: Array = observations.encode_rows(obs, self.width)[0]
+            frames = observations.encode_rows(self._first_obs, self.width)
         else:
-            self.frame = observations.stack([observations.encode(obs)])[0]
+            frames = observations.stack([observations.encode(self._first_obs)])
+        frame: Array = frames[0]
+        return frame
+
+    def _mask(self, env: Any, obs: Any) -> Any:
+        if self.width:
+            actions = read_actions(self.spaces.action)
+            return VectorMasks(env, self.spaces.observation, actions).offered(obs, self.info)
+        return masks.offered(
+            obs, self.info, masks.key_in_observations(*self.spaces), find_getter(env)
+        )
 
     @property
     def allows_copies(self) -> bool:

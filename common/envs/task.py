@@ -15,11 +15,13 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.observations import Observations
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.origins import Origin
-from twinrl.common.envs.probe import Probe, Spaces
+from twinrl.common.envs.probe import MASKS, Probe, Spaces
 from twinrl.errors import UsageError
 
 #: Numbers that are this many times larger or smaller than 1 are in raw units.
 _RAW = 100
+#: The fact that holds `Task.encoded`, where that is not the environment's spaces.
+_OF_WEIGHTS = "spaces_of_weights"
 
 
 class Task:
@@ -39,10 +41,23 @@ class Task:
         self._stored = stored or {}
         self._newest = config.space_encoding > 1
         self.spaces = Spaces.recorded_in(self._stored) or self.probe.spaces
-        self.observations = Observations(self.spaces.observation, config.frame_stack, self._newest)
-        self.actions = read_actions(self.spaces.action, self._newest)
+        #: The spaces by which networks read and act. Loaded weights may bring their own.
+        self.encoded = Spaces.recorded_in(self._stored.get(_OF_WEIGHTS, {})) or self.spaces
+        self.observations = Observations(self.encoded.observation, config.frame_stack, self._newest)
+        self.actions = read_actions(self.encoded.action, self._newest)
+        #: The policy learns under action masks, and so must not act without one.
+        self.needs_mask = bool((self.probe.facts if stored is None else stored).get(MASKS))
+        #: Targets take the best legal action of the next observation.
+        self.needs_next_masks = False
         if stored is None:
             self.check_environments()
+
+    def encode_as(self, spaces: Spaces) -> None:
+        """Before anything is built on it."""
+        self.encoded = spaces
+        self.observations = Observations(spaces.observation, self.observations.frames, self._newest)
+        if self.actions.num_continuous:
+            self.actions = read_actions(spaces.action, self._newest)
 
     def check_environments(self) -> None:
         """Find and check now what training is going to need."""
@@ -57,7 +72,9 @@ class Task:
         """It is `probe` itself, unless an environment was given just for evaluation."""
         if self._find_eval_origin is None:
             return self.probe
-        return Probe(self._find_eval_origin(), self.spaces.record(), self._newest)
+        in_training = self._stored or self.probe.facts
+        expected = self.spaces.record() | {MASKS: in_training.get(MASKS)}
+        return Probe(self._find_eval_origin(), expected, self._newest)
 
     @property
     def has_probe(self) -> bool:
@@ -78,7 +95,7 @@ class Task:
         """A first observation. It is blank if nothing has needed the environment yet."""
         if not self.has_probe:
             return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
-        example: Array = self.observations.with_frames(self.probe.frame[None])[0]
+        example: Array = self.observations.with_frames(self.probe.frame(self.observations)[None])[0]
         return example
 
     @property
@@ -98,7 +115,17 @@ class Task:
     @property
     def facts(self) -> dict[str, Any]:
         """What a run records about the environment, beyond its name."""
-        return {**self.spaces.record(), **self.probe.facts, **self._stored}
+        return {**self.spaces.record(), **self.probe.facts, **self.stored_facts}
+
+    @property
+    def stored_facts(self) -> dict[str, Any]:
+        """Those that need no look at the environment."""
+        own = {} if self.encoded is self.spaces else {_OF_WEIGHTS: self.encoded.record()}
+        return {**self._stored, **own}
+
+    def fact(self, name: str) -> Any:
+        """It looks at the environment only if the run is too old to have recorded this."""
+        return self._stored[name] if name in self._stored else self.facts.get(name)
 
     @property
     def suited_presets(self) -> list[str]:

@@ -23,7 +23,7 @@ class VectorMasks:
         self._all_legal = np.tile(actions.all_legal, (self._count, 1))
 
     def read(self, obs: Any, info: Mapping[str, Any]) -> Array:
-        offered = self._offered(obs, info) if self._actions.choices else None
+        offered = self.offered(obs, info) if self._actions.choices else None
         if offered is None:
             return self._all_legal
         if len(offered) != self._count:
@@ -52,7 +52,7 @@ class VectorMasks:
         """That of an episode's last observation. A method would answer for the next episode."""
         return self._actions.legal(masks.offered(obs, info, self._key))
 
-    def _offered(self, obs: Any, info: Mapping[str, Any]) -> Sequence[Any] | None:
+    def offered(self, obs: Any, info: Mapping[str, Any]) -> Sequence[Any] | None:
         for key in masks.KEYS:
             if isinstance(info.get(key), np.ndarray) and np.all(info.get(f"_{key}", True)):
                 return cast("Sequence[Any]", info[key])

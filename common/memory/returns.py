@@ -65,6 +65,10 @@ class RewardScaler:
     def scale(self) -> np.float64:
         return np.float64(np.sqrt(self._moments["variance"] + EPS))
 
+    def set_scale(self, scale: float) -> None:
+        """For loaded weights. Until it is fitted, the first rewards still decide alone."""
+        self._moments["variance"] = max(scale**2 - EPS, 0)
+
     def state(self) -> State:
         outliers = {"outliers": self._outliers} if self._outliers else {}
         return {"carried": self._carried, **self._moments, **outliers}

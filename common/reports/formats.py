@@ -6,8 +6,10 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.values import figure
 from twinrl.common.reports.estimates import Estimate
 from twinrl.common.reports.tables import Table
 
@@ -23,6 +25,28 @@ td { vertical-align: top; overflow-wrap: anywhere }
 small { display: block; color: #555; white-space: nowrap }
 img { max-width: 100% }
 """
+
+
+#: How each file of a report begins.
+_OPENINGS: dict[str, str | tuple[str, ...]] = {
+    "report.html": '<!doctype html><html lang="en"><meta charset="utf-8">\n<meta name="viewport" '
+    'content="width=device-width">\n<meta http-equiv="Content-Security-Policy"',
+    "report.md": ("## Final scores\n", "## Searches\n", "## Not counted\n"),
+    "scores.csv": "Environment,Algorithm,Backend,Settings,",
+    "aggregate.csv": "Scale,Algorithm,Backend,Settings,Environments,",
+    "backends.csv": "Environment,Algorithm,Settings,Runs,",
+    "searches.csv": "Search,Trials,Chosen settings",
+    "left_out.csv": "Run,State,Step,Note",
+    "runs.csv": "Run,State,Environment,Algorithm,",
+}
+
+
+def is_from_a_report(path: Path) -> bool:
+    """Only such a file may be replaced or deleted."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(256).startswith(_OPENINGS[path.name])
 
 
 def as_csv(table: Table) -> str:
@@ -119,5 +143,5 @@ def _shown(value: Any) -> str:
     if isinstance(value, Estimate):
         return _shown(value.value) + ("" if value.low is None else f" {_interval(value)}")
     if isinstance(value, float):
-        return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+        return figure(value, thousands=",")
     return f"{value:,}" if isinstance(value, int) else value or ""

@@ -15,9 +15,9 @@ from matplotlib.ticker import EngFormatter
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core.settings import suggestion
+from twinrl.common.core.writing import replacing
 from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.reports.curves import Band, Group
-from twinrl.common.runs.files import replacing
 from twinrl.errors import UsageError
 
 #: A game that has one of these also gets a panel of its actions' shares.

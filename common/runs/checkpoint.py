@@ -20,7 +20,8 @@ import safetensors.numpy
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, write_atomically
+from twinrl.common.core.writing import write_atomically
+from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json
 from twinrl.errors import UsageError
 
 MANIFEST = "manifest.json"

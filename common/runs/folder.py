@@ -18,13 +18,10 @@ import filelock
 from twinrl.backends.registry import BACKENDS
 from twinrl.backends.state import State
 from twinrl.common.core.clock import Clock
+from twinrl.common.core.secrets import scrubbed
+from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import checkpoint
-from twinrl.common.runs.files import (
-    FORMAT_VERSION,
-    read_versioned_json,
-    require_utf8,
-    write_atomically,
-)
+from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, require_utf8
 from twinrl.common.runs.metrics import METRICS, MetricsLog
 from twinrl.common.runs.weights import BEST, LATEST, read_stamp
 from twinrl.common.runs.whereabouts import Whereabouts
@@ -39,7 +36,7 @@ SWEEP = "sweep.json"
 #: Beside a search's run folders, the record of its trials.
 SEARCH = "search.json"
 _WEIGHTS = ("model*.safetensors", BEST)
-_OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, *_WEIGHTS, "tensorboard")
+_OWN_FILES = (CONFIG, METRICS, STATISTICS, CHECKPOINT, *_WEIGHTS, "tensorboard", ERROR)
 _PACKAGES = ("twinrl", *BACKENDS, "numpy", "gymnasium", "ale-py", "opencv-python-headless")
 
 
@@ -83,6 +80,8 @@ class RunFolder:
         self.config: dict[str, Any] = {}
         #: Whether the checkpoint on disk is the state that training starts from.
         self.is_saved = False
+        #: The environment's keywords, whose secrets an error must not repeat.
+        self.env_kwargs: Any = None
         self._saved = {"step": 0, "metric_lines": 0}
         self._cleanup = ExitStack()
         try:
@@ -167,7 +166,7 @@ class RunFolder:
 
     def write_error(self, text: str) -> None:
         with suppress(OSError):
-            self.write_text(ERROR, text)
+            self.write_text(ERROR, scrubbed(text, self.env_kwargs))
 
     def _note_error(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, Exception):

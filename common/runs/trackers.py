@@ -6,11 +6,13 @@ import os
 import re
 import sys
 import time
+import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from twinrl.common.core import secrets
 from twinrl.common.core.protocols import Callback, Event, Metrics
 from twinrl.errors import UsageError
 
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 _PROJECT = "twinrl"
 _SECONDS_BETWEEN_BATCHES = 5
+#: Of a metric in MLflow.
+_LONGEST_NAME = 250
 
 
 class Tracked(NamedTuple):
@@ -75,12 +79,13 @@ class WandB(Tracker):
         import wandb
 
         self._is_ours = wandb.run is None
-        self._run = wandb.run or wandb.init(
-            project=os.environ.get("WANDB_PROJECT", _PROJECT),
-            name=os.environ.get("WANDB_NAME", tracked.name),
-            id=tracked.id,
-            resume="allow" if tracked.id else None,
-        )
+        with _hiding_arguments(tracked.settings):
+            self._run = wandb.run or wandb.init(
+                project=os.environ.get("WANDB_PROJECT", _PROJECT),
+                name=os.environ.get("WANDB_NAME", tracked.name),
+                id=tracked.id,
+                resume="allow" if tracked.id else None,
+            )
         self.id = self._run.id
         self._run.config.update(dict(tracked.settings), allow_val_change=True)  # type: ignore[no-untyped-call]
         # W&B drops a record whose own step is not the highest yet, as after a resume.
@@ -92,6 +97,18 @@ class WandB(Tracker):
     def close(self, status: str) -> None:
         if self._is_ours:
             self._run.finish(exit_code=int(status == "FAILED"))
+
+
+@contextmanager
+def _hiding_arguments(settings: Mapping[str, Any]) -> Iterator[None]:
+    """W&B records the command line, where the secrets that the settings lack may stand."""
+    arguments = sys.argv
+    if secrets.HIDDEN in str(settings):
+        sys.argv = arguments[:1]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
 
 
 class MLflow(Tracker):
@@ -112,6 +129,7 @@ class MLflow(Tracker):
         mlflow.log_params({name: text for name, text in texts.items() if name not in known})
         mlflow.set_tags({name: x for name, x in texts.items() if known.get(name, x) != x})
         self._batch: list[Any] = []
+        self._names: dict[str, str] = {}
         self._sent = time.monotonic()
 
     def _start(self, tracked: Tracked) -> None:
@@ -125,10 +143,21 @@ class MLflow(Tracker):
     def send(self, step: int, metrics: Metrics) -> None:
         now = int(1000 * time.time())
         for name, value in metrics.items():
-            allowed = re.sub(r"[^\w./ -]", "_", name)
-            self._batch.append(self._mlflow.entities.Metric(allowed, float(value), now, step))
+            metric = self._mlflow.entities.Metric(self._name_for(name), float(value), now, step)
+            self._batch.append(metric)
         if time.monotonic() - self._sent >= _SECONDS_BETWEEN_BATCHES:
             self._flush()
+
+    def _name_for(self, name: str) -> str:
+        """One name that MLflow cannot take as a relative path would cost the whole batch."""
+        if name not in self._names:
+            parts = re.sub(r"[^\w./ -]", "_", name).split("/")
+            allowed = "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)
+            if len(allowed.encode()) > _LONGEST_NAME or allowed in self._names.values():
+                start = allowed.encode()[: _LONGEST_NAME - 9].decode(errors="ignore")
+                allowed = f"{start}_{zlib.crc32(name.encode()):08x}"
+            self._names[name] = allowed
+        return self._names[name]
 
     def _flush(self) -> None:
         batch, self._batch = self._batch, []

@@ -9,7 +9,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 
-from twinrl.common.runs.files import replacing
+from twinrl.common.core.writing import replacing
 from twinrl.errors import UsageError
 
 _PALETTE_PER_FRAME = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1"

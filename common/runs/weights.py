@@ -14,13 +14,8 @@ from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array
-from twinrl.common.runs.files import (
-    FORMAT_VERSION,
-    NOTES,
-    check_version,
-    require_utf8,
-    write_atomically,
-)
+from twinrl.common.core.writing import write_atomically
+from twinrl.common.runs.files import FORMAT_VERSION, NOTES, check_version, require_utf8
 from twinrl.errors import NonFiniteError, UsageError
 
 LATEST, BEST = "model.safetensors", "best.safetensors"

@@ -13,6 +13,7 @@ from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.off_policy import least_memory
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core.config import Config
+from twinrl.common.core.secrets import hidden, secrets_in
 from twinrl.common.core.settings import checked, setting_types, suggestion
 from twinrl.common.datasets.finding import name_of_dataset
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, find_task
@@ -38,7 +39,7 @@ class Trial(NamedTuple):
 def listed(settings: dict[str, Any]) -> str:
     """Those that a folder's name does not show."""
     named = ("env", "backend", "seed")
-    return " ".join(f"{k}={json.dumps(v)}" for k, v in settings.items() if k not in named)
+    return " ".join(f"{k}={json.dumps(v)}" for k, v in hidden(settings).items() if k not in named)
 
 
 class Base(NamedTuple):
@@ -54,7 +55,7 @@ class Base(NamedTuple):
 
     def stem(self, settings: dict[str, Any]) -> str:
         """The start of a folder's name, given its settings in their plain form."""
-        identity = json.dumps([self.written, settings], sort_keys=True)
+        identity = json.dumps([self.written, hidden(settings)], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
         names = self.algorithm.name, settings["env"]
         words = (re.sub(r"[^\w-]", "-", name, flags=re.A)[-60:] for name in names)
@@ -70,7 +71,11 @@ class Planner:
         self._tried: set[str] = set()
 
     def trials(self, blocks: Sequence[Block]) -> list[Trial]:
-        found = {trial.name: trial for block in blocks for trial in self._expand(block)}
+        found: dict[str, Trial] = {}
+        for block in blocks:
+            for trial in self._expand(block):
+                require_same_secrets(found.get(trial.name, trial).settings, trial.settings)
+                found[trial.name] = trial
         return list(found.values())
 
     def _expand(self, block: Block) -> Iterator[Trial]:
@@ -98,7 +103,9 @@ class Planner:
             written = settings.pop("algorithm")
             source, algorithm = found[written]
             varied = [k for k in settings if k == "env" or len(block.axes[k].values) > 1]
-            values = ", ".join(f"{block.axes[key].place} = {settings[key]!r}" for key in varied)
+            values = ", ".join(
+                f"{block.axes[key].place} = {hidden(settings[key])!r}" for key in varied
+            )
             if settings.get("dataset"):
                 with at(block.axes["dataset"].place):
                     settings["dataset"] = name_of_dataset(settings["dataset"], self._folder)
@@ -140,6 +147,15 @@ class Planner:
         if key not in self._tasks:
             self._tasks[key] = find_task(config, objects)
         return self._tasks[key]
+
+
+def require_same_secrets(first: dict[str, Any], second: dict[str, Any]) -> None:
+    """For two combinations that would share a folder."""
+    if sorted(secrets_in(first)) != sorted(secrets_in(second)):
+        raise UsageError(
+            f"two combinations differ only in a secret, which no run records: {listed(first)}. If "
+            "that keyword is no secret, rename it"
+        )
 
 
 def seeds_of(block: Block) -> list[int]:

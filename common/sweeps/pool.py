@@ -7,8 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.secrets import scrubbed
+from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.runs.files import write_atomically
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.outcomes import Failure
 from twinrl.common.sweeps.plan import Trial
@@ -131,18 +132,19 @@ class Pool:
             self._ray.get(result)
         except self._ray.exceptions.RayError as error:
             if result not in self._cancelled:
-                return trial, _noted(error, self._storage / trial.name)
+                return trial, _noted(error, self._storage / trial.name, trial)
         finally:
             self._cancelled.discard(result)
         return trial, None
 
 
-def _noted(error: Exception, run: Path) -> Failure:
+def _noted(error: Exception, run: Path, trial: Trial) -> Failure:
     cause = getattr(error, "cause", None) or error
-    summary = f"{type(cause).__name__}: {cause}".splitlines()[0]
+    summary = scrubbed(f"{type(cause).__name__}: {cause}", trial.settings).splitlines()[0]
+    text = f"{summary}\n\n{scrubbed(str(error), trial.settings)}"
     with suppress(OSError):
         run.mkdir(exist_ok=True)
-        write_atomically(run / folder.ERROR, f"{summary}\n\n{error}".encode(errors="replace"))
+        write_atomically(run / folder.ERROR, text.encode(errors="replace"))
     return Failure(summary, isinstance(cause, NonFiniteError))
 
 

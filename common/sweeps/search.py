@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from twinrl.common.core.values import figure
+from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.runs.files import write_atomically
 from twinrl.common.sweeps.evaluations import Curve, last_score, mean_curve, read_curve, score_at
 from twinrl.common.sweeps.outcomes import Failure, outcome
 from twinrl.common.sweeps.plan import Trial, listed
@@ -148,11 +149,11 @@ class Search:
             candidate.curve[step] = curve[step]
             others = self.record.candidates
             if self.plan.table.prune and should_prune(candidate.curve, runs[0].final_step, others):
-                self._close(candidate, "pruned", f"at step {step:,}, with {curve[step]:.1f}")
+                self._close(candidate, "pruned", f"at step {step:,}, with {figure(curve[step])}")
                 return
         if not going and curve:
             candidate.curve = curve
-            self._close(candidate, "finished", f"evaluation return {last_score(curve):.1f}")
+            self._close(candidate, "finished", f"evaluation return {figure(last_score(curve))}")
         elif not going:
             self._close(candidate, "failed", "a run ended without an evaluation")
         elif new_steps:

@@ -10,7 +10,15 @@ from typing import Any
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import checked
 from twinrl.common.sweeps.file import Block
-from twinrl.common.sweeps.plan import Base, Planner, Trial, at, require_setting, seeds_of
+from twinrl.common.sweeps.plan import (
+    Base,
+    Planner,
+    Trial,
+    at,
+    require_same_secrets,
+    require_setting,
+    seeds_of,
+)
 from twinrl.common.sweeps.search_space import Choices, Space, read_dimension
 from twinrl.common.sweeps.search_table import SearchTable, read_search_table
 from twinrl.errors import UsageError
@@ -70,6 +78,8 @@ def plan_searches(planner: Planner, block: Block, written: Any) -> list[SearchPl
                 space[name] = read_dimension(config_type, name, value)
         fixed = {name: checked(config_type, name, value) for name, value in base.settings.items()}
         name, base = base.stem(fixed), base._replace(settings=fixed)
+        if name in plans:
+            require_same_secrets(plans[name].base.settings, fixed)
         plans[name] = SearchPlan(name, base, table, space, seeds, block.cpus, block.gpus, planner)
         with at(base.place):
             _check(plans[name])

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, write_atomically
+from twinrl.common.core.writing import write_atomically
+from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json
 from twinrl.common.runs.folder import SEARCH
 from twinrl.common.sweeps.evaluations import Curve
 from twinrl.common.sweeps.search_plan import SearchPlan

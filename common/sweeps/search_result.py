@@ -7,7 +7,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from twinrl.common.core.secrets import hidden
 from twinrl.common.core.settings import flag
+from twinrl.common.core.values import figure
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import FORMAT_VERSION
 from twinrl.common.sweeps.evaluations import last_score, read_curve
@@ -22,13 +24,14 @@ def make_result(number: int, runs: Sequence[Trial], storage: Path) -> dict[str, 
         last_score(read_curve(path)) if folder.is_finished(path) else None
         for path in (storage / run.name for run in runs)
     ]
+    first = runs[0]._replace(settings=hidden(runs[0].settings))
     counted = [score for score in scores if score is not None]
     return {
         "format_version": FORMAT_VERSION,
         "trial": number,
         "algorithm": runs[0].algorithm,
-        "settings": {name: value for name, value in runs[0].settings.items() if name != "seed"},
-        "command": _command(runs[0]),
+        "settings": {name: value for name, value in first.settings.items() if name != "seed"},
+        "command": _command(first),
         "seeds": [run.settings["seed"] for run in runs],
         "scores": scores,
         "mean": fmean(counted) if counted else None,
@@ -38,10 +41,10 @@ def make_result(number: int, runs: Sequence[Trial], storage: Path) -> dict[str, 
 
 def describe(result: dict[str, Any]) -> list[str]:
     scores, spread = result["scores"], result["standard_deviation"]
-    each = ", ".join("failed" if score is None else f"{score:.1f}" for score in scores)
+    each = ", ".join("failed" if score is None else figure(score) for score in scores)
     failed = scores.count(None)
-    figures = "none" if result["mean"] is None else f"mean {result['mean']:.1f}"
-    figures += "" if spread is None else f", standard deviation {spread:.1f}"
+    figures = "none" if result["mean"] is None else f"mean {figure(result['mean'])}"
+    figures += "" if spread is None else f", standard deviation {figure(spread)}"
     figures += f", WITHOUT THE {failed} THAT FAILED" if failed else ""
     return [
         f"score of trial {result['trial']} on {len(scores)} fresh seeds: {figures} ({each})",

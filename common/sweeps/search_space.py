@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from twinrl.common.core.secrets import secrets_in
 from twinrl.common.core.settings import checked, flag, setting_types, suggestion
 from twinrl.errors import UsageError
 
@@ -82,6 +83,8 @@ def read_dimension(config_type: type[Any], name: str, written: Any) -> Dimension
     values = json.loads(json.dumps([checked(config_type, name, value) for value in written]))
     if len({json.dumps(value, sort_keys=True) for value in values}) < len(values):
         raise UsageError("lists a value twice")
+    if secrets_in(values):
+        raise UsageError("holds a secret, and a search records its choices; move it to [grid]")
     return Choices(values)
 
 

@@ -43,6 +43,7 @@ class Collector(Keeper[Envs]):
         except BaseException:
             self._parked = envs.state()
             raise
+        self.note_masks(steps)
         return self.carry.move_on(steps) if self.carry else steps
 
     def _look(self, envs: Envs) -> tuple[Array, Array]:

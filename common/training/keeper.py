@@ -11,6 +11,7 @@ import numpy as np
 from twinrl.backends.state import State
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.protocols import KeptEnvs
+from twinrl.common.core.steps import Steps
 from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import open_window
 from twinrl.common.envs.outputs import blaming
@@ -114,6 +115,12 @@ class Keeper(Generic[E]):
     def _warn_if_inexact(self, doubt: str | None) -> None:
         if doubt:
             log.warning(f"warning: this is not an exact resume of {self.name}: {doubt}")
+
+    def note_masks(self, steps: Steps) -> None:
+        """An environment may offer its first mask only after its first step."""
+        task = self._task
+        if not task.needs_mask and np.count_nonzero(steps.mask) < steps.mask.size:
+            task.needs_mask = True
 
     def note_new_weights(self) -> None:
         """They have been loaded, and not learnt."""

@@ -13,6 +13,7 @@ from tqdm import tqdm
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.config import Config
 from twinrl.common.core.protocols import Callback, Event, Metrics
+from twinrl.common.core.values import figure
 from twinrl.common.training.episodes import Player
 
 _SECONDS_BETWEEN_LINES = 10
@@ -130,7 +131,7 @@ class Progress(Callback):
         left = tqdm.format_interval((1 - mark[2]) * seconds / gained) if gained else "?"
         status = f"step {self._step:,}: {steps / max(seconds, 1e-3):,.0f} steps/s, {left} left"
         if self._returns:
-            status += f", recent return {fmean(self._returns):.1f}"
+            status += f", recent return {figure(fmean(self._returns))}"
         if self._bar.disable:
             say(status)
         else:
@@ -150,7 +151,7 @@ class Progress(Callback):
 
     def _say_evaluation(self, mean: float, capped: int) -> None:
         config = self._config
-        line = f"step {self._step:,}: evaluation return {mean:.1f}"
+        line = f"step {self._step:,}: evaluation return {figure(mean)}"
         line += f" over {config.evaluate_episodes} episodes"
         if capped:
             line += f" ({capped} stopped at the cap of {config.evaluate_max_steps:,} steps)"

@@ -55,6 +55,7 @@ class RemoteCollector(Keeper[Crew]):
         assert crew.played
         count = min(limit, self._num_envs - crew.played.env.item(0))
         steps, crew.played = crew.played[:count], crew.played[count:]
+        self.note_masks(steps)
         return steps
 
     def _play(self, crew: Crew, limit: int) -> None:
