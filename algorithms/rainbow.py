@@ -28,7 +28,15 @@ PRESETS: Presets = {
         "update_start": 20_000,
         "target_update_interval": 8_000,
     },
-    "fast": {**FAST, **PARTS, "n_step": 8, "noisy_sigma": 0.1, "v_min": -5, "v_max": 5},
+    "fast": {
+        **FAST,
+        **PARTS,
+        "n_step": 8,
+        "noisy_sigma": 0.1,
+        "v_min": -5,
+        "v_max": 5,
+        "widen_atoms": "both",
+    },
     # Data-efficient Rainbow (van Hasselt et al., 2019).
     "atari-100k": {
         **C51.presets["atari"],

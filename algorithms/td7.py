@@ -66,7 +66,7 @@ class TD7(DeterministicAgent[TD7Config]):
     fan_in_init = True
 
     def build_policy(self) -> None:
-        self.encoder = self._make_encoder("encoder")
+        self.encoder = self._make_encoder("encoder", frozen=True)
         super().build_policy()
 
     def add_networks(self) -> list[Network]:
@@ -80,9 +80,9 @@ class TD7(DeterministicAgent[TD7Config]):
         self.newest_encoder.follow(self.encoder)
         return [self.newest_encoder]
 
-    def _make_encoder(self, name: str) -> Network:
+    def _make_encoder(self, name: str, frozen: bool = False) -> Network:
         inputs = self.task.observations.spec, self.task.actions.spec
-        return self.make_network(name, self.encoder_network, *inputs)
+        return self.make_network(name, self.encoder_network, *inputs, frozen=frozen)
 
     def encoder_network(self, layers: Layers, obs: Tensor, action: Tensor | None = None) -> Tensor:
         """The state's embedding or, given an action, a prediction of the next state's."""

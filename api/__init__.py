@@ -55,6 +55,7 @@ def resume(
     quiet: bool = False,
     callbacks: "Sequence[UsersCallback]" = (),
     trust: bool = False,
+    without_callbacks: bool = False,
     **changes: Any,
 ) -> "Agent[Any]":
     """Continue a run from its checkpoint, as `twinrl resume` does, and return its agent.
@@ -64,9 +65,12 @@ def resume(
         quiet: Whether to print only warnings.
         callbacks: The run's callbacks. They are not stored, so give them again.
         trust: Whether to allow code that lies inside the run folder.
+        without_callbacks: Whether to go on even if some of the run's callbacks are not given.
         changes: Settings to change, such as `final_step` or `backend`. They are those that
             `twinrl resume --help` lists, and `network`.
     """
     from twinrl import runs
 
-    return runs.resume(run, quiet, callbacks=callbacks, trust=trust, **changes)
+    return runs.resume(
+        run, quiet, callbacks=callbacks, trust=trust, without_callbacks=without_callbacks, **changes
+    )

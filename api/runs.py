@@ -4,6 +4,7 @@ import dataclasses
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,24 @@ from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
+from twinrl.common.agents.loading import STARTS, require_same_network
 from twinrl.common.agents.off_policy import least_memory
 from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.commands.trust import vet
+from twinrl.common.core import secrets
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.catalog import TASK_SETTINGS
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.origins import is_env
+from twinrl.common.runs.experiments import SURROUNDINGS, changed_surroundings
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.trackers import require_tracker
-from twinrl.common.runs.weights import read_stamp, weights_in
+from twinrl.common.runs.weights import LATEST, read_notes, read_stamp, weights_in
 from twinrl.common.training.cluster import LOCAL, is_local
 from twinrl.common.training.progress import showing_logs
+from twinrl.common.training.stopping import Scores
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -51,6 +56,7 @@ CHANGEABLE = (
     "render",
     "network",
     "env",
+    "env_kwargs",
     "eval_env",
     "dataset",
     "wrapper",
@@ -62,20 +68,29 @@ CHANGEABLE = (
 def load(
     run: str | os.PathLike[str], *, best: bool = False, trust: bool = False, **settings: Any
 ) -> Agent[Any]:
-    here: dict[str, Any] = {"gpu": False, "threads": None, "render": False, "workers": 0}
+    return _load(Path(run), best, trust, settings, {})
+
+
+def _load(
+    run: Path, best: bool, trust: bool, settings: dict[str, Any], here: dict[str, Any]
+) -> Agent[Any]:
+    """`here` has settings that differ from the run's, but that the user has not chosen."""
+    here |= {"gpu": False, "threads": None, "render": False, "workers": 0}
     here |= {"compile": False, "collectors": 0, "address": None}
     if "env" in settings:
         here["eval_env"] = None
-    agent = _rebuild(Path(run), here | settings, trust, any_num_envs=True)
+    agent = _rebuild(run, here | settings, trust, any_num_envs=True)
+    agent.chosen = set(settings)
+    agent.refuse_unheeded()
     if settings.keys() & TASK_SETTINGS:
         agent.task.check_environments()
-    agent.load(weights_in(Path(run), best=True) if best else run)
+    agent.load(weights_in(run, best=True) if best else run)
     return agent
 
 
-def load_to_play(run: Path, **settings: Any) -> Agent[Any]:
+def load_to_play(run: Path, best: bool = False, trust: bool = False, **settings: Any) -> Agent[Any]:
     """As `load`, with next to no replay buffer, so that a large run opens on a small machine."""
-    return load(run, **least_memory(read_config(run)["settings"]) | settings)
+    return _load(run, best, trust, settings, least_memory(read_config(run)["settings"]))
 
 
 def resume(
@@ -84,6 +99,7 @@ def resume(
     *,
     callbacks: Sequence[UsersCallback] = (),
     trust: bool = False,
+    without_callbacks: bool = False,
     **changes: Any,
 ) -> Agent[Any]:
     callbacks = as_callbacks(callbacks)
@@ -102,14 +118,27 @@ def resume(
                 f"the collectors of {run} ran on the Ray cluster at {address}. Give --address "
                 f"again, or --address {LOCAL} to run them on this machine"
             )
+        _require_only_secrets(folder, changes)
         agent = _rebuild(folder.path, changes, trust)
         try:
+            agent.chosen = set(changes)
+            agent.refuse_unheeded()
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
+            changed = changed_surroundings(folder.config, agent.description())
+            if changed:
+                agent.loop.scores = Scores()
             _check_end(agent, changes)
             if "dataset" in changes and agent.step and not isinstance(agent, OfflineAgent):
-                log.warning("warning: --dataset has no effect, since the buffer has been filled")
+                raise UsageError("--dataset has no effect, since the buffer has been filled")
+            if "lr_duration" in changes and agent.steering.replaced:
+                raise UsageError("--lr-duration has no effect, since a callback has set the rate")
+            if "final_step" in changes:
+                agent.steering.require_learning()
+            _check_callbacks(agent, folder, callbacks, without_callbacks)
             agent.prepare()
+            if changed:
+                _judge_afresh(folder, changed)
             log.info(f"resuming {run} at step {agent.step:,}")
             if agent.loop.is_finished(agent.config):
                 log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
@@ -119,6 +148,41 @@ def resume(
             agent.close()
             raise
     return agent
+
+
+def _require_only_secrets(folder: RunFolder, changes: dict[str, Any]) -> None:
+    stored = from_plain(folder.config["settings"].get("env_kwargs"))
+    given = secrets.restored(stored, changes.get("env_kwargs", stored))
+    if secrets.hidden(given) != secrets.hidden(stored):
+        raise UsageError(
+            "a resumed run cannot change --env-kwargs, but only get its secrets again; start a "
+            "new run with --load"
+        )
+
+
+def _check_callbacks(
+    agent: Agent[Any], folder: RunFolder, callbacks: Sequence[UsersCallback], may_lack: bool
+) -> None:
+    lacking = agent.steering.callbacks.lacking(callbacks)
+    if lacking and not may_lack:
+        raise UsageError(
+            f"the run had callbacks that it now lacks: {', '.join(lacking)}. Go on from Python, "
+            f"with twinrl.resume({str(folder.path)!r}, callbacks=[...]), or insist with "
+            "--without-callbacks"
+        )
+    if lacking:
+        agent.steering.callbacks.forget(lacking)
+        folder.note_change({"callbacks": lacking})
+
+
+def _judge_afresh(folder: RunFolder, changed: list[str]) -> None:
+    earlier = {name: folder.config["settings"].get(name) for name in SURROUNDINGS}
+    folder.note_change(earlier | {"contents": folder.config.get("contents", {})})
+    log.warning(
+        f"{' and '.join(map(flag, changed))} is not what it was, so the best weights are judged "
+        f"afresh, and {CONFIG} records both"
+    )
+    folder.set_best_aside()
 
 
 def _rebuild(
@@ -141,6 +205,10 @@ def _rebuild(
             settings |= {"env_kwargs": None, "workers": 0}
         if any_num_envs:
             del settings["num_envs"]
+    if "env_kwargs" in changes:
+        changes = changes | {
+            "env_kwargs": secrets.restored(settings["env_kwargs"], changes["env_kwargs"])
+        }
     settings["stored_environment"] = config.get("environment", {})
     with mistakes.opening_a_stored_run():
         agent = algorithm(**settings | changes)
@@ -170,6 +238,12 @@ def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> N
     if checkpoint is None:
         _start_again(agent, folder, changes)
         return
+    notes: dict[str, Any] = {}
+    # Damaged weights are no loss, since the checkpoint has them too.
+    with suppress(UsageError):
+        notes = read_notes(folder.path / LATEST)
+    require_same_network(agent, notes)
+    agent.task.needs_mask |= bool(notes.get("needs_mask"))
     try:
         agent.load_checkpoint(checkpoint)
     except (KeyError, ValueError) as error:
@@ -185,6 +259,12 @@ def _start_again(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) 
     if any(read_stamp(file).step != 0 for file in files):
         raise folder.lacks_checkpoint()
     if folder.config.get("loaded_from"):
+        # It took what it needed of those weights' settings at its start.
+        config = agent.config
+        usual = {
+            name for name in STARTS if getattr(config, name, 0) == getattr(type(config), name, 0)
+        }
+        agent.chosen = folder.config["settings"].keys() - usual
         agent.load(folder.config["loaded_from"])
     elif "traced_network" in folder.config and "network" not in changes:
         raise UsageError(f"{folder.path} ended before its weights were saved; give network= again")

@@ -91,10 +91,11 @@ class Update:
         if loss is None or loss.shape or loss.dtype != "float32":
             fail(f'an update must return a scalar float32 "loss", not {loss!r}')
         reached = self.graph.reached_by_gradient("loss")
-        self._trained = [
+        #: The parameters that a step changes.
+        self.trained = [
             p for net in networks for p in net.parameters.values() if p.trainable and p in reached
         ]
-        if not self._trained:
+        if not self.trained:
             fail("the gradient of the loss reaches no parameter of the networks to train")
         self.count = 0
         #: The norm of all the last step's gradients as one vector, before clipping.
@@ -104,7 +105,7 @@ class Update:
         self._feed = _Feeder(self.graph, inputs, 1, rng)
         self._slots = {
             p: [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
-            for p in self._trained
+            for p in self.trained
         }
         storage = _storage(self.graph) | {p: p.storage for p in self.graph.assigned.values()}
         pairs = [pair for target, source in targets for pair in target.paired_with(source)]
@@ -129,7 +130,7 @@ class Update:
     def _what_is_not_finite(self, outcome: Outcome) -> str:
         if not math.isfinite(outcome.outputs["loss"]):
             return f"the loss is {outcome.outputs['loss']}"
-        for parameter, norm in zip(self._trained, outcome.norms, strict=True):
+        for parameter, norm in zip(self.trained, outcome.norms, strict=True):
             if not math.isfinite(norm):
                 return f"the loss's gradient for {parameter.name} has norm {norm}"
         assigned = self.graph.assigned
@@ -138,7 +139,7 @@ class Update:
 
     def gradients(self) -> dict[str, Array]:
         """The last step's gradients before clipping, by parameter name."""
-        return dict(zip((p.name for p in self._trained), self._step.gradients(), strict=True))
+        return dict(zip((p.name for p in self.trained), self._step.gradients(), strict=True))
 
     def _named_slots(self) -> dict[str, tuple[Parameter, Any]]:
         return {

@@ -19,6 +19,11 @@ def main(argv: Sequence[str]) -> None:
     )
     parser.add_argument("run", type=Path, metavar="RUN", help="run folder")
     parser.add_argument("--trust", action="store_true", help=TRUST_HELP)
+    parser.add_argument(
+        "--without-callbacks",
+        action="store_true",
+        help="go on though the run had callbacks, which only Python can give",
+    )
     settings = [name for name in runs.CHANGEABLE if name in OptimizerConfig.__dataclass_fields__]
     for title, names in grouped(settings).items():
         group = parser.add_argument_group(title)

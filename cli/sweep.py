@@ -29,6 +29,9 @@ from twinrl.common.sweeps.search_plan import SearchPlan, plan_searches
 from twinrl.common.training.cluster import hear_sigterm
 from twinrl.errors import UsageError
 
+#: Digests of the user's code and data, for the start of each run folder's name.
+Contents = dict[str, dict[str, str]]
+
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl sweep", description=__doc__)
@@ -45,13 +48,31 @@ def main(argv: Sequence[str]) -> None:
         trials = planner.trials(blocks) if search is None else []
         plans = [] if search is None else plan_searches(planner, blocks[0], search)
     storage = (args.storage or named or Path("logs", args.file.stem)).expanduser().resolve()
+    contents = _unchanged_contents(planner.contents, storage)
     if plans:
-        _search(plans, storage, args)
+        _search(plans, storage, contents, args)
     else:
-        _sweep(trials, storage, args)
+        _sweep(trials, storage, contents, args)
 
 
-def _sweep(trials: Sequence[Trial], storage: Path, args: argparse.Namespace) -> None:
+def _unchanged_contents(contents: Contents, storage: Path) -> Contents:
+    """Add those that the folder knows. Its finished runs must be of the same code and data."""
+    file = storage / folder.SWEEP
+    earlier = read_versioned_json(file, "trials").get("contents", {}) if file.exists() else {}
+    for stem in sorted(contents.keys() & earlier.keys()):
+        changed = [name for name, x in contents[stem].items() if earlier[stem].get(name) != x]
+        folders = [*storage.glob(f"{stem}_seed*"), *storage.glob(f"{stem}/*")] if changed else []
+        if any(map(folder.is_finished, folders)):
+            raise UsageError(
+                f"the {changed[0]} of {stem} has changed since some of its runs finished. Start "
+                f"anew with another --storage, or delete {file} to keep those runs as they are"
+            )
+    return {**earlier, **contents}
+
+
+def _sweep(
+    trials: Sequence[Trial], storage: Path, contents: Contents, args: argparse.Namespace
+) -> None:
     left = [trial for trial in trials if not folder.is_finished(storage / trial.name)]
     if args.dry_run:
         for trial in left:
@@ -59,7 +80,7 @@ def _sweep(trials: Sequence[Trial], storage: Path, args: argparse.Namespace) -> 
     print(f"{len(left):,} of {len(trials):,} trials to run, in {storage}", flush=True)
     if args.dry_run:
         return
-    with _claimed(storage, trials):
+    with _claimed(storage, trials, contents):
         if not left:
             return
         with open_pool(run_trial, storage, args.address, left) as pool:
@@ -70,13 +91,15 @@ def _sweep(trials: Sequence[Trial], storage: Path, args: argparse.Namespace) -> 
         print(f"{unfinished:,} of {len(trials):,} trials are unfinished; the same command goes on")
 
 
-def _search(plans: Sequence[SearchPlan], storage: Path, args: argparse.Namespace) -> None:
+def _search(
+    plans: Sequence[SearchPlan], storage: Path, contents: Contents, args: argparse.Namespace
+) -> None:
     with at(str(args.file)):
         print("\n".join(outline(plans, storage)), flush=True)
     if args.dry_run:
         return
     require_optuna()
-    with _claimed(storage, []):
+    with _claimed(storage, [], contents):
         searches = [Search(plan, storage) for plan in plans]
         if first_runs := [run for search in searches if (run := search.next_run())]:
             with open_pool(run_trial, storage, args.address, first_runs) as pool:
@@ -88,14 +111,12 @@ def _search(plans: Sequence[SearchPlan], storage: Path, args: argparse.Namespace
 
 
 @contextmanager
-def _claimed(storage: Path, trials: Sequence[Trial]) -> Iterator[None]:
+def _claimed(storage: Path, trials: Sequence[Trial], contents: Contents) -> Iterator[None]:
     storage.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(storage / ".sweep.lock", blocking=False):
-            if (storage / folder.SWEEP).exists():
-                # It may be a file of the user's.
-                read_versioned_json(storage / folder.SWEEP, "trials")
             listed = {"format_version": FORMAT_VERSION, "trials": [t.name for t in trials]}
+            listed["contents"] = {stem: own for stem, own in contents.items() if own}
             write_atomically(storage / folder.SWEEP, json.dumps(listed, indent=1).encode())
             yield
     except filelock.Timeout:

@@ -72,6 +72,8 @@ CHANGES = {
     "hidden": ((8, 4), {}),
     "activation": ("relu", {"activation": "tanh"}),
     "convs": ((4, 2, 2), PIXELS),
+    "pad_convs": (False, PIXELS | {"convs": (4, 3, 2)}),
+    "widen_atoms": ("off", LARGE_REWARDS),
     "network": ("toy_envs:one_layer", {}),
     "noisy_sigma": (0.1, {"noisy": True}),
     "optimizer": ("centered_rmsprop", {}),
@@ -163,6 +165,7 @@ CHANGES = {
 }
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
+    "pad_convs": (False, PIXELS | {"env_kwargs": {"continuous": True}, "convs": (4, 3, 2)}),
     "env": ("MountainCarContinuous-v0", {}),
     "convs": ((4, 2, 2), PIXELS | {"env_kwargs": {"continuous": True}}),
     "clip_rewards": (True, {}),

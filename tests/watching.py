@@ -45,3 +45,7 @@ def contents(run):
 def stored(agent):
     """All of the replay buffer, as one batch."""
     return agent.replay.columns.gather(list(range(len(agent.replay))))
+
+
+def values_in(history, name):
+    return [record[name] for record in history if name in record]

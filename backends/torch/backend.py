@@ -11,7 +11,7 @@ from twinrl.backends.base import UNCHANGED, Backend
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
-from twinrl.backends.torch import inductor, private
+from twinrl.backends.torch import flags, inductor, private
 from twinrl.backends.torch.company import Company
 from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
 from twinrl.backends.torch.runners import make_runner
@@ -35,9 +35,11 @@ class TorchBackend(Backend):
             torch.set_num_threads(torch.get_num_threads())
 
     def own_threads(self) -> AbstractContextManager[None]:
-        if self._threads is None or self._threads == torch.get_num_threads():
+        """It also sets torch's flags, but for those of CUDA, which only a capture reads."""
+        has_threads = self._threads is None or self._threads == torch.get_num_threads()
+        if has_threads and flags.are_exact_on_cpu():
             return UNCHANGED
-        return _using_threads(self._threads)
+        return _using_threads(self._threads or torch.get_num_threads())
 
     def sharing_cores(self, with_workers: bool = False) -> AbstractContextManager[None]:
         has_a_team = (self._threads or torch.get_num_threads()) > 1
@@ -187,7 +189,8 @@ def _using_threads(count: int) -> Iterator[None]:
     earlier = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        yield
+        with UNCHANGED if flags.are_exact_on_cpu() else flags.exact():
+            yield
     finally:
         torch.set_num_threads(earlier)
 
@@ -206,9 +209,6 @@ def _cuda_device(index: int) -> torch.device:
             f"GPU {index} was asked for, but torch {torch.__version__} finds {found} CUDA "
             "devices. Check --device and the driver, or drop --gpu to train on the CPU."
         )
-    # cuDNN would otherwise round convolutions to TF32, far outside the parity tolerance.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True
     return torch.device("cuda", index)
 
 

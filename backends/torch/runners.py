@@ -1,6 +1,8 @@
 """Ways to call a function of tensors on NumPy arrays, again and again."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeAlias
 
@@ -9,6 +11,7 @@ import torch
 
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Array, Tensor
+from twinrl.backends.torch import flags
 
 try:
     from twinrl.backends.torch import tape
@@ -83,7 +86,9 @@ class CudaGraphRunner(Runner):
 
     def _compute(self) -> None:
         with torch.cuda.device(self._device):
-            self._graph = self._graph or self._capture()
+            if self._graph is None:
+                with flags.exact(), _without_garbage_collection():
+                    self._graph = self._capture()
             self._graph.replay()
             torch.cuda.current_stream().synchronize()
 
@@ -103,6 +108,18 @@ class CudaGraphRunner(Runner):
                 host.copy_(x.detach(), non_blocking=True)
         self._results = [host.numpy() for host in hosts]
         return graph
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """To free an old graph during a capture is an error."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _allocate(feed: Tensor, pinned: bool) -> torch.Tensor:

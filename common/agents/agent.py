@@ -27,9 +27,9 @@ from twinrl.common.agents.replicas import remote_collector
 from twinrl.common.agents.rows import RowLearner, is_overridden
 from twinrl.common.agents.running import Stretch, why_it_ended
 from twinrl.common.agents.saving import Saving
-from twinrl.common.agents.source import source_of
+from twinrl.common.agents.source import contents_of, source_of
 from twinrl.common.agents.steering import Steering
-from twinrl.common.agents.unheeded import warn_of_unheeded
+from twinrl.common.agents.unheeded import refuse_unheeded
 from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.plain import stored_settings
@@ -96,12 +96,21 @@ class Agent(Constructor, Saving, Generic[C]):
         #: The file that its weights came from, and that file's notes.
         self.loaded_from: str | None = None
         self.loaded_notes: dict[str, Any] = {}
+        #: Of the weights that it loaded, and of its dataset once that has been read.
+        self.loaded_checksum: str | None = None
         self.dataset_checksum: str | None = None
         self._acting_rng = seeding.generator(self.config.seed, "acting")
         self._assemble()
-        if "stored_environment" not in settings:
-            preset = self.presets[self.config.preset or ""]
-            warn_of_unheeded(self.config, preset, self._given, self.task, hasattr(self, "critics"))
+        self.refuse_unheeded()
+
+    def refuse_unheeded(self) -> None:
+        config = self.config
+        refuse_unheeded(type(self), config, self.task, self.chosen)
+        if "precision" in self.chosen and self.backend.precision != config.precision:
+            raise UsageError(
+                f"--precision {config.precision} has no effect, since {self.backend.name} does "
+                "not have it on this hardware"
+            )
 
     @classmethod
     def resolve(
@@ -123,6 +132,7 @@ class Agent(Constructor, Saving, Generic[C]):
         self._assemble_loop()
         self._fit_schedule(self.config.final_step)
         self.build()
+        self._refuse_untrained_networks()
 
     def _assemble_loop(self) -> None:
         moves = self.task.num_actions if self.task.is_discrete else 0
@@ -277,6 +287,7 @@ class Agent(Constructor, Saving, Generic[C]):
                 self._set_final_step(final_step)
                 stack.callback(self._set_final_step, configured)
             self._fit_schedule(configured)
+            self.steering.require_learning()
             if self.step and self.loop.is_finished(self.config):
                 self._warn_of_nothing_to_train()
             self.prepare()
@@ -311,6 +322,7 @@ class Agent(Constructor, Saving, Generic[C]):
         twin = rebuilt(self, self._given, type(self).__init__ is not Agent.__init__)
         twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
         twin.chosen, twin.task.needs_mask = set(self.chosen), self.task.needs_mask
+        twin.loaded_checksum, twin.dataset_checksum = self.loaded_checksum, self.dataset_checksum
         twin._acting_rng = copy.deepcopy(self._acting_rng)
         twin._preset_lr_duration = self._preset_lr_duration
         twin.steering.copy_from(self.steering)
@@ -374,10 +386,14 @@ class Agent(Constructor, Saving, Generic[C]):
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
         body = self.body(getattr(self.config, "network", None))
+        contents: dict[str, Any] = contents_of(type(self), self.task, body)
+        contents |= {"dataset": self.dataset_checksum, "weights": self.loaded_checksum}
+        contents["callbacks"] = self.steering.callbacks.digests
         return {
             "algorithm": self.name,
             "source": source_of(type(self)),
             "settings": stored_settings(self.config) | self.steering.replaced,
             "environment": self.task.facts,
             "loaded_from": self.loaded_from,
+            "contents": {name: x for name, x in contents.items() if x},
         } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})

@@ -5,14 +5,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Backend, Function, Network, Spec, Tensor
+from twinrl.backends import Backend, Function, Network, Spec, Tensor, Update
 from twinrl.backends.state import State, Stateful
+from twinrl.common.agents import mistakes
 from twinrl.common.agents.acting import Acting
 from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.core import seeding
 from twinrl.common.core.parts import Parts
 from twinrl.common.nets.bodies import find_body
 from twinrl.common.nets.torsos import Body
+from twinrl.errors import UsageError
 
 S = TypeVar("S", bound=Stateful)
 T = TypeVar("T")
@@ -32,6 +34,7 @@ class Building(Acting):
         self.networks: list[Network] = []
         #: Those that `build_policy` made.
         self.policy_networks: list[Network] = []
+        self._frozen: list[Network] = []
         self._targets: list[tuple[Network, Network]] = []
 
     def keep(self, name: str, part: S) -> S:
@@ -49,13 +52,34 @@ class Building(Acting):
         """A random generator for `purpose`, seeded from the run and saved in checkpoints."""
         return self._parts.generator(self.config.seed, purpose)
 
-    def make_network(self, name: str, forward: Callable[..., Tensor], *inputs: Spec) -> Network:
-        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row."""
+    def make_network(
+        self, name: str, forward: Callable[..., Tensor], *inputs: Spec, frozen: bool = False
+    ) -> Network:
+        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row.
+
+        One that a loss's gradient reaches must be trained by some update, unless it is `frozen`.
+        """
         rng = seeding.generator(self.config.seed, f"weights {name}")
         specs = [spec.batched() for spec in inputs]
         network = self.keep(name, Network(self.backend, name, forward, specs, rng))
         self.networks.append(network)
+        if frozen:
+            self._frozen.append(network)
         return network
+
+    def _refuse_untrained_networks(self) -> None:
+        updates = [*self.parts(Update), *(x for x in vars(self).values() if isinstance(x, Update))]
+        reached = {node for x in updates for node in x.graph.reached_by_gradient("loss")}
+        untrained = reached - {parameter for x in updates for parameter in x.trained}
+        for network in self.networks:
+            own = (p for p in network.parameters.values() if p.trainable)
+            if network not in self._frozen and not untrained.isdisjoint(own):
+                problem = (
+                    f"a loss of {self.name} uses the network {network.name!r}, which no update "
+                    "trains. Build its layers inside a network that is trained, or give "
+                    "make_network frozen=True if it is to stay as it is"
+                )
+                mistakes.refuse(UsageError(problem))
 
     def make_target(self, source: Network) -> Network:
         """Make a target network, which starts as a copy of `source`."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from twinrl.backends.state import State
 from twinrl.common.core import protocols
+from twinrl.common.core.digests import digest
 from twinrl.common.core.plain import from_plain, storable
 from twinrl.common.core.values import as_numbers, shown
 from twinrl.common.envs.layers import by_name, name_of
@@ -78,22 +79,29 @@ class Callbacks(protocols.Callback):
         #: What a checkpoint held for callbacks that have yet to be given again.
         self._unclaimed: dict[str, State] = {}
         self._warned_of: set[str] = set()
+        #: Of each callback that the agent has had, as it was at first.
+        self.digests: dict[str, str] = {}
 
     def take_on(self, callbacks: Sequence[UsersCallback]) -> list[protocols.Callback]:
         """Return what the loop is to call for them."""
         earlier, self._callers = self._callers, {}
         for name, callback in by_name(callbacks).items():
+            if name not in self.digests:
+                self.digests[name] = digest(callback)
             caller = self._callers[name] = _Caller(self, name, callback)
             if name in self._unclaimed:
                 caller.load_state(self._unclaimed.pop(name))
             elif name in earlier:
                 caller.episodes = earlier[name].episodes
-        if self._unclaimed:
-            log.warning(
-                f"warning: the run had callbacks that it now lacks: {', '.join(self._unclaimed)}. "
-                "twinrl.resume(run, callbacks=[...]) takes them"
-            )
         return list(self._callers.values())
+
+    def lacking(self, callbacks: Sequence[UsersCallback]) -> list[str]:
+        """The names of those that a checkpoint had, and that are not among these."""
+        given = by_name(callbacks)
+        return [name for name in self._unclaimed if name not in given]
+
+    def forget(self, names: Sequence[str]) -> None:
+        self._unclaimed = {name: x for name, x in self._unclaimed.items() if name not in names}
 
     @property
     def log_interval(self) -> int:

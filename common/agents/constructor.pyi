@@ -30,6 +30,7 @@ class Constructor(ABC):
         num_atoms: int = ...,
         v_min: float = ...,
         v_max: float = ...,
+        widen_atoms: str = ...,
         num_quantiles: int = ...,
         kappa: float = ...,
         num_target_quantiles: int = ...,
@@ -80,6 +81,7 @@ class Constructor(ABC):
         activation: str = ...,
         critic_hidden: Sequence[int] | None = ...,
         convs: Sequence[int] | None = ...,
+        pad_convs: bool = ...,
         layer_norm: bool = ...,
         network: Any = ...,
         dueling: bool = ...,
@@ -181,6 +183,8 @@ class Constructor(ABC):
             num_atoms: atoms in a return distribution (c51, rainbow)
             v_min: lowest return that the atoms cover (c51, rainbow)
             v_max: highest return that the atoms cover (c51, rainbow)
+            widen_atoms: ends of the atoms that move out to cover the returns; unless off, a run
+                stops if another end clips most of them (c51, rainbow)
             num_quantiles: quantiles in a return distribution (qr_dqn); quantiles sampled for the
                 prediction (iqn); quantiles of each critic (tqc)
             kappa: error beyond which the Huber loss is linear (qr_dqn, iqn)
@@ -228,7 +232,7 @@ class Constructor(ABC):
             frame_stack: number of recent observations that the networks see
             preprocess: Atari frames: 84x84, 42x40 (small), or as imported nnabla weights expect
                 (cropped)
-            dataset: dataset to learn from: a Minari id or folder, or an .npz file
+            dataset: dataset to learn from: a Minari id or folder, or an .npz or HDF5 file
             normalize_obs: normalise observations by the mean and variance of those that are
                 replayed; normalise observations by their running mean and variance (pqn,
                 afterstate, a2c, ppo)
@@ -240,6 +244,7 @@ class Constructor(ABC):
             activation: activation function of the hidden layers
             critic_hidden: widths of the critics' hidden layers, if not those of --hidden
             convs: for images, each convolution's channels, kernel and stride
+            pad_convs: pad --convs where their strides would leave out an edge
             layer_norm: normalise each hidden layer before its activation
             network: network in place of the hidden layers: module:function, or a name such as
                 impala
@@ -321,7 +326,7 @@ class Constructor(ABC):
             checkpoint_minutes: most minutes between checkpoints
             threads: CPU cores to use; by default all for images on torch, else one
             compile: compile updates and acting with torch's Inductor, which needs a C++ compiler
-            precision: precision of large layers in updates, where the hardware has it
+            precision: precision of large layers in updates; bf16 needs hardware that has it
             gpu: run the networks on a GPU
             device: number of the GPU that --gpu uses
             vectorize: make the copies with gymnasium.make_vec, if the id has a vector

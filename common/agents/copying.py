@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from twinrl.common.agents import mistakes
+from twinrl.common.core.config import OBJECTS
 from twinrl.common.envs.origins import is_env
 from twinrl.errors import UsageError
 
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
 A = TypeVar("A", bound="Agent[Any]")
 
-#: The settings that Python may give as objects, of which a config holds only the names.
-_OBJECTS = ("env", "eval_env", "dataset", "wrapper", "network")
 _REMEDY = "Make a new agent, and move the weights with save and load"
 
 
@@ -23,7 +22,7 @@ def rebuilt(agent: A, given: Mapping[str, Any], has_own_init: bool) -> A:
     """A new, untrained agent like `agent`, which was made from the keywords `given`."""
     if has_own_init:
         raise UsageError(f"{agent.name} cannot be copied, as it has its own __init__. {_REMEDY}")
-    objects = {name: given[name] for name in _OBJECTS if name in given}
+    objects = {name: given[name] for name in OBJECTS if name in given}
     if agent.task.instance is not None or any(map(is_env, objects.values())):
         raise UsageError(
             "this agent cannot be copied, since the two would share one environment. Give it a "

@@ -15,7 +15,7 @@ from twinrl.common.envs.probe import MASKS, Spaces
 from twinrl.common.nets import bodies
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.migrations import NORMALIZES, complete_notes
-from twinrl.common.runs.weights import LATEST, read_notes, read_stamp, weights_in
+from twinrl.common.runs.weights import LATEST, checksum_of, read_notes, read_stamp, weights_in
 from twinrl.errors import UsageError
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def load(agent: "Agent[Any]", path: Path, best: bool) -> None:
     agent.move_targets(1)
     agent.collector.note_new_weights()
     agent.loaded_from, agent.loaded_notes = os.path.abspath(file if best else path), notes
+    agent.loaded_checksum = checksum_of(file)
     agent.task.needs_mask |= bool(notes.get("needs_mask"))
     if notes.get("normalizers"):
         agent.collector.load_moments(notes["normalizers"])

@@ -1,7 +1,7 @@
 """Mistakes in an algorithm that earlier releases let pass. Their runs must still open."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -21,6 +21,17 @@ def opening_a_stored_run() -> Iterator[None]:
 
 def refuse(mistake: Exception) -> None:
     """Raise it for a new run. For a stored one, which was trained this way, only warn."""
-    if not _stored_run.get():
-        raise mistake
+    refuser()(mistake)
+
+
+def refuser() -> Callable[[Exception], None]:
+    """`refuse` for the agent that is being built, for a mistake that shows only later."""
+    return _warn if _stored_run.get() else _raise
+
+
+def _raise(mistake: Exception) -> None:
+    raise mistake
+
+
+def _warn(mistake: Exception) -> None:
     log.warning(f"warning: {mistake}")

@@ -202,7 +202,7 @@ def _make_hindsight_replay(
     assert config.hindsight
     goals = Goals(task.observations, task.id)
     relabelling = Relabelling(
-        goals, GoalRules(task, goals), config.hindsight, config.hindsight_share
+        goals, GoalRules(task, goals, mistakes.refuser()), config.hindsight, config.hindsight_share
     )
     return HindsightReplay(
         make_trajectories(config.buffer_size, config, task, {**HINDSIGHT_FIELDS, **extra_fields}),

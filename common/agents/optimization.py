@@ -13,6 +13,7 @@ from twinrl.backends.optimizers import Optimizer
 from twinrl.common.core import schedules
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.catalog import TaskConfig
+from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -74,13 +75,15 @@ class OptimizerConfig(TaskConfig):
             return replace(self, final_lr_scale=0, lr_duration=1)
         return replace(self, lr=lr, final_lr_scale=1)
 
-    def log_lr_schedule(self) -> None:
+    def require_learning(self) -> None:
         if self.final_lr_scale == 0 and self.final_step > self.lr_duration:
-            log.warning(
-                f"warning: the learning rate is 0 from step {self.lr_duration:,} on, so nothing is "
+            raise UsageError(
+                f"the learning rate is 0 from step {self.lr_duration:,} on, so nothing would be "
                 f"learnt between there and step {self.final_step:,}; raise --lr-duration"
             )
-        elif self.final_lr_scale < 1:
+
+    def log_lr_schedule(self) -> None:
+        if self.final_lr_scale < 1:
             last = min(self.lr_duration, self.final_step)
             log.info(
                 f"the learning rate falls from {self.lr:.3g} to {self.lr_at(last):.3g} "

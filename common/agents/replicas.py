@@ -1,7 +1,6 @@
 """--collectors: how an agent is built again in each collector, to play and never to learn."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +28,6 @@ from twinrl.errors import UsageError
 if TYPE_CHECKING:
     from twinrl.common.agents.agent import Agent
 
-log = logging.getLogger(__name__)
 
 #: The methods through which an algorithm can explore in a way of its own.
 _EXPLORING = ("explore", "exploring_values", "epsilon_greedy", "noisy_actions")
@@ -71,6 +69,12 @@ def _require_replicas(agent: "Agent[Any]") -> None:
     for method, reason in reasons.items():
         if _is_own(agent, method):
             raise UsageError(f"{agent.name} cannot use --collectors, since it {reason}")
+    if _is_own(agent, "learn") and _is_own(agent, *_EXPLORING):
+        problem = (
+            f"{agent.name} cannot use --collectors, since it has its own learn and its own way to "
+            "explore, and of what learn changes only networks and counts would reach them"
+        )
+        mistakes.refuse(UsageError(problem))
 
 
 def _is_own(agent: "Agent[Any]", *methods: str) -> bool:
@@ -83,11 +87,6 @@ def _open_crew(agent: "Agent[Any]") -> Crew:
     config = agent.config
     if assigned := next((name for name in _EXPLORING if name in vars(agent)), None):
         raise UsageError(f"--collectors would not see an assigned {assigned}; use a subclass")
-    if _is_own(agent, "learn") and _is_own(agent, *_EXPLORING):
-        log.warning(
-            f"warning: of what the learn method of {agent.name} changes, only networks and the "
-            "counts of steps, updates and episodes reach --collectors"
-        )
     job = Job.of(Recipe(agent))
     hosts = RayHosts(config.address, job, config.collectors)
     return Crew(hosts, job.recipe, config.collectors, config.num_envs, agent.task.moments)

@@ -97,7 +97,7 @@ class Saving(Building):
             if (epsilon := self.task.fact(EPSILON)) is None:
                 raise UsageError(
                     "an export can hold NormalizeObservation only if no wrapper outside it "
-                    f"changes the observations of {self.task.id}. Train with --normalize-obs instead"
+                    f"changes the observations of {self.task.id}. Train with --normalize-obs"
                 )
             inputs.normalize(*affine(self.task.moments, epsilon))
         export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)

@@ -1,9 +1,15 @@
-"""Where an algorithm's class is defined, as a run records it."""
+"""Where an algorithm's class is defined, and what the user's code holds, as a run records them."""
 
 import sys
 from importlib import resources
 from pathlib import Path
 from typing import Any
+
+from twinrl.backends.traced import TracedNetwork
+from twinrl.common.core.digests import digest
+from twinrl.common.envs.task import Task
+from twinrl.common.nets import bodies
+from twinrl.common.nets.torsos import Body
 
 
 def source_of(algorithm: type[Any]) -> str | None:
@@ -17,3 +23,14 @@ def source_of(algorithm: type[Any]) -> str | None:
     if module.__package__ and module.__spec__:
         return f"{module.__spec__.name}:{algorithm.__qualname__}"
     return f"{file.resolve() if file.is_file() else module.__name__}:{algorithm.__qualname__}"
+
+
+def contents_of(algorithm: type[Any], task: Task | None, body: Body | None) -> dict[str, str]:
+    """Digests of the user's own code and objects, which a run's settings only name."""
+    contents = dict(task.contents) if task else {}
+    if source_of(algorithm):
+        contents["source"] = digest(algorithm)
+    # A torch module's description is stored whole.
+    if body and body not in bodies.NAMED.values() and not isinstance(body, TracedNetwork):
+        contents["network"] = digest(body)
+    return contents

@@ -36,6 +36,11 @@ class Steering:
         self.replaced = self.replaced or {name: getattr(config, name) for name in _SCHEDULE}
         self._lr, self._agent.config = lr, config.with_constant_lr(lr)
 
+    def require_learning(self) -> None:
+        """A rate of 0 that a callback has set is meant."""
+        if self._lr is None:
+            self._agent.config.require_learning()
+
     def log_lr(self) -> None:
         if self._lr is None:
             self._agent.config.log_lr_schedule()

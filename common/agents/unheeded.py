@@ -1,17 +1,17 @@
-"""Warns of settings that were given, but that others or the task leave without effect."""
+"""Refuses settings that were given, but that others or the task leave without effect."""
 
-import logging
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.core.settings import flag
 from twinrl.common.envs.task import Task
-
-log = logging.getLogger(__name__)
+from twinrl.errors import UsageError
 
 #: For each switch, the settings that mean nothing while it is off.
 _SWITCHES = {
     "collectors": ("collector_steps",),
+    "convs": ("pad_convs",),
     "noisy": ("noisy_sigma",),
     "prioritized": ("priority_exponent", "importance_exponent", "importance_duration"),
     "hindsight": ("hindsight_share",),
@@ -31,27 +31,30 @@ _CHOICES = {
 _RECURRENT = ("recurrent_size", "sequence_length")
 
 
-def warn_of_unheeded(
-    config: Any, preset: Mapping[str, Any], given: Collection[str], task: Task, has_critics: bool
-) -> None:
+def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[str]) -> None:
     """A setting that only repeats the value it would have anyway is passed over."""
-    for name, reason in dict(_unheeded(vars(config), task, has_critics)).items():
-        if name in given and getattr(config, name) != preset.get(name, getattr(type(config), name)):
-            log.warning(f"warning: {flag(name)} has no effect {reason}")
-    ends_early = config.stop_at_return is not None or config.patience
-    if ends_early and config.evaluate_interval >= config.final_step:
-        log.warning(
-            "warning: no evaluation comes before --final-step, so none can end the run sooner; "
-            "lower --evaluate-interval"
+    usual = NEW_RUN | algorithm.presets[config.preset]
+    reasons = dict.fromkeys(algorithm.unused_settings, f"in {algorithm.name}")
+    for name, reason in (reasons | dict(_unheeded(vars(config), task))).items():
+        if name in chosen and getattr(config, name) != usual.get(name, getattr(type(config), name)):
+            raise UsageError(f"{flag(name)} has no effect {reason}")
+    for name in ("stop_at_return", "patience"):
+        is_set = name in chosen and getattr(config, name) is not None
+        if is_set and config.evaluate_interval >= config.final_step:
+            raise UsageError(
+                f"{flag(name)} has no effect, since no evaluation comes before --final-step; "
+                "lower --evaluate-interval"
+            )
+    if "workers" in chosen and config.workers > config.num_envs:
+        raise UsageError(
+            f"--workers {config.workers} needs as many environments, but --num-envs is "
+            f"{config.num_envs}"
         )
-    if config.workers > config.num_envs:
-        log.warning(
-            f"warning: --workers {config.workers} needs as many environments, but --num-envs is "
-            f"{config.num_envs}, so only {config.num_envs} will work"
-        )
+    if "lr_duration" in chosen:
+        config.require_learning()
 
 
-def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator[tuple[str, str]]:
+def _unheeded(now: Mapping[str, Any], task: Task) -> Iterator[tuple[str, str]]:
     for switch, names in _SWITCHES.items():
         if switch in now and not now[switch]:
             yield from ((name, f"without {flag(switch)}") for name in names)
@@ -65,6 +68,8 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
     if not task.actions.num_continuous:
         for name in ("log_std", "noise_correlation"):
             yield name, f"on {task.id}, which has no continuous actions"
+    if now.get("final_epsilon", 0) > now.get("epsilon", 1):
+        yield "final_epsilon", f"above --epsilon {now['epsilon']:g}"
     if now["final_lr_scale"] == 1:
         yield "lr_duration", "unless --final-lr-scale is below 1"
     if not now["checkpoint_interval"]:
@@ -80,5 +85,9 @@ def _unheeded(now: Mapping[str, Any], task: Task, has_critics: bool) -> Iterator
         yield from ((name, "with --n-tuples") for name in names)
     if now.get("network"):
         # A critic of actions keeps its hidden layers, after the user's network.
-        replaced = ("convs",) if has_critics else ("convs", "hidden", "activation", "layer_norm")
+        replaced = (
+            ("convs",)
+            if "critic_hidden" in now
+            else ("convs", "hidden", "activation", "layer_norm")
+        )
         yield from ((name, f"with --network {now['network']}") for name in replaced)

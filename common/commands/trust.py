@@ -2,8 +2,6 @@
 
 import logging
 import os
-import site
-import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,7 +25,7 @@ def vet(run: Path, source: Any, settings: Mapping[str, Any], trust: bool) -> Non
             f"{run} would run code that lies inside it: {inside[0]}. If you trust that, give "
             "--trust, or trust=True from Python."
         )
-    if own := [os.path.abspath(file) for file in files if not _is_installed(file)]:
+    if own := [os.path.abspath(file) for file in files if not naming.is_installed(file)]:
         log.warning(f"{run} uses the code in {', '.join(own)}")
 
 
@@ -49,8 +47,3 @@ def _is_inside(file: Path, run: Path) -> bool:
     """A link in the folder came with it too, wherever it leads."""
     places = [*Path(os.path.abspath(file)).parents, *file.resolve().parents]
     return any(place.exists() and place.samefile(run) for place in places)
-
-
-def _is_installed(file: Path) -> bool:
-    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    return any(file.is_relative_to(library) for library in libraries)

@@ -8,6 +8,8 @@ from twinrl.common.core.settings import checked, flag, setting, setting_types
 from twinrl.errors import UsageError
 
 ENV_HELP = "environment: a Gymnasium id, module:Id-v0, or the module:name of a class or function"
+#: The settings that Python may give as objects, of which a config holds only the names.
+OBJECTS = ("env", "eval_env", "dataset", "wrapper", "network")
 #: The `space_encoding` of a run that does not name one and is not a stored one.
 NEWEST_ENCODING = 2
 
@@ -106,7 +108,7 @@ class Config:
     )
     precision: str = setting(
         "float32",
-        "precision of large layers in updates, where the hardware has it",
+        "precision of large layers in updates; bf16 needs hardware that has it",
         choices=PRECISIONS,
     )
     compile: bool = setting(

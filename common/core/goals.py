@@ -27,7 +27,7 @@ class Judge(Protocol):
         """Which would end their episodes. None would, where the environment cannot say."""
 
     def check(self, achieved: Array, desired: Array, info: Mapping[str, Array], paid: Any) -> None:
-        """Warn if a real step's reward is not the one that it gives for any of these goals."""
+        """Refuse real steps whose rewards are not those that it gives for any of these goals."""
 
 
 def has_goals(space: Space) -> bool:

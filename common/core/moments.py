@@ -51,7 +51,7 @@ def _tamed(moments: State, batch: Array) -> Array:
 
 
 def usual_size(sizes: Array, so_far: Array | float) -> Array:
-    """What nine in ten of the rows stay within, or else `so_far` if that is more. 1 stands for 0."""
+    """What nine in ten of the rows stay within, or `so_far` if that is more. 1 stands for 0."""
     usual = np.sort(sizes, axis=0)[len(sizes) * 9 // 10 - 1] if len(sizes) > 1 else 0
     larger = np.maximum(usual, so_far)
     return np.where(larger > 0, larger, 1)

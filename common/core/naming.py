@@ -1,9 +1,11 @@
 """Functions and classes by name, since a run can store nothing more of them."""
 
+import functools
 import importlib.machinery
 import importlib.util
 import os
 import pkgutil
+import site
 import sys
 import sysconfig
 from pathlib import Path
@@ -71,6 +73,15 @@ def files_to_run(name: str) -> list[Path]:
             files.append(Path(spec.origin))
         search = list(spec.submodule_search_locations or [])
     return files
+
+
+def is_installed(file: Path) -> bool:
+    return any(file.is_relative_to(library) for library in _libraries())
+
+
+@functools.cache
+def _libraries() -> list[str]:
+    return [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
 
 
 def _module_parts(name: str) -> list[str]:

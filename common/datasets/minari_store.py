@@ -65,7 +65,7 @@ class Store:
         return self._folder / EPISODES if is_published else waiting(self._folder)[0]
 
     def save(self, content: bytes, total: int) -> None:
-        """`content` is an HDF5 file with the episodes up to `total`, and the metadata after them."""
+        """`content` is an HDF5 file of the episodes up to `total`, and the metadata after them."""
         write_atomically(self._folder / WAITING / f"until-{total:012}.hdf5", content)
 
     def is_worth_publishing(self) -> bool:

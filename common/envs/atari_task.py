@@ -53,8 +53,8 @@ class AtariSimulator(Simulator):
     """A lost life is a terminal."""
 
     def step(self, action: Any) -> Outcome:
-        frame, mask, info, reward, terminal, last = super().step(action)
-        return frame, mask, info, reward, terminal or info.get("life_lost", False), last
+        frame, mask, info, reward, terminal, last, score = super().step(action)
+        return frame, mask, info, reward, terminal or info.get("life_lost", False), last, score
 
 
 class AtariLane(Lane):
@@ -71,6 +71,7 @@ class AtariLane(Lane):
         self.reset(state["seed"])
         self.simulator.load_state({"Atari": state["atari"]})
         self.obs, self.score, self.taken = state["obs"], state["score"], list(state["actions"])
+        self.paid = self.score
         return True, None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from twinrl.common.core.leaves import Space, leaves
 from twinrl.common.envs.layers import layers_of
+from twinrl.common.envs.stable_baselines import is_vec_env
 
 log = logging.getLogger(__name__)
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 # A look costs as much as a cheap step, so after the first calls only some are watched.
 _ALWAYS_WATCHED, _THEN_EVERY = 1000, 101
+_NUMPY = "NumPy's global generator (np.random)"
 
 
 class ChanceWatch:
@@ -36,6 +38,8 @@ class ChanceWatch:
                 return function(*arguments, **keywords)
             before = _states(spaces)
             result = function(*arguments, **keywords)
+            if is_vec_env(result):
+                before[_NUMPY] = _after_a_vec_envs_seed(before[_NUMPY], _states(())[_NUMPY])
             for generator, state in _states(spaces).items():
                 if state != before[generator]:
                     self._warn(f"draws from {generator}")
@@ -71,13 +75,25 @@ def _spaces_of(env: Any) -> list[Space]:
 
 def _states(spaces: Sequence[Space]) -> dict[str, Any]:
     unseeded = [x._np_random for x in spaces if _seeded_by_the_system(x._np_random)]
-    numpy_state: Any = np.random.get_state()
-    _, key, *position = numpy_state
     return {
-        "NumPy's global generator (np.random)": (key.tobytes(), position),
+        _NUMPY: _comparable(np.random.get_state()),
         "Python's global generator (random)": random.getstate(),
         "a space without a seed (sample)": [rng.bit_generator.state for rng in unseeded if rng],
     }
+
+
+def _after_a_vec_envs_seed(before: Any, now: Any) -> Any:
+    """`make_vec_env` draws one seed, which twinrl replaces. Return `now` if that is all it drew."""
+    key, (place, has_normal, normal) = before
+    rng = np.random.RandomState()
+    rng.set_state(("MT19937", np.frombuffer(key, np.uint32), place, has_normal, normal))
+    rng.randint(0, np.iinfo(np.uint32).max, dtype=np.uint32)
+    return now if _comparable(rng.get_state()) == now else before
+
+
+def _comparable(numpy_state: Any) -> Any:
+    _, key, *position = numpy_state
+    return key.tobytes(), position
 
 
 def _seeded_by_the_system(value: Any) -> bool:

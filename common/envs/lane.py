@@ -41,7 +41,8 @@ class Lane:
     ) -> None:
         self.simulator = simulator
         self.observations, self.actions = observations, actions
-        self.score = 0.0
+        #: The episode's score so far, and its rewards, which wrappers may have changed.
+        self.score = self.paid = 0.0
         self.taken: list[Any] = []
         self._snapshot = snapshot
         #: The attributes that had been set from outside when the episode began.
@@ -53,7 +54,7 @@ class Lane:
         self.begin(self.simulator.reset(seed))
 
     def begin(self, start: Start) -> None:
-        self.start, self.score, self.taken = start, 0.0, []
+        self.start, self.score, self.paid, self.taken = start, 0.0, 0.0, []
         self.obs = self.observations.with_frames(start.frame[None])[0]
         self.mask, self.info = start.mask, start.info
         while self._changes:
@@ -65,16 +66,17 @@ class Lane:
 
     def step(self, action: Any, decoded: Any) -> tuple[float, bool]:
         """Return the reward, and whether the episode has ended."""
-        *_, reward, _, last = outcome = self.simulator.step(decoded)
+        *_, reward, _, last, _ = outcome = self.simulator.step(decoded)
         self.record(action, outcome)
         return reward, last
 
     def record(self, action: Any, outcome: Outcome) -> None:
-        frame, self.mask, self.info, reward, _, _ = outcome
+        frame, self.mask, self.info, reward, _, _, score = outcome
         if self.observations.frames > 1:
             frame = self.observations.with_frames(frame[None], self.obs[None])[0]
         self.obs = frame
-        self.score += reward
+        self.score += score
+        self.paid += reward
         self.taken.append(action)
 
     def episode(self) -> Episode:
@@ -97,7 +99,7 @@ class Lane:
             "actions": np.array(self.taken, self.actions.spec.dtype),
             "obs": self.obs,
             "mask": self.mask,
-            "score": self.score,
+            "score": self.paid,
         }
 
     def restore(self, state: State) -> tuple[bool, str | None]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from twinrl.common.envs.stable_baselines import FromVecEnv
+
 
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the bare environment."""
@@ -38,3 +40,16 @@ def by_name(layers: Iterable[Any], name: str | None = None) -> dict[str, Any]:
         counts[own] += 1
         named[own if counts[own] == 1 else f"{own} {counts[own]}"] = layer
     return named
+
+
+def members_of(bare: Any) -> list[Any]:
+    """The single environments of a vector environment, if they are in this process."""
+    found = getattr(bare, "envs", None) if isinstance(bare, gym.vector.VectorEnv) else None
+    return [x for x in found if isinstance(x, gym.Env)] if isinstance(found, list | tuple) else []
+
+
+def is_in_members(bare: Any, name: str) -> bool:
+    """Whether each of a vector environment's members has this attribute, wherever they are."""
+    if isinstance(bare, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
+        return all(bare.call("has_wrapper_attr", name))
+    return isinstance(bare, FromVecEnv) and bare.members_have(name)

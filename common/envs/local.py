@@ -54,7 +54,7 @@ class LocalEnvs:
         decoded = self._actions.decode(actions)
         self._in_step = False
         outcomes = self._each("step", range(rows.start, rows.stop), decoded)
-        frames, next_mask, next_infos, rewards, terminal, last = zip(*outcomes, strict=True)
+        frames, next_mask, next_infos, rewards, terminal, last, _ = zip(*outcomes, strict=True)
         reward = np.array(rewards)
         if not math.isfinite(sum(rewards)):
             require_finite(reward, "a reward is")

@@ -1,5 +1,6 @@
 """Finds an environment's action mask, wherever it offers one."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,7 @@ def _getter(layer: Any, name: str) -> Callable[[], Any] | None:
     found = getattr(layer, name)
     if not callable(found):
         # A single value is some setting of the environment's, and no mask.
-        return None if np.isscalar(found) else lambda: getattr(layer, name)
+        return None if np.isscalar(found) else functools.partial(getattr, layer, name)
     parameters = inspect.signature(found).parameters.values()
     needs_arguments = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
     return None if needs_arguments else found

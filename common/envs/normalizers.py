@@ -11,7 +11,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.envs.layers import by_name, layers_of
+from twinrl.common.envs.layers import by_name, is_in_members, layers_of
 from twinrl.errors import UsageError
 
 _OF_OBSERVATIONS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
@@ -42,7 +42,7 @@ class Normalizers:
         *_, bare = layers = layers_of(env)
         found: list[Any] = [layer for layer in layers if isinstance(layer, _WRAPPERS)]
         if isinstance(bare, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
-            names = [name for name in _MOMENTS if all(bare.call("has_wrapper_attr", name))]
+            names = [name for name in _MOMENTS if is_in_members(bare, name)]
             found += [_Inside(bare, names)] if names else []
         self._wrappers = by_name(found, _NAME)
 

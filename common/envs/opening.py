@@ -18,7 +18,7 @@ from twinrl.common.core.observations import Observations
 from twinrl.common.core.protocols import Envs
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.layers import layers_of
+from twinrl.common.envs.layers import layers_of, members_of
 from twinrl.common.envs.local import LocalEnvs
 from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.origins import CannotMake, Origin
@@ -80,7 +80,9 @@ def open_for_training(task: Task, config: Config, draw_seed: Callable[[], int]) 
             else:
                 env = make(probe, task.moments, stack, "human" if config.render else None)
             watch = None if _is_all_gymnasiums(env) else origin.watch
-            envs = VectorEnvs(env, task.observations, task.actions, draw_seed, watch)
+            envs = VectorEnvs(
+                env, task.observations, task.actions, draw_seed, watch, task.needs_next_masks
+            )
             envs.close = stack.pop_all().close
             return envs
         here, *elsewhere = _shares(origin, config)
@@ -214,7 +216,7 @@ def _borrowed(env: Any, moments: State, stack: ExitStack) -> Any:
 def _is_all_gymnasiums(vector_env: Any) -> bool:
     """Whether it is made of Gymnasium's own parts, all of them in this process."""
     *_, bare = layers = layers_of(vector_env)
-    layers += [layer for env in getattr(bare, "envs", ()) for layer in layers_of(env)]
+    layers += [layer for env in members_of(bare) for layer in layers_of(env)]
     own = all(type(layer).__module__.startswith("gymnasium.") for layer in layers)
     return own and not isinstance(bare, gym.vector.AsyncVectorEnv)
 

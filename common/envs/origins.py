@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from twinrl.common.core import secrets
+from twinrl.common.core.digests import is_from_a_library
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
@@ -96,6 +97,11 @@ class Origin(ABC):
             env = require_env(env, f"what the wrapper {name_of(wrapper)} gives")
         return env
 
+    @property
+    def recipe(self) -> Any:
+        """What the user gave, unless its name says it all."""
+        return None
+
     def facts(self, env: Any) -> dict[str, Any]:
         """What a run records about the environment, beyond its name and its spaces."""
         return {}
@@ -115,6 +121,14 @@ class Registered(Origin):
         known = str(spec.entry_point).startswith(("gymnasium.", "twinrl."))
         self.is_well_known = known and not wrappers
         self.can_vectorize = spec.vector_entry_point is not None and not wrappers
+
+    @property
+    def recipe(self) -> Any:
+        entry = self.spec.entry_point
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        if isinstance(entry, str) and is_from_a_library(creator):
+            return None
+        return [creator, self.spec.kwargs, self.spec.max_episode_steps]
 
     def make_vector(self, count: int, stack: ExitStack) -> Any:
         keywords = copy.deepcopy(dict(self._kwargs))
@@ -140,6 +154,10 @@ class Function(Origin):
         super().__init__(name, kwargs, wrappers)
         self.function = function
 
+    @property
+    def recipe(self) -> Any:
+        return self.function
+
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
         if "render_mode" in keywords and "render_mode" not in self._kwargs:
             try:
@@ -155,6 +173,11 @@ class Instance(Origin):
             raise UsageError(f"--env-kwargs cannot be passed to {name}, which is an instance")
         super().__init__(name, kwargs, wrappers)
         self.instance = self._wrapped(require_env(env, "the environment"))
+        self._given = env
+
+    @property
+    def recipe(self) -> Any:
+        return self._given
 
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:
         raise AssertionError("an instance is never made")

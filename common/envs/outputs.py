@@ -82,3 +82,14 @@ def blaming(name: str, when: str) -> Iterator[None]:
     except SystemExit as request:
         refuse_exit(request, name)
         raise
+
+
+def kept(info: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of an `info`, since an environment may fill the same dicts and arrays again."""
+    own = dict(info)
+    for key, value in own.items():
+        if type(value) is dict:
+            own[key] = kept(value)
+        elif type(value) is np.ndarray:
+            own[key] = value.copy()
+    return own

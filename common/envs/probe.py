@@ -15,11 +15,14 @@ from twinrl.common.core.goals import has_goals
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
-from twinrl.common.envs.layers import layers_of
+from twinrl.common.envs.layers import layers_of, members_of
 from twinrl.common.envs.mask_sources import find_getter
 from twinrl.common.envs.normalizers import Normalizers, epsilon_of, moments_in
 from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
+from twinrl.common.envs.scoring import Scoring
+from twinrl.common.envs.stable_baselines import FromVecEnv
+from twinrl.common.envs.vector import autoreset_mode
 from twinrl.common.envs.vector_masks import VectorMasks
 from twinrl.errors import UsageError
 
@@ -141,6 +144,10 @@ class Probe:
     def _examine(self, env: Any) -> None:
         #: How many environments it is, if it is a vector environment.
         self.width: int | None = env.num_envs if isinstance(env, gym.vector.VectorEnv) else None
+        if self.width:
+            # Each refuses what it cannot read.
+            autoreset_mode(env)
+            Scoring(env)
         #: Permutations of the flat observation and of the actions that keep the rules.
         self.symmetries: list[tuple[Array, Array]] = []
         self.hints = Hints()
@@ -208,11 +215,12 @@ class Probe:
 
 
 def _layers_with_a_copy(env: Any) -> list[Any]:
-    """Those of a SyncVectorEnv go on with its first copy's."""
+    """Those of a vector environment go on with its first member's, if that is in this process."""
     layers = layers_of(env)
-    if isinstance(layers[-1], gym.vector.SyncVectorEnv):
-        layers += layers_of(layers[-1].envs[0])
-    return layers
+    members = members_of(layers[-1])
+    if isinstance(layers[-1], FromVecEnv):
+        layers.append(layers[-1].venv.unwrapped)
+    return layers + (layers_of(members[0]) if members else [])
 
 
 def _goal_methods(env: Any) -> dict[str, Callable[..., Any]]:

@@ -17,16 +17,18 @@ from twinrl.common.envs.mask_sources import find_getter
 from twinrl.common.envs.outputs import (
     checked_call,
     explain,
+    kept,
     read_ends,
     read_rewards,
     require_outputs,
 )
+from twinrl.common.envs.scoring import Scoring
 
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (int, np.floating, np.integer)
 
-#: A frame, its mask and its info, and then `reward`, `terminal` and `last` as `Steps` has them.
-Outcome = tuple[Array, Array, dict[str, Any], float, bool, bool]
+#: A frame, its mask and its info; `reward`, `terminal` and `last` as `Steps` has them; the score.
+Outcome = tuple[Array, Array, dict[str, Any], float, bool, bool, float]
 
 
 class Start(NamedTuple):
@@ -52,6 +54,7 @@ class Simulator:
         self._mask_key = masks.key_in_observations(observations.space, actions.space)
         self._get_mask: Callable[[], Any] | None = None
         self._is_new = True
+        self._scoring = Scoring(env) or None
         self._reset, self._step = env.reset, env.step
         if watch:
             self._reset, self._step = (watch.watching(x, env) for x in (env.reset, env.step))
@@ -65,7 +68,10 @@ class Simulator:
             # Only now, since a mask may be an attribute that `reset` makes.
             self._get_mask = find_getter(self.env)
         self._is_new = False
-        return Start(seed, carried, self._observations.encode(obs), self._mask(obs, info), info)
+        if self._scoring is not None:
+            self._scoring.take(0.0)
+        frame, mask = self._observations.encode(obs), self._mask(obs, info)
+        return Start(seed, carried, frame, mask, kept(info))
 
     def step(self, action: Any) -> Outcome:
         try:
@@ -84,7 +90,8 @@ class Simulator:
             truncated = read_ends("truncated", truncated).item()
         frame, last = self._observations.encode(obs), terminated or truncated
         mask = self._last_mask(obs, info, terminated) if last else self._mask(obs, info)
-        return frame, mask, info, reward, terminated, last
+        score = reward if self._scoring is None else float(self._scoring.take(reward))
+        return frame, mask, kept(info) if info else {}, reward, terminated, last, score
 
     def _mask(self, obs: Any, info: dict[str, Any], ask: bool = True) -> Array:
         getter = self._get_mask if ask else None

@@ -6,11 +6,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from twinrl.common.core import masks
+from twinrl.common.core.goals import has_goals
+from twinrl.common.core.values import BadValue
+from twinrl.common.envs.outputs import read_ends
+from twinrl.common.envs.vector_infos import columns_of
 from twinrl.errors import UsageError
 
-#: What twinrl reads of an `info`. The rest might not fit into columns.
-_READ = (*masks.KEYS, "statistics")
+_TRUNCATED, _LAST_OBS = "TimeLimit.truncated", "terminal_observation"
 
 
 def is_vec_env(thing: Any, kind: str = "VecEnv") -> bool:
@@ -37,40 +39,54 @@ class FromVecEnv(gym.vector.VectorEnv[Any, Any, Any]):
         self.observation_space = batch_space(venv.observation_space, self.num_envs)
         self.action_space = batch_space(venv.action_space, self.num_envs)
         self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.SAME_STEP}
-        self._has_masks = venv.has_attr("action_masks")
+        #: Its members, if they are in this process.
+        self.envs = getattr(layer, "envs", None)
+        if self.members_have("obs_rms") or self.members_have("return_rms"):
+            raise UsageError(
+                "the statistics of NormalizeObservation or NormalizeReward inside a VecEnv would "
+                "not be saved with the weights. Give one such environment, with --num-envs"
+            )
+
+    def members_have(self, name: str) -> bool:
+        try:
+            return bool(self.venv.has_attr(name))
+        except NotImplementedError:
+            return False
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.venv.seed(seed)
         obs = self.venv.reset()
-        return obs, self._columns([_read(info) for info in self.venv.unwrapped.reset_infos])
+        return obs, columns_of(self.venv.unwrapped.reset_infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         each = list(gym.vector.utils.iterate(self.action_space, actions))
-        obs, rewards, ended, infos = self.venv.step(
+        obs, rewards, dones, infos = self.venv.step(
             actions if isinstance(actions, np.ndarray) else each
         )
-        truncated = ended & np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        rows = [_read(info) for info in infos]
-        for env in np.flatnonzero(ended):
-            final = {"final_obs": infos[env]["terminal_observation"], "final_info": rows[env]}
-            rows[env] = _read(self.venv.unwrapped.reset_infos[env]) | final
-        return obs, rewards, ended & ~truncated, truncated, self._columns(rows)
+        ended = read_ends("dones", dones, (self.num_envs,))
+        truncated = ended & np.array([info.get(_TRUNCATED, False) for info in infos], bool)
+        rows = [{k: x for k, x in own.items() if k not in (_TRUNCATED, _LAST_OBS)} for own in infos]
+        for env in np.flatnonzero(ended).tolist():
+            last_obs = self._last_obs(obs, infos[env], env, truncated[env])
+            final = {"final_obs": last_obs, "final_info": rows[env]}
+            rows[env] = self.venv.unwrapped.reset_infos[env] | final
+        return obs, rewards, ended & ~truncated, truncated, columns_of(rows)
 
-    def _columns(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        if self._has_masks:
-            offered = self.venv.env_method("action_masks")
-            rows = [{"action_mask": mask} | row for mask, row in zip(offered, rows, strict=True)]
-        columns: dict[str, Any] = {}
-        for env, row in enumerate(rows):
-            columns = self._add_info(columns, row, env)
-        return columns
+    def _last_obs(self, obs: Any, info: dict[str, Any], env: int, is_truncated: bool) -> Any:
+        if _LAST_OBS in info:
+            return info[_LAST_OBS]
+        if is_truncated or has_goals(self.single_observation_space):
+            error = BadValue(
+                f'an episode ended without info["{_LAST_OBS}"], which is needed at a time limit '
+                "and for goals; put the episode's last observation there"
+            )
+            error.row = env
+            raise error
+        # Nothing counts after a termination, so any observation will do.
+        return list(gym.vector.utils.iterate(self.observation_space, obs))[env]
 
     def call(self, name: str, *arguments: Any) -> Any:
         return self.venv.env_method(name, *arguments)
 
     def close_extras(self, **_: Any) -> None:
         self.venv.close()
-
-
-def _read(info: dict[str, Any]) -> dict[str, Any]:
-    return {key: info[key] for key in _READ if key in info}

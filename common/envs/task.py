@@ -12,6 +12,7 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import NO_BOUND, CompositeActions, JointActions, read_actions
 from twinrl.common.core.config import Config
+from twinrl.common.core.digests import digest, is_from_a_library
 from twinrl.common.core.observations import Observations
 from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.origins import Origin
@@ -100,7 +101,7 @@ class Task:
 
     @property
     def has_raw_units(self) -> bool:
-        """Whether its first observation, or its bounds, show numbers that a network needs scaled."""
+        """Whether its first observation, or its bounds, show numbers that need scaling."""
         if self.observations.has_images or (self.has_probe and self.probe.normalizes):
             return False
         sizes = [abs(self.example)] if self.observations.spec.dtype == "float32" else []
@@ -122,6 +123,19 @@ class Task:
         """Those that need no look at the environment."""
         own = {} if self.encoded is self.spaces else {_OF_WEIGHTS: self.encoded.record()}
         return {**self._stored, **own}
+
+    @functools.cached_property
+    def contents(self) -> dict[str, str]:
+        """Digests of the user's own code and objects, by setting."""
+        if not self.has_probe:
+            return {}
+        origin = self.probe.origin
+        recipes = {"env": origin.recipe}
+        if self._find_eval_origin:
+            recipes["eval_env"] = self.eval_probe.origin.recipe
+        if not all(isinstance(x, type) and is_from_a_library(x) for x in origin.wrappers):
+            recipes["wrapper"] = list(origin.wrappers)
+        return {name: digest(recipe) for name, recipe in recipes.items() if recipe is not None}
 
     def fact(self, name: str) -> Any:
         """It looks at the environment only if the run is too old to have recorded this."""

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
@@ -20,9 +21,11 @@ from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.lane import episode_numbers
 from twinrl.common.envs.layers import has_state_dict
 from twinrl.common.envs.normalizers import moments_in
-from twinrl.common.envs.outputs import checked_call, read_ends, read_rewards
-from twinrl.common.envs.vector_infos import Infos, StepInfos, info_of
+from twinrl.common.envs.outputs import checked_call, kept, read_ends, read_rewards
+from twinrl.common.envs.scoring import Scoring
+from twinrl.common.envs.vector_infos import Infos, StepInfos, columns_of, info_of
 from twinrl.common.envs.vector_masks import VectorMasks
+from twinrl.errors import UsageError
 
 _ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]
 _RESTARTED = (
@@ -62,6 +65,7 @@ class VectorEnvs:
         actions: Actions,
         draw_seed: Callable[[], int],
         watch: ChanceWatch | None = None,
+        needs_next_masks: bool = False,
     ) -> None:
         self.env, self.count = env, int(env.num_envs)
         #: Whoever made the environment sets it.
@@ -76,9 +80,8 @@ class VectorEnvs:
             self._methods = {
                 name: watch.watching(call, env) for name, call in self._methods.items()
             }
-        # ale-py's environments share their metadata, so the attribute is the safer of the two.
-        declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-        self._mode = AutoresetMode(declared or AutoresetMode.NEXT_STEP)
+        self._mode, self._scoring = autoreset_mode(env), Scoring(env)
+        self._needs_next_masks = needs_next_masks
         self._numbers = np.arange(self.count)
         #: The environment is where `_at` says.
         self._in_step = True
@@ -89,6 +92,7 @@ class VectorEnvs:
     def _reset(self, seed: int) -> None:
         self._seed, self._last_carried = seed, self.carried.state_before_reset(seed)
         frames, mask, self._info = self._view(*self._call("reset", seed=seed))
+        self._scoring.take(np.zeros(self.count))
         zeros = (np.zeros(self.count, dtype) for dtype in (np.float64, np.int64, bool))
         self._at = Position(self._observations.with_frames(frames), mask, *zeros)
         self._in_step = True
@@ -118,19 +122,21 @@ class VectorEnvs:
         reward = require_finite(read_rewards(paid, (self.count,)), "a reward is")
         terminal = read_ends("terminated", terminated, (self.count,))
         last = terminal | read_ends("truncated", truncated, (self.count,))
-        reached, current = self._across_ends(self._view(obs, info), last)
+        score = self._scoring.take(reward) if self._scoring else reward
+        shown = self._view(obs, info)
+        reached, current = self._across_ends(shown, last, terminal)
         next_obs = self._observations.with_frames(reached.frames, at.obs)
-        scores, lengths = at.scores + reward * ~at.resting, at.lengths + ~at.resting
+        scores, lengths = at.scores + score * ~at.resting, at.lengths + ~at.resting
         self._move_to(current, next_obs, last, scores, lengths)
 
         rows = np.flatnonzero(~at.resting) if at.resting.any() else slice(None)
         envs = self._numbers[rows]
+        next_infos = StepInfos(shown.info, envs.tolist())
         episodes: list[Episode | None] = [None] * len(envs)
         for row in np.flatnonzero(last[rows]).tolist():
             env = envs.item(row)
-            own_info = info_of(reached.info, env)
             episodes[row] = Episode(
-                episode_numbers(own_info, scores.item(env), lengths.item(env)), {}
+                episode_numbers(next_infos[row], scores.item(env), lengths.item(env)), {}
             )
         return Steps(
             env=envs,
@@ -144,23 +150,24 @@ class VectorEnvs:
             terminal=terminal[rows],
             last=last[rows],
             infos=Infos(earlier_info, envs.tolist()),
-            next_infos=StepInfos(info, envs.tolist()),
+            next_infos=next_infos,
             episodes=episodes,
             ends_round=True,
         )
 
-    def _across_ends(self, shown: _View, last: Array) -> tuple[_View, _View]:
+    def _across_ends(self, shown: _View, last: Array, terminal: Array) -> tuple[_View, _View]:
         """Return what the step reached, and what the next starts from. They differ at resets."""
         if not last.any():
             return shown, shown
         self._require_the_declared_mode(shown.info)
         if self._mode is AutoresetMode.SAME_STEP:
-            return self._final(shown, last), shown
+            return self._final(shown, last, terminal), shown
         if self._mode is AutoresetMode.NEXT_STEP:
             return shown, shown
         new = self._view(*self._call("reset", options={"reset_mask": last.copy()}))
         frames, mask = _where(last, new.frames, shown.frames), _where(last, new.mask, shown.mask)
-        return shown, _View(frames, mask, new.info)
+        infos = [info_of(new.info if ended else shown.info, env) for env, ended in enumerate(last)]
+        return shown, _View(frames, mask, columns_of(infos))
 
     def _move_to(
         self, current: _View, next_obs: Array, last: Array, scores: Array, lengths: Array
@@ -177,19 +184,28 @@ class VectorEnvs:
         at = self._at
         return episode_numbers(info_of(self._info, env), at.scores.item(env), at.lengths.item(env))
 
-    def _final(self, shown: _View, last: Array) -> _View:
+    def _final(self, shown: _View, last: Array, terminal: Array) -> _View:
         """In same-step mode, put back the last frames and masks of the episodes that ended."""
         frames, mask = shown.frames.copy(), shown.mask.copy()
-        final_info = shown.info.get("final_info", {})
+        finals = {key: shown.info[key] for key in ("final_obs", "final_info") if key in shown.info}
         for env in np.flatnonzero(last).tolist():
-            obs = info_of({"final": shown.info["final_obs"]}, env)["final"]
+            final = info_of(finals, env)
             try:
-                frames[env] = self._observations.encode(obs)
-                mask[env] = self._masks.read_one(obs, info_of(final_info, env))
+                frames[env] = self._observations.encode(final["final_obs"])
+                mask[env] = self._last_mask(env, final, terminal[env])
             except AtRow as error:
                 error.row = env
                 raise
-        return _View(self._observations.check(frames), mask, final_info)
+        return _View(self._observations.check(frames), mask, shown.info)
+
+    def _last_mask(self, env: int, final: Mapping[str, Any], is_terminal: bool) -> Array:
+        mask = self._masks.read_last(env, final["final_obs"], final.get("final_info"))
+        if mask is None and self._needs_next_masks and not is_terminal:
+            raise BadValue(
+                "at a time limit, targets need the action mask of the last observation, which is "
+                'lost in the reset. Put it in the info of that step, as "action_mask"'
+            )
+        return self._actions.all_legal if mask is None else mask
 
     def _require_the_declared_mode(self, info: Mapping[str, Any]) -> None:
         if ("final_obs" in info) != (self._mode is AutoresetMode.SAME_STEP):
@@ -204,7 +220,7 @@ class VectorEnvs:
 
     def _view(self, obs: Any, info: Mapping[str, Any]) -> _View:
         frames = self._observations.encode_rows(obs, self.count)
-        return _View(frames, self._masks.read(obs, info), info)
+        return _View(frames, self._masks.read(obs, info), kept(info))
 
     def state(self) -> State:
         own: State = {"seed": self._seed, "carried": self._last_carried}
@@ -247,6 +263,20 @@ class VectorEnvs:
 
     def load_moments(self, moments: State) -> None:
         self.carried.normalizers.load_moments(moments)
+
+
+def autoreset_mode(env: Any) -> AutoresetMode:
+    """The modes cannot be told apart by what they return, and a wrong guess would spoil steps."""
+    # ale-py's environments write theirs into the metadata that all classes share.
+    own = {} if env.metadata is gym.vector.VectorEnv.metadata else env.metadata
+    declared = getattr(env.unwrapped, "autoreset_mode", own.get("autoreset_mode"))
+    if declared is None:
+        raise UsageError(
+            f"{type(env.unwrapped).__name__} does not say when it resets. Give its class the line "
+            'metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}, or '
+            "SAME_STEP if the step that ends an episode returns the next one's first observation"
+        )
+    return AutoresetMode(declared)
 
 
 def _where(rows: Array, chosen: Array, others: Array) -> Array:

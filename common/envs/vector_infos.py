@@ -27,7 +27,8 @@ class Infos(Sequence[dict[str, Any]]):
         return self._of(self._envs[rows])
 
     def _of(self, env: int) -> dict[str, Any]:
-        return info_of(self._info, env)
+        own = info_of(self._info, env)
+        return {key: x for key, x in own.items() if key not in ("final_obs", "final_info")}
 
 
 class StepInfos(Infos):
@@ -35,7 +36,7 @@ class StepInfos(Infos):
 
     def _of(self, env: int) -> dict[str, Any]:
         own = info_of(self._info, env)
-        final: dict[str, Any] = own.get("final_info", own)
+        final: dict[str, Any] = own["final_info"] if "final_info" in own else super()._of(env)
         return final
 
 
@@ -44,7 +45,8 @@ def info_of(info: Mapping[str, Any], env: int) -> dict[str, Any]:
     own = {}
     for key, column in info.items():
         present = info.get(f"_{key}")
-        if str(key).startswith("_") or (present is not None and not present[env]):
+        is_flags = str(key).startswith("_") and key[1:] in info
+        if is_flags or (present is not None and not present[env]):
             continue
         if isinstance(column, Mapping):
             own[key] = info_of(column, env)
@@ -52,3 +54,15 @@ def info_of(info: Mapping[str, Any], env: int) -> dict[str, Any]:
             is_column = isinstance(column, list | tuple) or np.ndim(column) > 0
             own[key] = column[env] if is_column else column
     return own
+
+
+def columns_of(infos: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The reverse of `info_of`. The columns hold objects, so that no value is converted."""
+    columns: dict[str, Any] = {}
+    for env, info in enumerate(infos):
+        for key, value in info.items():
+            if key not in columns:
+                columns[key] = np.full(len(infos), None, object)
+                columns[f"_{key}"] = np.zeros(len(infos), bool)
+            columns[key][env], columns[f"_{key}"][env] = value, True
+    return columns

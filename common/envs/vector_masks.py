@@ -1,7 +1,9 @@
 """The action masks of a vector environment, from the same places as those of a single one."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, cast
 
 import gymnasium as gym
@@ -12,7 +14,9 @@ from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import AtRow, BadValue
+from twinrl.common.envs.layers import is_in_members, members_of
 from twinrl.common.envs.mask_sources import NAMES, find_getter
+from twinrl.common.envs.stable_baselines import FromVecEnv
 from twinrl.common.envs.vector_infos import info_of
 
 
@@ -21,6 +25,8 @@ class VectorMasks:
         self._env, self._actions, self._count = env, actions, env.num_envs
         self._key = masks.key_in_observations(observation_space, actions.space)
         self._all_legal = np.tile(actions.all_legal, (self._count, 1))
+        self._is_in_info = False
+        self._members: list[_Member] = []
 
     def read(self, obs: Any, info: Mapping[str, Any]) -> Array:
         offered = self.offered(obs, info) if self._actions.choices else None
@@ -48,11 +54,20 @@ class VectorMasks:
         is_one_choice = isinstance(self._actions.space, gym.spaces.Discrete)
         return is_table and is_one_choice and bool(((offered == 0) | (offered == 1)).all())
 
-    def read_one(self, obs: Any, info: Mapping[str, Any]) -> Array:
-        """That of an episode's last observation. A method would answer for the next episode."""
-        return self._actions.legal(masks.offered(obs, info, self._key))
+    def read_last(self, env: int, obs: Any, info: Mapping[str, Any] | None) -> Array | None:
+        """That of the last observation of an episode that has been reset since, if it is known.
+
+        `info` is the last step's, if the environment has kept that.
+        """
+        mask = masks.offered(obs, info or {}, self._key)
+        if mask is None and self._getter and self._members:
+            mask = self._members[env].last
+        elif mask is None and (self._getter or (info is None and self._is_in_info)):
+            return None
+        return self._actions.legal(mask)
 
     def offered(self, obs: Any, info: Mapping[str, Any]) -> Sequence[Any] | None:
+        self._is_in_info |= not info.keys().isdisjoint(masks.KEYS)
         for key in masks.KEYS:
             if isinstance(info.get(key), np.ndarray) and np.all(info.get(f"_{key}", True)):
                 return cast("Sequence[Any]", info[key])
@@ -68,11 +83,44 @@ class VectorMasks:
         bare = self._env.unwrapped
         if own := find_getter(self._env):
             return own
-        if isinstance(bare, gym.vector.SyncVectorEnv):
-            getters = [getter for inner in bare.envs if (getter := find_getter(inner))]
-            return (lambda: [get() for get in getters]) if getters else None
-        if isinstance(bare, gym.vector.AsyncVectorEnv):
-            for name in NAMES:
-                if all(bare.call("has_wrapper_attr", name)):
-                    return functools.partial(bare.call, name)
+        getters = [find_getter(member) for member in members_of(bare)]
+        if any(getters):
+            self._members = list(map(_Member.on, members_of(bare), getters))
+            return lambda: [member.mask() for member in self._members]
+        if isinstance(bare, FromVecEnv) and hasattr(type(bare.venv), "action_masks"):
+            return cast("Callable[[], Any]", bare.venv.action_masks)
+        for name in NAMES if not getters else ():
+            if is_in_members(bare, name):
+                return functools.partial(bare.call, name)
+        return None
+
+
+class _Member:
+    """Takes the place of a member's `step`, to ask for a last mask before the member is reset."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step = step
+        self._ask: Callable[[], Any] | None = None
+        self._has_ended = False
+        self.last: Any = None
+
+    @classmethod
+    def on(cls, env: Any, ask: Callable[[], Any] | None) -> "_Member":
+        if not isinstance(env.step, cls):
+            env.step = cls(env.step)
+        member: _Member = env.step
+        member._ask = ask
+        return member
+
+    def __call__(self, action: Any) -> Any:
+        result = self._step(action)
+        terminated, truncated = result[2:4]
+        self._has_ended = bool(terminated or truncated)
+        self.last = copy.deepcopy(self.mask()) if truncated and not terminated else None
+        return result
+
+    def mask(self) -> Any:
+        """Other libraries never ask at an episode's end, so a method may look past its data."""
+        with suppress(LookupError) if self._has_ended else nullcontext():
+            return self._ask() if self._ask else None
         return None

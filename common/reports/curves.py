@@ -9,38 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core.config import NEWEST_ENCODING, Config
+from twinrl.common.runs.experiments import INCIDENTAL, identity
 from twinrl.common.runs.folder import read_config
 from twinrl.common.runs.metrics import read_metrics
 
-#: Settings that do not change what a run learns by a given step.
-INCIDENTAL = {"seed", "final_step", "episodes", "threads", "workers", "gpu", "device", "render"}
-INCIDENTAL |= {"log_interval", "save_interval", "checkpoint_interval", "evaluate_interval"}
-INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track", "compile", "address"}
-#: Switches that older runs lack, and the settings that count only with them.
-_NEWER_SWITCHES = {
-    "recurrent": ("recurrent_size", "sequence_length"),
-    "hindsight": ("hindsight_share",),
-    "collectors": ("collector_steps",),
-}
-#: Other settings that older runs lack.
-_NEWER_DEFAULTS = {
-    "num_envs": 1,
-    "vector_atari": False,
-    "precision": "float32",
-    "activation": "relu",
-    "convs": None,
-    "layer_norm": False,
-    "rmsprop_decay": 0.95,
-    "target_kl": None,
-    "normalize_obs": False,
-    "random_shift": 0,
-    "epsilon_streak": 1,
-    "bound_values": False,
-    "noise_correlation": 0.0,
-    "critic_hidden": None,
-    "critic_dropout": 0.0,
-}
 _POINTS = 100
 
 
@@ -79,23 +51,12 @@ def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
     return _binned(steps, values, steps[-1] / _POINTS)
 
 
-def comparable(settings: dict[str, Any]) -> dict[str, Any]:
-    """A run that is older than a setting belongs with those that leave it at its default."""
-    newer = ("wrapper", "frame_stack", "eval_env", "stop_at_return", "patience", "fine_tune")
-    defaults = {name: getattr(Config, name) for name in (*newer, "dataset", "vectorize")}
-    for switch, details in _NEWER_SWITCHES.items():
-        if not settings.get(switch):
-            settings = {k: x for k, x in settings.items() if k not in (switch, *details)}
-    # Where the encoding matters, it nearly always shows in the preset as well.
-    return defaults | _NEWER_DEFAULTS | {"space_encoding": NEWEST_ENCODING} | settings
-
-
 def group_runs(folders: Sequence[Path]) -> list[Group]:
     runs = defaultdict(list)
     for folder in folders:
         config = read_config(folder)
-        settings = {k: v for k, v in comparable(config["settings"]).items() if k not in INCIDENTAL}
-        key = json.dumps({"algorithm": config["algorithm"], **settings}, sort_keys=True)
+        settings = {k: v for k, v in identity(config).items() if k not in INCIDENTAL}
+        key = json.dumps(settings, sort_keys=True)
         runs[key].append(read_metrics(folder))
     described = [json.loads(key) for key in runs]
     return [

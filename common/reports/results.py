@@ -15,6 +15,7 @@ from twinrl.common.reports import curves
 from twinrl.common.reports.atari_baselines import baselines
 from twinrl.common.reports.searches import Search, read_search
 from twinrl.common.runs import folder
+from twinrl.common.runs.experiments import INCIDENTAL, identity
 from twinrl.common.runs.files import read_versioned_json
 from twinrl.common.runs.metrics import METRICS, read_metrics
 from twinrl.errors import UsageError
@@ -25,7 +26,7 @@ _LAST_EPISODES = 20
 #: The state of a run that a search chose among, and whose score is therefore no result.
 TUNING = "tuning"
 #: Settings that have a column of their own, or that no score depends on.
-_NOT_VARIANTS = (curves.INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
+_NOT_VARIANTS = (INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
 
 
 @dataclass
@@ -122,10 +123,9 @@ def _read(path: Path, root: Path) -> Run:
 
 def _fill(run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
     settings = config["settings"]
-    run.settings = curves.comparable(settings)
+    run.settings = identity(config)
     run.settings |= {name: str(settings[name]) for name in ("env", "backend")}
-    run.settings |= {"algorithm": config["algorithm"], "seed": int(settings["seed"])}
-    run.settings |= {name: config.get(name) for name in ("source", "loaded_from")}
+    run.settings |= {"seed": int(settings["seed"])}
     changed_rules = {"mode", "difficulty", "max_num_frames_per_episode"}
     if "frame_skip" in config["environment"] and not changed_rules & set(
         settings["env_kwargs"] or ()

@@ -31,7 +31,7 @@ class Inputs:
     def __init__(
         self, observations: Observations, space: Space, named: bool, state_width: int = 0
     ) -> None:
-        """`space` is the environment's, whose parts may come in another order than the networks'."""
+        """`space` is the environment's, whose parts the networks may have in another order."""
         self._observations, self._named = observations, named
         order = [tuple(map(str, path)) for path, _ in leaves(space)]
         self._parts = sorted(observations.parts, key=lambda x: order.index(tuple(map(str, x.path))))

@@ -137,10 +137,15 @@ class RunFolder:
 
     def start(self, description: Mapping[str, Any]) -> None:
         """Write the config, and take the metrics back to the checkpoint."""
-        kept = {
-            key: self.config[key] for key in ("loaded_from", "tracked_as") if self.config.get(key)
+        lasting = ("loaded_from", "tracked_as", "earlier")
+        kept = {key: self.config[key] for key in lasting if self.config.get(key)}
+        contents = _joined_contents(self.config.get("contents", {}), description["contents"])
+        self.config = {
+            "format_version": FORMAT_VERSION,
+            **description,
+            "contents": contents,
+            **kept,
         }
-        self.config = {"format_version": FORMAT_VERSION, **description, **kept}
         self.update_config(versions=_versions(), finished=False)
         (self.path / ERROR).unlink(missing_ok=True)
         self._cleanup.push(self._note_error)
@@ -156,6 +161,19 @@ class RunFolder:
         if step > self._saved["step"] and not (self.path / numbered(step)).exists():
             write_atomically(self.path / numbered(step), (self.path / LATEST).read_bytes())
             log.info(f"the weights of step {step:,}, after the checkpoint, are {numbered(step)}")
+
+    def note_change(self, earlier: Mapping[str, Any]) -> None:
+        """Record what the run had up to its checkpoint, and from there on no longer has."""
+        entry = {"until_step": self.checkpoint_step, **earlier}
+        self.config["earlier"] = [*self.config.get("earlier", []), entry]
+        self.is_saved = False
+
+    def set_best_aside(self) -> None:
+        """Its score cannot be compared with those to come."""
+        step = read_stamp(self.path / BEST).step
+        if step is not None:
+            (self.path / BEST).replace(self.path / numbered(step))
+            log.info(f"the best weights so far are now {numbered(step)}")
 
     def update_config(self, **changes: Any) -> None:
         self.config |= changes
@@ -218,6 +236,13 @@ class RunFolder:
 
     def __exit__(self, *exception: Any) -> None:
         self._cleanup.__exit__(*exception)
+
+
+def _joined_contents(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run started from stays, though a resumed agent has not seen it."""
+    started = {key: earlier[key] for key in ("dataset", "weights") if key in earlier}
+    callbacks = now.get("callbacks", {}) | earlier.get("callbacks", {})
+    return {**now, **started, **({"callbacks": callbacks} if callbacks else {})}
 
 
 def numbered(step: int) -> str:

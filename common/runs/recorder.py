@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinrl.backends.state import State
+from twinrl.common.core import secrets
 from twinrl.common.core.clock import Alarm, Clock
-from twinrl.common.core.config import Config
+from twinrl.common.core.config import OBJECTS, Config
 from twinrl.common.core.protocols import Callback, Event
 from twinrl.common.runs.folder import STATISTICS, RunFolder, numbered
 from twinrl.common.runs.weights import BEST, LATEST, read_stamp
@@ -136,4 +137,14 @@ class _Checkpoints(Callback):
             log.warning(outcome)
 
     def _how_to_go_on(self) -> str:
-        return f"go on with: twinrl resume {shlex.quote(str(self._run.path))}"
+        config, path = self._run.config, str(self._run.path)
+        objects = [name for name in OBJECTS if "'<" in repr(config["settings"].get(name))]
+        stored = ["network"] if "traced_network" in config else []
+        given = [f"{name}=..." for name in objects if name not in stored]
+        given += ["callbacks=[...]"] if config["contents"].get("callbacks") else []
+        has_secrets = bool(secrets.missing(config["settings"]["env_kwargs"]))
+        if given:
+            given += ["env_kwargs=..."] if has_secrets else []
+            return f"go on with: twinrl.resume({', '.join([repr(path), *given])})"
+        again = " --env-kwargs SECRETS" if has_secrets else ""
+        return f"go on with: twinrl resume {shlex.quote(path)}{again}"

@@ -151,8 +151,9 @@ class MLflow(Tracker):
     def _name_for(self, name: str) -> str:
         """One name that MLflow cannot take as a relative path would cost the whole batch."""
         if name not in self._names:
-            parts = re.sub(r"[^\w./ -]", "_", name).split("/")
-            allowed = "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)
+            allowed = re.sub(r"[^\w./ -]", "_", name)
+            if any(part[:1] in ("", ".") for part in allowed.split("/")):
+                allowed = re.sub(r"[./]", "_", allowed)
             if len(allowed.encode()) > _LONGEST_NAME or allowed in self._names.values():
                 start = allowed.encode()[: _LONGEST_NAME - 9].decode(errors="ignore")
                 allowed = f"{start}_{zlib.crc32(name.encode()):08x}"

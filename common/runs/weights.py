@@ -66,6 +66,13 @@ def holds_weights_of(path: Path, networks: Sequence[Network]) -> bool:
     return False
 
 
+def checksum_of(path: Path) -> str:
+    """The same for the same weights, however their notes are written."""
+    return (
+        str(zlib.crc32(path.read_bytes())) if _is_h5(path) else _checksum(_read_safetensors(path))
+    )
+
+
 def read_notes(path: Path) -> dict[str, Any]:
     """The oldest files have none, and neither have those from elsewhere."""
     try:

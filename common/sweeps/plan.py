@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.off_policy import least_memory
-from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents.source import contents_of
+from twinrl.common.agents.unheeded import refuse_unheeded
 from twinrl.common.core.config import Config
 from twinrl.common.core.secrets import hidden, secrets_in
 from twinrl.common.core.settings import checked, setting_types, suggestion
-from twinrl.common.datasets.finding import name_of_dataset
+from twinrl.common.datasets.finding import find_dataset, name_of_dataset
 from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, find_task
 from twinrl.common.envs.task import Task
+from twinrl.common.nets import bodies
 from twinrl.common.sweeps.file import Block
 from twinrl.errors import UsageError
 
@@ -69,6 +71,7 @@ class Planner:
         self._find, self._folder = find, folder
         self._tasks: dict[str, Task] = {}
         self._tried: set[str] = set()
+        self.contents: dict[str, dict[str, str]] = {}
 
     def trials(self, blocks: Sequence[Block]) -> list[Trial]:
         found: dict[str, Trial] = {}
@@ -85,6 +88,7 @@ class Planner:
                 config = self.config(base.algorithm, base.settings)
             settings = {name: getattr(config, name) for name in base.settings}
             stem = base.stem(settings)
+            self.note_contents(stem, base.algorithm, config)
             for seed in seeds:
                 own = settings | {"seed": seed}
                 yield Trial(
@@ -128,7 +132,9 @@ class Planner:
         self, algorithm: type[Agent[Any]], settings: dict[str, Any], always_build: bool = False
     ) -> Config:
         """Refuse the settings as the algorithm would."""
-        config: OptimizerConfig = algorithm.resolve(settings | {"threads": 1}, self._task)[0]
+        resolved: tuple[Config, Task] = algorithm.resolve(settings | {"threads": 1}, self._task)
+        config, task = resolved
+        refuse_unheeded(algorithm, config, task, settings)
         # Some mistakes show only when an agent is built. A plain number's hardly ever do.
         named = {k: v for k, v in settings.items() if not isinstance(v, int | float) or v is True}
         pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}
@@ -137,16 +143,25 @@ class Planner:
             small = {} if "buffer_size" in algorithm.unused_settings else least_memory(vars(config))
             algorithm(**dataclasses.asdict(config) | small)
             self._tried |= pairs
-        # A trial's own warnings stay in its worker. Without an --lr-duration it needs none.
-        if "lr_duration" in settings:
-            config.log_lr_schedule()
         return config
 
+    def note_contents(self, stem: str, algorithm: type[Agent[Any]], config: Any) -> None:
+        """Of the user's code and data, which the runs in the folders of `stem` depend on."""
+        body = bodies.find_body(config.network) if getattr(config, "network", None) else None
+        task = self._tasks.get(_key_of(config))
+        self.contents[stem] = contents_of(algorithm, task, body)
+        if config.dataset:
+            self.contents[stem]["dataset"] = f"{find_dataset(config.dataset).size} steps"
+
     def _task(self, config: TaskConfig, objects: Objects) -> Task:
-        key = json.dumps([getattr(config, name) for name in TASK_SETTINGS])
+        key = _key_of(config)
         if key not in self._tasks:
             self._tasks[key] = find_task(config, objects)
         return self._tasks[key]
+
+
+def _key_of(config: TaskConfig) -> str:
+    return json.dumps([getattr(config, name) for name in TASK_SETTINGS])
 
 
 def require_same_secrets(first: dict[str, Any], second: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from twinrl.common.core.values import figure
 from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.sweeps.evaluations import Curve, last_score, mean_curve, read_curve, score_at
+from twinrl.common.sweeps.evaluations import Curve, mean_curve, read_curve, score_at
 from twinrl.common.sweeps.outcomes import Failure, outcome
 from twinrl.common.sweeps.plan import Trial, listed
 from twinrl.common.sweeps.search_advice import propose, should_prune
@@ -153,7 +153,7 @@ class Search:
                 return
         if not going and curve:
             candidate.curve = curve
-            self._close(candidate, "finished", f"evaluation return {figure(last_score(curve))}")
+            self._close(candidate, "finished", f"evaluation return {figure(curve[max(curve)])}")
         elif not going:
             self._close(candidate, "failed", "a run ended without an evaluation")
         elif new_steps:

@@ -69,7 +69,7 @@ class SearchPlan:
 
 def plan_searches(planner: Planner, block: Block, written: Any) -> list[SearchPlan]:
     table, seeds = read_search_table(written, block), sorted(set(seeds_of(block)))
-    plans = {}
+    plans: dict[str, SearchPlan] = {}
     for base in planner.bases(block, _IF_UNKNOWN):
         config_type, space = base.algorithm.config_type, {}
         for name, (value, place) in table.space.items():
@@ -89,6 +89,7 @@ def plan_searches(planner: Planner, block: Block, written: Any) -> list[SearchPl
 def _check(plan: SearchPlan) -> None:
     """Some combinations may be refused, but a value that fits none is a mistake."""
     config = _first_accepted(plan, {})
+    plan.planner.note_contents(plan.name, plan.base.algorithm, config)
     if not config.evaluate_interval:
         raise UsageError("a search compares evaluations, so evaluate_interval must not be 0")
     if plan.table.prune and config.evaluate_interval >= config.final_step:

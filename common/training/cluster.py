@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import sys
 import tempfile
 import threading
@@ -13,6 +14,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -21,6 +23,8 @@ from twinrl.errors import UsageError
 
 #: Ray's own name for the address of a Ray that is yet to be started on this machine.
 LOCAL = "local"
+#: For each of a host's addresses, of which it seldom has more than two.
+_SECONDS_TO_CONNECT = 3
 #: What schedulers and terminals send to a whole group of processes.
 STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 #: Whatever its name says, this is how Ray is kept on 127.0.0.1 on Linux too.
@@ -59,6 +63,7 @@ def connected(address: str | None, tuning: Mapping[str, str] | None = None) -> I
     """Yield the `ray` module, connected. `tuning` has variables for a Ray that it starts."""
     with ExitStack() as stack:
         if not is_local(address):
+            _require_listener(str(address))
             stack.enter_context(_unless_set(_PINGS))
             yield stack.enter_context(_session(address=address))
             return
@@ -71,6 +76,19 @@ def connected(address: str | None, tuning: Mapping[str, str] | None = None) -> I
         with _variables(stack.enter_context(_blank_home())):
             ray = stack.enter_context(_session(address=LOCAL, **options))
         yield ray
+
+
+def _require_listener(address: str) -> None:
+    """Ray would go on trying for many minutes. It finds the cluster of `auto` by itself."""
+    if address == "auto":
+        return
+    try:
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if not (place.hostname and place.port):
+            raise ValueError("it must be HOST:PORT, auto or local")
+        socket.create_connection((place.hostname, place.port), _SECONDS_TO_CONNECT).close()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach Ray at {address}: {error}") from error
 
 
 @contextmanager

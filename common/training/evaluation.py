@@ -53,9 +53,8 @@ def evaluate(
 
     Where there can be no new ones it borrows those of training, which then return to their places.
     """
-    # A user's simulator may be costly or scarce, so it gets no more copies than in training.
-    copies = MAX_LANES if task.eval_probe.origin.is_well_known else min(config.num_envs, MAX_LANES)
-    count = min(copies, player.episodes)
+    # A user's environment may go through a test set in order, which each copy would begin anew.
+    count = min(MAX_LANES, player.episodes) if task.eval_probe.origin.is_well_known else 1
     collector.note_moments()
     with ExitStack() as stack:
         window = collector.evaluation_window() if config.render else None

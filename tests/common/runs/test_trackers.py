@@ -3,12 +3,14 @@
 import importlib.util
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from numpy.testing import assert_equal
 from user_envs import Coin, quick, trained
-from watching import outcome
+from watching import contents, outcome
 
 import twinrl as package
 from twinrl.common.runs.metrics import read_metrics
@@ -41,52 +43,51 @@ def wandb(_offline):
     wandb.teardown()
 
 
-def kept_by_wandb(wandb):
-    """The ids, the settings and the rows of history in its offline files."""
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
+@pytest.fixture
+def sent(wandb, monkeypatch):
+    """The ids, the settings and the rows that real runs take. Offline, none can be read back."""
+    ids, config, rows, init = set(), {}, [], wandb.init
 
-    wandb.teardown()
-    ids, config, rows = set(), {}, []
-    for file in sorted(Path("wandb").glob("offline-*/*.wandb"), key=os.path.getmtime):
-        store = DataStore()
-        store.open_for_scan(str(file))
-        while data := store.scan_data():
-            record = Record.FromString(data)
-            ids |= {record.run.run_id} - {""}
-            config |= as_dict(record.config.update)
-            if record.HasField("history"):
-                rows.append(as_dict(record.history.item))
+    def watched(**options):
+        run = init(**options)
+        log = run.log
+
+        def noting(row):
+            log(row)
+            ids.add(run.id)
+            config.update(run.config.as_dict())
+            rows.append(row)
+
+        monkeypatch.setattr(run, "log", noting)
+        return run
+
+    monkeypatch.setattr(wandb, "init", watched)
     return ids, config, rows
-
-
-def as_dict(items):
-    return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
 
 
 def logged(name):
     return [(r["step"], r[name]) for r in read_metrics(Path("run")) if name in r]
 
 
-def test_wandb_gets_the_settings_and_every_metric_across_a_resume(twinrl, wandb):
+def test_wandb_gets_the_settings_and_every_metric_across_a_resume(twinrl, wandb, sent):
     assert twinrl(f"{FLAGS} --final-step 40 --track wandb --logdir run").status == 0
     # Its offline folders are named by the second.
     (first,) = Path("wandb").glob("offline-*")
     wandb.teardown()
     first.rename("wandb/offline-first")
     assert twinrl("resume run --final-step 60").status == 0
-    ids, config, rows = kept_by_wandb(wandb)
+    ids, config, rows = sent
     assert ids == {json.loads(Path("run/config.json").read_text())["tracked_as"]["wandb"]}
-    assert (config["algorithm"], config["hidden"], config["final_step"]) == ("dqn", [8], 60)
+    assert (config["algorithm"], list(config["hidden"]), config["final_step"]) == ("dqn", [8], 60)
     for name in ("loss", "episode_return", "eval_return", "steps_per_second"):
         assert [(row["step"], row[name]) for row in rows if name in row] == logged(name) != []
 
 
-def test_wandbs_tensorboard_sync_gets_the_metrics_and_stays_open(wandb):
+def test_wandbs_tensorboard_sync_gets_the_metrics_and_stays_open(wandb, sent):
     with wandb.init(sync_tensorboard=True) as run:
         trained("dqn", Coin, 40, "run", log_interval=20)
         assert wandb.run is run
-    rows = kept_by_wandb(wandb)[2]
+    rows = sent[2]
     assert [(row["step"], row["loss"]) for row in rows if "loss" in row] == logged("loss") != []
 
 
@@ -117,6 +118,31 @@ def test_mlflow_shows_a_failure_and_leaves_the_users_own_run_open():
         agent.train(10, quiet=True, callbacks=[lambda event: event.log({"cost ($)": 2})])
         assert mlflow.active_run() is run
     assert mlflow.get_run(run.info.run_id).data.metrics["cost ___"] == 2
+
+
+def test_no_name_costs_mlflow_a_metric():
+    import mlflow
+
+    names = ["a//b", "/a", "a/", "../a", "a/./b", "x" * 300, "x" * 301, "a?", "a!"]
+    agent = quick("dqn", Coin, track="mlflow")
+    numbered = {name: number for number, name in enumerate(names, 1000)}
+    agent.train(10, quiet=True, callbacks=[lambda event: event.log(numbered)])
+    (run,) = mlflow.MlflowClient().search_runs(["0"])
+    assert set(numbered.values()) <= set(run.data.metrics.values())
+    assert "episode_return" in run.data.metrics
+
+
+@pytest.mark.parametrize("tracker", ["wandb", "mlflow"])
+def test_no_secret_reaches_a_tracker(tracker, monkeypatch):
+    monkeypatch.delenv("WANDB_X_DISABLE_META")
+    Path("own.py").write_text(
+        "import gymnasium\ndef make(token): return gymnasium.make('CartPole-v1')"
+    )
+    line = f"-m twinrl dqn --env own:make --final-step 5 --track {tracker} --env-kwargs"
+    subprocess.run([sys.executable, *line.split(), '{"token": "sk-4f9a77e1"}'], check=True)
+    files = contents("wandb" if tracker == "wandb" else "mlruns")
+    assert any(b"<secret>" in data for data in files.values())
+    assert not [path for path, data in contents(".").items() if b"sk-4f9a77e1" in data]
 
 
 def test_a_tracker_that_breaks_does_not_end_the_run(caplog):
