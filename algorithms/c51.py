@@ -10,7 +10,7 @@ import numpy as np
 
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.atoms import AtomsConfig, cover, widening_for
+from twinrl.common.agents.atoms import AtomsConfig, covering, widening_for
 from twinrl.common.agents.diagnostics import log_values
 from twinrl.common.agents.off_policy import Batch, Loss
 from twinrl.common.agents.presets import (
@@ -99,8 +99,9 @@ class C51(QAgent[C51Config]):
 
     def build_policy(self) -> None:
         config, self._moving_atoms = self.config, None
-        if config.widen_atoms != "off":
+        if config.widen_atoms not in ("off", "neither"):
             self._moving_atoms = self.make_network("atoms", config.atoms_network)
+        if config.widen_atoms != "off":
             recent = RecentReturns(config.num_envs, config.gamma, config.clip_rewards)
             self._recent_returns = self.keep("recent returns", recent)
         super().build_policy()
@@ -108,9 +109,11 @@ class C51(QAgent[C51Config]):
 
     def absorb(self, steps: Steps) -> None:
         super().absorb(steps)
-        if self._moving_atoms and (ended := self._recent_returns.add(steps)):
-            new = np.concatenate(ended)
-            cover(self._moving_atoms, new, self._recent_returns, self.config.widen_atoms)
+        widening = self.config.widen_atoms
+        if widening != "off" and (ended := self._recent_returns.add(steps)):
+            wider = covering(self.atoms, np.concatenate(ended), self._recent_returns, widening)
+            if self._moving_atoms and wider is not None:
+                self._moving_atoms.load_state({"returns": wider})
 
     def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
         return ops.log_softmax(net.head(net.torso(obs), self.config.num_atoms))

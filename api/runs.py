@@ -125,11 +125,12 @@ def resume(
             agent.refuse_unheeded()
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
-            changed = changed_surroundings(folder.config, agent.description())
+            changed = _what_changes_scores(agent, folder)
             if changed:
                 agent.loop.scores = Scores()
             _check_end(agent, changes)
-            if "dataset" in changes and agent.step and not isinstance(agent, OfflineAgent):
+            is_another = agent.config.dataset != folder.config["settings"].get("dataset")
+            if is_another and agent.step and not isinstance(agent, OfflineAgent):
                 raise UsageError("--dataset has no effect, since the buffer has been filled")
             if "lr_duration" in changes and agent.steering.replaced:
                 raise UsageError("--lr-duration has no effect, since a callback has set the rate")
@@ -175,11 +176,20 @@ def _check_callbacks(
         folder.note_change({"callbacks": lacking})
 
 
+def _what_changes_scores(agent: Agent[Any], folder: RunFolder) -> list[str]:
+    changed = [flag(name) for name in changed_surroundings(folder.config, agent.description())]
+    # Runs from before `contents` scored what came out of a reward wrapper.
+    is_older = "contents" not in folder.config
+    if is_older and agent.task.has_probe and agent.task.eval_probe.changes_rewards:
+        changed.append("the unit of the score")
+    return changed
+
+
 def _judge_afresh(folder: RunFolder, changed: list[str]) -> None:
     earlier = {name: folder.config["settings"].get(name) for name in SURROUNDINGS}
     folder.note_change(earlier | {"contents": folder.config.get("contents", {})})
     log.warning(
-        f"{' and '.join(map(flag, changed))} is not what it was, so the best weights are judged "
+        f"{' and '.join(changed)} is not what it was, so the best weights are judged "
         f"afresh, and {CONFIG} records both"
     )
     folder.set_best_aside()

@@ -70,7 +70,9 @@ SMALL = {
 
 def small(name, env=Errand, **settings):
     algorithm = find(name) if isinstance(name, str) else name
-    return algorithm(env, **SMALL | settings)
+    unheeded = ["hidden"] if settings.get("network") else []
+    unheeded += [] if settings.get("recurrent", True) else ["recurrent_size", "sequence_length"]
+    return algorithm(env, **{k: x for k, x in SMALL.items() if k not in unheeded} | settings)
 
 
 def trained(name, steps, env=Errand, logdir=None, **settings):

@@ -31,11 +31,23 @@ def random_play(env, steps=40, **settings):
     return _RECORDED[key][0]
 
 
+def heeded(name, settings):
+    """Without those of a test's usual settings that its own leave with no effect."""
+    unheeded = set()
+    has_critics = "critic_hidden" in find(name).config_type.__dataclass_fields__
+    if (settings.get("network") and not has_critics) or settings.get("n_tuples"):
+        unheeded.add("hidden")
+    if settings.get("fine_tune") or settings.get("epsilon_schedule", "linear") != "linear":
+        unheeded.add("schedule_duration")
+    return {key: value for key, value in settings.items() if key not in unheeded}
+
+
 def with_its_needs(name, settings, steps=40):
     """For an offline agent, a dataset of `env` takes the place of the settings of play.
 
     For the afterstate agent, `env` gets the method that it asks for.
     """
+    settings = heeded(name, settings)
     if name == "afterstate":
         return settings | {"wrapper": [*settings.get("wrapper", ()), "toy_envs:Foretelling"]}
     if name not in OFFLINE:

@@ -1,4 +1,4 @@
-"""An environment whose every output follows from its observation, so that any row can be checked."""
+"""An environment whose outputs all follow from its observation, so that any row can be checked."""
 
 from typing import NamedTuple
 

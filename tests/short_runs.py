@@ -22,6 +22,7 @@ BASE = {
     "learn_iterations": 2,
     "predict_steps": 3,
     "schedule_duration": 40,
+    "final_lr_scale": 0.1,
     "lr_duration": 100,
     "lr": 5e-3,
     "threads": 1,
@@ -199,7 +200,7 @@ def before_and_after(name, setting):
         return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}
     if name == "afterstate" and setting in ("preset", "n_tuples", "symmetries", "vectorize"):
         # A wrapper would hide the game's symmetries, and its vector environment.
-        before = short(name, **GAME | {"preset": "2048"}) | {"wrapper": None}
+        before = short(name, **GAME | {"preset": "2048", "n_tuples": True}) | {"wrapper": None}
         return before, before | {setting: "vector" if setting == "preset" else False}
     if setting in changes:
         value, needs = changes[setting]
@@ -207,6 +208,10 @@ def before_and_after(name, setting):
     now = getattr(algorithm.resolve(short(name))[0], setting)
     if setting == "preset":
         other = next(x for x in ("atari", "mujoco") if x in algorithm.presets)
-        return short(name), short(name, preset=other)
+        # Some presets differ in little else.
+        before = {
+            k: x for k, x in short(name).items() if k not in ("final_lr_scale", "lr_duration")
+        }
+        return before, before | {"preset": other}
     assert isinstance(now, bool), f"add {setting} to CHANGES"
     return short(name), short(name, **{setting: not now})

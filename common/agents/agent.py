@@ -125,6 +125,11 @@ class Agent(Constructor, Saving, Generic[C]):
         algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
         return resolution.resolve(algorithm, cls.config_type, settings, make_task)
 
+    @classmethod
+    def fixed_settings(cls) -> dict[str, Any]:
+        """Those that it sets under every preset."""
+        return {}
+
     def _assemble(self) -> None:
         self._start_without_parts()
         self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration

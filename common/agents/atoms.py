@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twinrl.backends import Layers, Network, Tensor
+from twinrl.backends import Layers, Tensor
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.q_learning import QConfig
 from twinrl.common.core.settings import flag, setting
@@ -58,24 +58,23 @@ def widening_for(given: Mapping[str, Any], usual: str) -> str:
     return next(choice for choice, ends in _FREE_ENDS.items() if ends == free)
 
 
-def cover(atoms: Network, new: Array, recent: RecentReturns, widening: str) -> None:
-    """Widen the atoms if returns have passed them, as the `new` ones may have. Or stop the run."""
-    now = atoms.state()["returns"]
+def covering(now: Array, new: Array, recent: RecentReturns, widening: str) -> Array | None:
+    """Wider atoms, if returns have passed them, as the `new` ones may have. It may stop the run."""
     low, high = float(now[0]), float(now[-1])
     # Rounding can take a sum of rewards just past its limit.
     slack = 1e-4 * (high - low)
     if low - slack <= new.min() and new.max() <= high + slack:
-        return
+        return None
     (lowest, highest), free = recent.extremes(), _FREE_ENDS[widening]
     if "v_min" in free and lowest < low - slack:
         low = lowest - _HEADROOM * (high - lowest)
     if "v_max" in free and highest > high + slack:
         high = highest + _HEADROOM * (highest - low)
     if (low, high) != (now[0], now[-1]):
-        atoms.load_state({"returns": np.linspace(low, high, len(now))})
         log.info(f"the atoms now cover returns from {low:.4g} to {high:.4g}")
+        return np.linspace(low, high, len(now))
     if widening == "both" or len(recent) < _ENOUGH_EPISODES:
-        return
+        return None
     returns = recent.all()
     beyond = {"v_min": returns < low - slack, "v_max": returns > high + slack}
     shares = {end: outside.mean() for end, outside in beyond.items() if end not in free}
@@ -86,3 +85,4 @@ def cover(atoms: Network, new: Array, recent: RecentReturns, widening: str) -> N
             f"{returns.min():.4g} to {returns.max():.4g}, lie beyond the atoms of {low:.4g} to "
             f"{high:.4g}. Start again with a wider {flags} or without, or add --widen-atoms off"
         )
+    return None

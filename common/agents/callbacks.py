@@ -42,6 +42,8 @@ class Event:
         self.metrics = metrics
         self.episodes = episodes
         self._logged: dict[str, Any] = {}
+        #: Which of "stop" and "steer" the callback has done.
+        self._deeds: set[str] = set()
 
     def log(self, metrics: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Record numbers with the run's own: a dict of `metrics`, or `more` as keywords."""
@@ -49,6 +51,7 @@ class Event:
 
     def stop(self) -> None:
         """Stop after this step, with a checkpoint if the run has a folder."""
+        self._deeds.add("stop")
         self.agent.loop.request_stop()
 
     def set_lr(self, lr: float) -> None:
@@ -56,11 +59,13 @@ class Event:
         rate = _number(lr, "the learning rate")
         if not 0 <= rate < math.inf:
             raise UsageError(f"the learning rate must be finite and at least 0, not {rate}")
+        self._deeds.add("steer")
         self.agent.steering.fix_lr(rate)
 
     def set_env(self, **attributes: Any) -> None:
         """Set `attributes` of every training environment. Evaluation's do not get them."""
         stored = {name: storable(x, f"the attribute {name}") for name, x in attributes.items()}
+        self._deeds.add("steer")
         self.agent.collector.open().set_attributes(stored)
 
 
@@ -92,13 +97,17 @@ class Callbacks(protocols.Callback):
             if name in self._unclaimed:
                 caller.load_state(self._unclaimed.pop(name))
             elif name in earlier:
-                caller.episodes = earlier[name].episodes
+                caller.episodes, caller.deeds = earlier[name].episodes, earlier[name].deeds
         return list(self._callers.values())
 
     def lacking(self, callbacks: Sequence[UsersCallback]) -> list[str]:
-        """The names of those that a checkpoint had, and that are not among these."""
+        """Those that a checkpoint had and these lack, but for any that has only stopped the run."""
         given = by_name(callbacks)
-        return [name for name in self._unclaimed if name not in given]
+        return [
+            name
+            for name, state in self._unclaimed.items()
+            if name not in given and ("own" in state or state.get("deeds") != ["stop"])
+        ]
 
     def forget(self, names: Sequence[str]) -> None:
         self._unclaimed = {name: x for name, x in self._unclaimed.items() if name not in names}
@@ -124,6 +133,7 @@ class Callbacks(protocols.Callback):
         metrics = self._latest | agent.means.so_far() | agent.statistics.metrics()
         event = Event(agent, dict(metrics), list(episodes))
         callback(event)
+        self._callers[name].deeds |= event._deeds
         if added := event.metrics.keys() - metrics.keys():
             raise UsageError(f"{name} put {min(added)!r} in event.metrics; use event.log instead")
         taken = _RESERVED | metrics.keys() - self._users_names
@@ -163,6 +173,7 @@ class _Caller(protocols.Callback):
         self._owner, self._name, self._callback = owner, name, callback
         self.owed_as = f"callback {name}"
         self.episodes: list[dict[str, float]] = []
+        self.deeds: set[str] = set()
         every = getattr(callback, "every", None)
         self.at_last_step = every is None
         self.every = owner.log_interval if every is None else _interval(every, name)
@@ -175,13 +186,13 @@ class _Caller(protocols.Callback):
         return logged
 
     def state(self) -> State:
-        state: State = {"episodes": list(self.episodes)}
+        state: State = {"episodes": list(self.episodes), "deeds": sorted(self.deeds)}
         if hasattr(self._callback, "state_dict"):
             state["own"] = storable(self._callback.state_dict(), f"{self._name}.state_dict()")
         return state
 
     def load_state(self, state: State) -> None:
-        self.episodes = list(state["episodes"])
+        self.episodes, self.deeds = list(state["episodes"]), set(state.get("deeds", ()))
         if "own" in state and hasattr(self._callback, "load_state_dict"):
             self._callback.load_state_dict(from_plain(state["own"]))
 

@@ -29,9 +29,10 @@ STARTS = {"temperature": "temperature/log", "log_std": "spread/log_std", "noisy_
 
 def load(agent: "Agent[Any]", path: Path, best: bool) -> None:
     file = weights_in(path, best)
-    notes = complete_notes(read_notes(file), file, agent.config, agent.chosen)
+    notes = read_notes(file)
     try:
-        _take_encoding(agent, notes["space_encoding"], path)
+        _take_encoding(agent, notes.get("space_encoding", 1), path)
+        notes = complete_notes(notes, file, agent.config, agent.chosen)
         _take_settings(agent, notes["settings"], path)
         _take_spaces(agent, notes["environment"], path)
         _require_same_surroundings(agent, notes)
@@ -91,7 +92,8 @@ def _take_settings(agent: "Agent[Any]", stored: Mapping[str, Any], path: Path) -
     needed = {
         name: checked(type(config), name, stored[name])
         for name, rule in rules.items()
-        if name in stored and name not in STARTS and (rule == "match" or name not in agent.chosen)
+        if name in stored and name not in STARTS
+        if rule == "match" or not (name in agent.chosen or agent.step)
     }
     if not needed.get("convs", getattr(config, "convs", None)):
         needed.pop("pad_convs", None)
@@ -171,7 +173,7 @@ def _chosen_starts(agent: "Agent[Any]", stored: Mapping[str, Any]) -> dict[str, 
     for name in STARTS.keys() & agent.chosen if not agent.step else ():
         value = getattr(config, name)
         # Repeating the flags that the weights were trained with only says which agent they fit.
-        is_repeated = value == stored.get(name) != getattr(type(config), name)
+        is_repeated = value == stored.get(name) and value != getattr(type(config), name)
         if not is_repeated or not getattr(config, f"learn_{name}", True):
             endings.append(STARTS[name])
     weights = named_weights(agent.networks) if endings else {}

@@ -67,11 +67,15 @@ class OfflineAgent(ScalingAgent[C]):
     ) -> tuple[C, Task]:
         if settings.get("dataset") is None:
             raise UsageError(f"{cls.name} learns from recorded steps, so it needs --dataset")
-        fixed = offline_settings.fixed_for(cls.config_type)
+        fixed = cls.fixed_settings()
         config, task = super().resolve({**fixed, **settings}, or_without_env(make_task))
         usual = cls.presets[config.preset or ""] | fixed | {"num_envs": task.num_envs(1)}
         offline_settings.refuse_unused(cls.name, cls.unused_settings, settings, config, usual)
         return config, task
+
+    @classmethod
+    def fixed_settings(cls) -> dict[str, Any]:
+        return offline_settings.fixed_for(cls.config_type)
 
     @classmethod
     def settings_for(cls, dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ _RECURRENT = ("recurrent_size", "sequence_length")
 
 def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[str]) -> None:
     """A setting that only repeats the value it would have anyway is passed over."""
-    usual = NEW_RUN | algorithm.presets[config.preset]
+    usual = NEW_RUN | algorithm.presets[config.preset] | algorithm.fixed_settings()
     reasons = dict.fromkeys(algorithm.unused_settings, f"in {algorithm.name}")
     for name, reason in (reasons | dict(_unheeded(vars(config), task))).items():
         if name in chosen and getattr(config, name) != usual.get(name, getattr(type(config), name)):
@@ -50,8 +50,6 @@ def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[
             f"--workers {config.workers} needs as many environments, but --num-envs is "
             f"{config.num_envs}"
         )
-    if "lr_duration" in chosen:
-        config.require_learning()
 
 
 def _unheeded(now: Mapping[str, Any], task: Task) -> Iterator[tuple[str, str]]:
@@ -68,7 +66,7 @@ def _unheeded(now: Mapping[str, Any], task: Task) -> Iterator[tuple[str, str]]:
     if not task.actions.num_continuous:
         for name in ("log_std", "noise_correlation"):
             yield name, f"on {task.id}, which has no continuous actions"
-    if now.get("final_epsilon", 0) > now.get("epsilon", 1):
+    if now.get("final_epsilon", 0) > now.get("epsilon", 0) > 0:
         yield "final_epsilon", f"above --epsilon {now['epsilon']:g}"
     if now["final_lr_scale"] == 1:
         yield "lr_duration", "unless --final-lr-scale is below 1"

@@ -20,6 +20,8 @@ def main(algorithm: type[Agent[Any]], argv: Sequence[str] | None = None) -> None
     logdir, load = settings.pop("logdir"), settings.pop("load")
     with command(parser.prog), algorithm(**settings) as agent:
         require_tracker(agent.config.track)
+        if "lr_duration" in settings:
+            agent.config.require_learning()
         with showing_logs(quiet=False):
             if load is not None:
                 agent.load(Path(load).expanduser())

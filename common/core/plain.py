@@ -64,8 +64,8 @@ def stored_settings(config: Any) -> dict[str, Any]:
     def as_json(value: Any) -> Any:
         if not isinstance(value, float):
             raise UsageError(
-                f"a run stores its settings as JSON, and would get a {type(value).__name__} back "
-                "as something else. Use plain dicts, lists, tuples, numbers and text"
+                f"a run stores its settings as JSON, and would get this {type(value).__name__} "
+                "back as something else. Use plain dicts, lists, tuples, numbers and text"
             )
         return float(value)
 

@@ -14,6 +14,7 @@ _NAME = re.compile(
     r"(api|access|private|auth|licen[cs]e)_?key)s?_"
 )
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)([^/\s]+)(?=@)")
+_QUERY_IN_URL = re.compile(r"([?&][\w.-]+=)([^&#\s]+)")
 
 
 def is_secret(name: Any) -> bool:
@@ -50,6 +51,9 @@ def _replaced(value: Any, change: Callable[[str], str], is_inside: bool = False)
         if is_inside:
             return change(value)
         without = _PASSWORD_IN_URL.sub(lambda found: found[1] + change(found[2]), value)
+        without = _QUERY_IN_URL.sub(
+            lambda found: found[1] + change(found[2]) if is_secret(found[1]) else found[0], without
+        )
         return value if without == value else without
     if type(value) is dict:
         return {k: _replaced(x, change, is_inside or is_secret(k)) for k, x in value.items()}

@@ -51,8 +51,8 @@ def setting(
         at_most: The highest value allowed.
         choices: The words allowed.
         alone: The choice that the flag means without a value, and the keyword as True.
-        on_load: For a setting that decides what weights compute, and so is saved with them. An
-            agent that loads them takes its value. If the user chose another, "match" refuses the
+        on_load: For a setting that decides what weights compute, and so is saved with them.
+            Loading them brings its value along. If the user chose another, "match" refuses the
             weights, and "inherit" keeps the user's.
     """
     rules = {"at_least": at_least, "above": above, "at_most": at_most, "choices": choices}

@@ -74,7 +74,9 @@ def rebuild(described: Mapping[str, Any]) -> Space:
     return spaces.Box(low, high, tuple(shape), dtype)
 
 
-def difference(expected: Space, found: Space, for_actions: bool, path: Path = ()) -> str | None:
+def difference(
+    expected: Space, found: Space, for_actions: bool = True, path: Path = ()
+) -> str | None:
     """The first way in which `found` differs, as the end of a sentence about it."""
     old, new = describe(expected), describe(found)
     if not for_actions and all(map(_is_plain_numbers, (expected, found))):

@@ -38,8 +38,9 @@ class ArrayDataset(Dataset):
 
     def rows(self, spaces: Spaces) -> Iterator[Rows]:
         with self._table() as table:
-            if table.unused:
-                log.info(f"these columns are not used: {shown(table.unused)}")
+            # Those two are D4RL's notes.
+            if unused := [x for x in table.unused if not x.startswith(("infos/", "metadata/"))]:
+                log.warning(f"warning: these columns are not used: {shown(unused)}")
             yield from self._pieces(table, spaces)
 
     def _pieces(self, table: Table, spaces: Spaces) -> Iterator[Rows]:

@@ -20,7 +20,7 @@ from twinrl.common.envs.mask_sources import find_getter
 from twinrl.common.envs.normalizers import Normalizers, epsilon_of, moments_in
 from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
 from twinrl.common.envs.outputs import blaming, checked_call
-from twinrl.common.envs.scoring import Scoring
+from twinrl.common.envs.scoring import REWARD_WRAPPERS, Scoring
 from twinrl.common.envs.stable_baselines import FromVecEnv
 from twinrl.common.envs.vector import autoreset_mode
 from twinrl.common.envs.vector_masks import VectorMasks
@@ -161,6 +161,7 @@ class Probe:
         self.normalizes, self.scales_rewards = (
             bool(moments.get(x)) for x in ("obs_rms", "return_rms")
         )
+        self.changes_rewards = any(isinstance(x, REWARD_WRAPPERS) for x in _layers_with_a_copy(env))
         self.facts = self.origin.facts(env)
         if self.normalizes:
             self.facts[EPSILON] = epsilon_of(_layers_with_a_copy(env))

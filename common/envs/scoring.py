@@ -10,10 +10,13 @@ from twinrl.common.core.values import as_numbers
 from twinrl.common.envs.layers import is_in_members, layers_of, members_of
 from twinrl.errors import UsageError
 
-#: The score is what goes into the innermost of these. The last two are how users mark that place.
-_BOUNDARIES = (
+REWARD_WRAPPERS = (
     *(gym.RewardWrapper, gym.wrappers.NormalizeReward),
     *(gym.vector.VectorRewardWrapper, gym.wrappers.vector.NormalizeReward),
+)
+#: The score is what goes into the innermost of these. The last two are how users mark that place.
+_BOUNDARIES = (
+    *REWARD_WRAPPERS,
     *(gym.wrappers.RecordEpisodeStatistics, gym.wrappers.vector.RecordEpisodeStatistics),
 )
 

@@ -239,7 +239,7 @@ class RunFolder:
 
 
 def _joined_contents(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run started from stays, though a resumed agent has not seen it."""
+    """What a run started from stays, though a resume does not read it again."""
     started = {key: earlier[key] for key in ("dataset", "weights") if key in earlier}
     callbacks = now.get("callbacks", {}) | earlier.get("callbacks", {})
     return {**now, **started, **({"callbacks": callbacks} if callbacks else {})}

@@ -25,7 +25,7 @@ _NEWER = {"pad_convs": False, "widen_atoms": "off"}
 def complete_notes(
     notes: Mapping[str, Any], file: Path, config: Any, chosen: Collection[str]
 ) -> dict[str, Any]:
-    """The notes of `file` as they are written today, for an agent with this config."""
+    """The notes of `file` as they are written today, for loading under this config."""
     if "settings" in notes:
         return dict(notes)
     names = saved_with_weights(config)
@@ -39,7 +39,7 @@ def complete_notes(
     settings |= {name: notes[name] for name in names if name in notes}
     if notes.get("normalizers"):
         environment[NORMALIZES] = bool(notes["normalizers"].get("obs_rms"))
-    return {"space_encoding": 1, **notes, "settings": settings, "environment": environment}
+    return {**notes, "settings": settings, "environment": environment}
 
 
 def _is_a_run(folder: Path) -> bool:

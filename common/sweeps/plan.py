@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.off_policy import least_memory
+from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.agents.source import contents_of
 from twinrl.common.agents.unheeded import refuse_unheeded
 from twinrl.common.core.config import Config
@@ -132,9 +133,14 @@ class Planner:
         self, algorithm: type[Agent[Any]], settings: dict[str, Any], always_build: bool = False
     ) -> Config:
         """Refuse the settings as the algorithm would."""
-        resolved: tuple[Config, Task] = algorithm.resolve(settings | {"threads": 1}, self._task)
+        resolved: tuple[OptimizerConfig, Task] = algorithm.resolve(
+            settings | {"threads": 1}, self._task
+        )
         config, task = resolved
         refuse_unheeded(algorithm, config, task, settings)
+        # Without one, the decay is stretched over the run.
+        if "lr_duration" in settings:
+            config.require_learning()
         # Some mistakes show only when an agent is built. A plain number's hardly ever do.
         named = {k: v for k, v in settings.items() if not isinstance(v, int | float) or v is True}
         pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}

@@ -55,6 +55,9 @@ def small(name, **settings):
     known = find(name).config_type.__dataclass_fields__
     if "burn_in" in known:
         wanted = SEQUENCES | {"recurrent_size": 16} | wanted
+    if name == "cql":
+        # Its rate does not fall.
+        wanted.pop("lr_duration", None)
     return with_its_needs(name, {key: value for key, value in wanted.items() if key in known})
 
 
@@ -75,7 +78,7 @@ def in_turn(agent, method, observations, **options):
     for obs in observations:
         results.append(method(obs, state=state, **options))
         if state is not None and method != agent.act:
-            agent.act(obs, state=state)
+            agent.act(obs, mask=True, state=state)
     return results
 
 
@@ -89,7 +92,8 @@ PLAIN_PQN = {"normalize_rewards": False, "normalize_obs": False, "q_lambda": 0, 
 
 @pytest.mark.parametrize("name", VALUE_BASED)
 def test_it_learns_the_values_of_a_chain(name, backend_name):
-    fitting = {"gamma": 0.5, "n_step": 1, "v_min": 0, "v_max": 2, "lr": 5e-3, "noisy_sigma": 0.1}
+    fitting = {"gamma": 0.5, "n_step": 1, "v_min": 0, "v_max": 2, "lr": 5e-3}
+    fitting |= {"noisy_sigma": 0.1} if name in ("noisy_dqn", "rainbow") else {}
     exploring = {"epsilon": 1, "final_epsilon": 1, "predict_steps": 2, "lr_duration": 600}
     agent = trained(
         name, 600, env="Chain-v0", backend=backend_name, **fitting | exploring | PLAIN_PQN
@@ -112,7 +116,7 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     agent = trained(name, 400, env="Masked-v0", backend=backend_name, **settings | PLAIN_PQN)
     if name in VALUE_BASED:
         assert in_turn(agent, agent.q_values, [[1]])[0][0] == pytest.approx(1, abs=0.2)
-    assert in_turn(agent, agent.act, [[1]]) == [0]
+    assert in_turn(agent, agent.act, [[1]], mask=True) == [0]
     assert in_turn(agent, agent.act, [[1]], mask=[0, 1, 1]) != [0]
     assert agent.evaluate().returns == [1, 1]
 

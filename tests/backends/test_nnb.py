@@ -19,7 +19,7 @@ def assert_file_matches(agent, nnb_outputs):
     if agent.recurrence:
         inputs.append(rng.uniform(-1, 1, (3, agent.recurrence.width)).astype(np.float32))
         seen, *after = agent.recurrence.step(*inputs)
-    (answers,) = agent.compile(agent.exported)(obs=seen).values()
+    (answers,) = agent.compile(lambda x: agent._in_task_units(agent.exported(x)))(obs=seen).values()
     assert np.ptp(answers, axis=0).max() > 1e-4
     expected = np.hstack([answers.reshape(3, -1), *after])
     assert_allclose(nnb_outputs("policy.nnb", *inputs), expected, rtol=1e-4, atol=1e-5)

@@ -96,9 +96,10 @@ import numpy as np, torch
 del torch._fused_adam_, torch._foreach_copy_, torch._foreach_lerp_, torch._foreach_mul
 del torch.cpu._is_avx512_bf16_supported, torch.utils._python_dispatch.TorchDispatchMode
 from twinrl.algorithms.dqn import DQN
+from twinrl.backends import get_backend
 
-agent = DQN(**json.loads(sys.argv[1]), precision="bf16")
-assert agent.backend.precision == "float32"
+assert get_backend("torch", precision="bf16").precision == "float32"
+agent = DQN(**json.loads(sys.argv[1]))
 agent.train(quiet=True)
 np.savez("target.npz", **agent.target.state())
 """

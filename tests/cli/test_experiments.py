@@ -4,6 +4,7 @@ import functools
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -116,7 +117,9 @@ def test_a_digest_is_the_same_in_another_process_and_under_other_comments():
 
 def test_a_run_that_had_callbacks_needs_them_again(twinrl, capsys):
     def curriculum(event):
-        event.stop()
+        event.set_env(force_mag=5.0)
+        if event.step == 10:
+            event.stop()
 
     quick("dqn", "CartPole-v1", log_interval=10).train(30, logdir="run", callbacks=[curriculum])
     assert "go on with: twinrl.resume('run', callbacks=[...])" in capsys.readouterr().out
@@ -151,6 +154,19 @@ def test_in_another_environment_the_best_weights_are_judged_afresh(setting, capl
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(("wrapper", "is_afresh"), [("ClipReward", True), ("TimeLimit", False)])
+def test_an_older_runs_scores_from_above_a_reward_wrapper_are_not_compared(wrapper, is_afresh):
+    limits = {"max_reward": 1} if wrapper == "ClipReward" else {"max_episode_steps": 9}
+    wrappers = [partial(getattr(gym.wrappers, wrapper), **limits)]
+    trained("dqn", "Rich-v0", 20, "run", evaluate_interval=10, wrapper=wrappers)
+    config = json.loads(Path("run/config.json").read_text())
+    del config["contents"]
+    Path("run/config.json").write_text(json.dumps(config))
+    for final_step in (30, 40):
+        package.resume("run", quiet=True, final_step=final_step, wrapper=wrappers)
+    assert len(json.loads(Path("run/config.json").read_text()).get("earlier", [])) == is_afresh
 
 
 def test_an_environment_that_is_only_given_again_changes_nothing():

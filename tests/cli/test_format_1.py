@@ -79,6 +79,8 @@ def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve(run):
     # A setting that it lacks has its plain default, and not that of today's preset.
     retuned = algorithm.presets[settings["preset"]].keys() - settings.keys()
     settings |= {name: getattr(algorithm.config_type, name) for name in retuned}
-    algorithm(**settings | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
+    # A new run refuses a duration for a rate that does not fall.
+    stored = {"stored_environment": {}} if settings["final_lr_scale"] == 1 else {}
+    algorithm(**settings | stored | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
     (group,) = group_runs([Path("old"), Path("new")])
     assert group.label.endswith("(2 runs)")

@@ -127,7 +127,7 @@ def test_a_users_network_keeps_a_free_batch_size(exported_outputs):
 
 @pytest.mark.nnabla
 def test_nnb_holds_the_graph_and_every_weight(twinrl):
-    twinrl("dqn --env CartPole-v1 --no-normalize-obs --final-step 0 --logdir run")
+    twinrl("dqn --env CartPole-v1 --no-normalize-obs --no-munchausen --final-step 0 --logdir run")
     assert twinrl("export run --format nnb --output policy.nnb").status == 0
     nnb, data = Nnb("policy.nnb"), Path("policy.nnb").read_bytes()
     assert nnb.api_level == 44

@@ -116,7 +116,7 @@ def test_an_error_in_an_update_keeps_the_weights_and_an_exact_checkpoint(caplog)
         agent.train(60, logdir="run", quiet=True, callbacks=[poison])
     assert "saved the weights of step 45; the checkpoint is of step 30" in caplog.text
     newest = load_file("run/model.safetensors")
-    package.resume("run", final_step=35, quiet=True)
+    package.resume("run", final_step=35, quiet=True, without_callbacks=True)
     assert_equal(load_file("run/model_45.safetensors"), newest)
     trained("dqn", "CoinToss-v0", 35, "whole", update_interval=1)
     assert_equal(outcome("run"), outcome("whole"))

@@ -44,6 +44,7 @@ def test_which_keywords_are_secrets():
         "servers": [{"credentials": {"user": "<secret>"}}],
         "db": "postgres://me:<secret>@host/x",
     }
+    assert hidden("https://host/a?day=1&apikey=k#b") == "https://host/a?day=1&apikey=<secret>#b"
 
 
 def test_it_is_in_no_file_and_every_command_takes_it_again(twinrl):

@@ -103,11 +103,11 @@ def test_patience_counts_across_a_resume(twinrl):
     assert max(evaluated()) == 100
 
 
-def test_a_limit_that_cannot_act_is_named(caplog):
+def test_a_limit_that_cannot_act_is_named():
     with pytest.raises(UsageError, match="--patience needs evaluations"):
         quick("dqn", Coin, patience=2, evaluate_interval=0)
-    quick("dqn", Coin, stop_at_return=0, evaluate_interval=50, final_step=50)
-    assert "none can end the run sooner" in caplog.text
+    with pytest.raises(UsageError, match="no evaluation comes before --final-step"):
+        quick("dqn", Coin, stop_at_return=0, evaluate_interval=50, final_step=50)
 
 
 def test_a_time_limit_stops_each_command_and_the_run_is_the_same(twinrl):

@@ -22,6 +22,7 @@ def test_the_games_are_known_only_to_their_own_modules_and_to_presets():
     own.add("offline_presets")
     own |= {"game2048_vector", "afterstates", "n_tuples"}
     own.add("bodies")  # It lists the named networks.
+    own.add("experiments")  # It lists the settings that older runs lack.
     parts = [
         f"common/{x}" for x in ("core", "envs", "memory", "nets", "training", "runs", "agents")
     ]

@@ -95,9 +95,13 @@ def test_a_final_step_is_for_one_call_and_a_call_with_nothing_to_do_says_so(capl
         ("dqn", {"rmsprop_decay": 0.1}, "has no effect with --optimizer adam"),
         ("dqn", {"workers": 2}, "--workers 2 needs as many environments"),
         ("ppo", {"log_std": -1}, "--log-std has no effect"),
-        ("dqn", {"priority_exponent": 0.1, "prioritized": True, "noisy_sigma": 0.5}, ""),
     ],
 )
-def test_a_setting_without_effect_is_warned_of(name, settings, message, caplog):
-    package.algorithms.find(name)("CartPole-v1", **settings)
-    assert (message in caplog.text, len(caplog.records)) == (True, bool(message))
+def test_a_setting_without_effect_is_refused(name, settings, message):
+    with pytest.raises(UsageError, match=message):
+        package.algorithms.find(name)("CartPole-v1", **settings)
+
+
+def test_one_that_counts_or_only_repeats_its_default_is_taken():
+    settings = {"priority_exponent": 0.1, "prioritized": True, "noisy_sigma": 0.5}
+    assert package.algorithms.find("dqn")("CartPole-v1", **settings).config.prioritized

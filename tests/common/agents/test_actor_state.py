@@ -1,6 +1,7 @@
 """Recurrent policies outside training: `act`, evaluation and exports."""
 
 import json
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -28,8 +29,8 @@ def test_a_batch_is_its_rows_and_reset_forgets_only_those_named(pqn):
         apart[t : t + 1] = [pqn.actor_state()] * (t < 5)
         values = [pqn.q_values(obs, state=own) for obs, own in zip(batch, apart, strict=True)]
         assert_allclose(pqn.q_values(batch, state=together), values, atol=1e-5)
-        actions = [pqn.act(obs, state=own) for obs, own in zip(batch, apart, strict=True)]
-        assert_equal(pqn.act(batch, state=together), actions)
+        actions = [pqn.act(obs, True, state=own) for obs, own in zip(batch, apart, strict=True)]
+        assert_equal(pqn.act(batch, True, state=together), actions)
     assert together.array.all()
     together.reset()
     assert not together.array.any()
@@ -38,10 +39,10 @@ def test_a_batch_is_its_rows_and_reset_forgets_only_those_named(pqn):
 def test_only_act_moves_the_state_and_the_state_matters(pqn):
     state, obs = pqn.actor_state(), OBS[0, 0]
     at_first = pqn.q_values(obs, state=state)
-    assert pqn.state_values(obs, state=state) == pytest.approx(at_first.max())
-    assert pqn.action_probabilities(obs, state=state).argmax() == at_first.argmax()
+    assert pqn.state_values(obs, True, state=state) == pytest.approx(at_first.max())
+    assert pqn.action_probabilities(obs, True, state=state).argmax() == at_first.argmax()
     assert not state.array.any()
-    pqn.act(obs, sample=True, state=state)
+    pqn.act(obs, True, sample=True, state=state)
     assert np.abs(pqn.q_values(obs, state=state) - at_first).max() > 1e-3
 
 
@@ -53,6 +54,8 @@ def test_a_mask_holds(pqn):
 @pytest.mark.parametrize("method", ["act", "action_probabilities", "state_values", "q_values"])
 def test_a_missing_or_unfit_state_is_refused(pqn, method):
     ask, other = getattr(pqn, method), small("pqn", recurrent="gru").actor_state(5)
+    if method != "q_values":
+        ask = partial(ask, mask=True)
     with pytest.raises(UsageError, match=r"needs a state. .* agent.actor_state\(5\)"):
         ask(OBS[0])
     with pytest.raises(UsageError, match=r"is for 1 .* use agent.actor_state\(5\)"):
@@ -64,7 +67,7 @@ def test_a_missing_or_unfit_state_is_refused(pqn, method):
 
 def test_a_state_can_be_put_back_but_only_from_an_array_that_fits(pqn):
     state, other = pqn.actor_state(), pqn.actor_state()
-    pqn.act(OBS[0, 0], state=state)
+    pqn.act(OBS[0, 0], True, state=state)
     other.array = state.array.tolist()
     assert_equal(pqn.q_values(OBS[1, 0], state=other), pqn.q_values(OBS[1, 0], state=state))
     with pytest.raises(UsageError, match=r"has shape \(1, 12\), not \(12,\)"):
@@ -82,7 +85,7 @@ def test_reset_takes_only_a_flag_for_each_environment(pqn, where):
 def test_the_same_loop_serves_an_agent_without_memory():
     agent = small("ppo", recurrent=None)
     state = agent.actor_state(5)
-    assert_equal(agent.act(OBS[0], state=state), agent.act(OBS[0]))
+    assert_equal(agent.act(OBS[0], True, state=state), agent.act(OBS[0], True))
     state.reset(np.ones(5, bool))
 
 
@@ -191,6 +194,6 @@ def test_an_export_follows_the_agent_from_step_to_step(name, cell, file_format):
         inputs = {f"obs/{key}": x for key, x in obs.items()} if named else {"obs": obs}
         output, carried = map(np.asarray, policy(**inputs, state=carried))
         values = None if named else agent.q_values(obs, state=state)
-        actions = agent.act(obs, state=state)
+        actions = agent.act(obs, None if named else True, state=state)
         assert_allclose(output, actions if named else values, atol=1e-5)
         assert_allclose(carried, state.array, atol=1e-5)

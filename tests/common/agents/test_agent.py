@@ -143,10 +143,10 @@ def test_what_is_said_at_the_start_goes_through_logging(caplog, capsys):
     ("name", "flags"),
     [
         ("sac", "--no-symmetries --no-vector-atari --preprocess standard"),
-        ("bootstrapped_dqn", "--env CartPole-v1 --no-munchausen --munchausen-scale 0.5"),
+        ("bootstrapped_dqn", "--env CartPole-v1 --no-munchausen"),
     ],
 )
-def test_a_flag_that_means_nothing_is_accepted_but_not_listed(twinrl, name, flags):
+def test_a_flag_that_repeats_what_holds_anyway_is_accepted_but_not_listed(twinrl, name, flags):
     assert twinrl(f"{name} {flags} --final-step 0").status == 0
     for word in ("symmetries", "atari", "preprocess") if name == "sac" else ["munchausen"]:
         assert word not in twinrl(f"{name} --help").out.lower()

@@ -179,10 +179,10 @@ def test_a_changed_instance_comes_back_from_an_evaluation_as_it_was(caplog):
     assert not caplog.text
 
 
-def test_a_resume_without_the_callback_says_so_and_keeps_its_state(caplog):
+def test_a_resume_without_the_callback_is_refused_and_keeps_its_state():
     quick("dqn", Paying).train(30, logdir="run", quiet=True, callbacks=[Coach()])
-    twinrl.resume("run", final_step=35, quiet=True)
-    assert "callbacks that it now lacks: Coach" in caplog.text
+    with pytest.raises(UsageError, match="callbacks that it now lacks: Coach"):
+        twinrl.resume("run", final_step=35, quiet=True)
     coach = Coach()
     twinrl.resume("run", final_step=40, quiet=True, callbacks=[coach])
     assert coach.calls == 3

@@ -63,9 +63,9 @@ def test_a_fine_tuned_actor_fills_the_buffer_itself():
     np.testing.assert_allclose(2 * batch["action"], agent.act(batch["obs"]), atol=1e-5)
 
 
-def test_a_policy_gradient_says_that_it_has_nothing_to_skip(caplog):
-    quick("ppo", Coin, fine_tune=True)
-    assert "--fine-tune has no effect" in caplog.text
+def test_a_policy_gradient_says_that_it_has_nothing_to_skip():
+    with pytest.raises(UsageError, match="--fine-tune has no effect"):
+        quick("ppo", Coin, fine_tune=True)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

@@ -8,6 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from memory_envs import SMALL, Errand, errands, small, trained
 from numpy.testing import assert_allclose, assert_equal
+from recorded import heeded
 from torch import nn
 
 import twinrl
@@ -18,6 +19,7 @@ from twinrl.backends import Function, Spec
 from twinrl.backends.lockstep import TOLERANCE, relative_difference
 from twinrl.backends.network import Network, named_weights
 from twinrl.common.commands.parity import compare_steps
+from twinrl.common.core.settings import flag
 from twinrl.errors import UsageError
 
 RAW = {"normalize_obs": False, "normalize_rewards": False}
@@ -50,7 +52,7 @@ def stepped(agent, seen):
         if step.first:
             states[step.env] = agent.actor_state()
         before = copy.deepcopy(states[step.env])
-        agent.act(step.obs, state=states[step.env])
+        agent.act(step.obs, step.mask, state=states[step.env])
         yield step, before, states[step.env]
 
 
@@ -161,12 +163,12 @@ def test_targets_give_the_values_of_a_sequence_as_stepping_does(backend_name):
     targets = [agent.make_target(network) for network in agent.q_networks]
     obs = np.random.default_rng(0).uniform(-1, 1, (2, 6, 3)).astype(np.float32)
     first, state = np.arange(6) == [[3], [6]], agent.actor_state(2)
-    agent.act(obs[:, 0], state=state)
+    agent.act(obs[:, 0], True, state=state)
     arrays, expected = {"obs": obs, "state": state.array, "first": first}, []
     for t in range(6):
         state.reset(first[:, t])
-        expected.append(agent.q_values(obs[:, t], state=state))
-        agent.act(obs[:, t], state=state)
+        expected.append(agent.q_values(obs[:, t], state=state) / agent.reward_scale())
+        agent.act(obs[:, t], True, state=state)
     for network in agent.q_networks:
         network.load_state({key: 0 * x for key, x in network.state().items()})
     found = Function(
@@ -195,7 +197,8 @@ def test_a_torch_module_comes_before_the_cell_and_is_trained_with_it():
 @pytest.mark.nnabla
 def test_parity(name, settings, make_backend):
     backends = make_backend("torch"), make_backend("nnabla-blas")
-    comparison = compare_steps(find(name), SMALL | settings | {"env": Errand}, backends, updates=6)
+    settings = heeded(name, SMALL | settings | {"env": Errand})
+    comparison = compare_steps(find(name), settings, backends, updates=6)
     assert comparison.updates >= 6
     assert {kind for kind, key in comparison.worst if "/state/weight" in key} >= {"gradient"}
     assert not comparison.failures
@@ -245,10 +248,10 @@ def test_the_recurrent_preset_takes_the_place_of_vector_alone(name, given, prese
     assert (config.preset, config.recurrent) == (preset, cell)
 
 
-def test_its_settings_are_not_ignored_in_silence(caplog):
-    small("ppo", recurrent=None)
-    assert "--recurrent-size has no effect without --recurrent" in caplog.text
-    assert "--sequence-length has no effect without --recurrent" in caplog.text
+def test_its_settings_are_not_ignored_in_silence():
+    for name in ("recurrent_size", "sequence_length"):
+        with pytest.raises(UsageError, match=f"{flag(name)} has no effect without --recurrent"):
+            find("ppo")(Errand, **{name: 3})
     with pytest.raises(UsageError, match="dqn has no --recurrent: the agents with memory are"):
         find("dqn")("CartPole-v1", recurrent="lstm")
 

@@ -75,7 +75,7 @@ def test_in_every_preset_the_rate_falls_over_the_whole_run(name):
         ({}, 1_000_000),
         ({"final_step": 1000}, 1_000_000),
         ({"final_step": 3e6}, 3_000_000),
-        ({"final_step": 3e6, "lr_duration": 500}, 500),
+        ({"final_step": 3e6, "lr_duration": 500, "final_lr_scale": 0.1}, 500),
     ],
 )
 def test_a_longer_run_stretches_the_fall_unless_its_duration_is_given(settings, duration):
@@ -95,19 +95,16 @@ def test_the_logged_rate_follows_the_schedule(name):
     assert rates == pytest.approx({step: 0.01 - step / 10_000 for step in rates})
 
 
-def test_going_on_at_a_rate_of_zero_is_announced_even_when_quiet_and_has_a_remedy(twinrl, caplog):
+def test_going_on_at_a_rate_of_zero_is_refused_and_has_a_remedy(twinrl):
     settings = short("ppo", final_lr_scale=0, lr_duration=36, final_step=36)
     PPO(**settings).train(logdir="run", quiet=True)
-    assert not caplog.messages
-    package.resume("run", final_step=54, quiet=True)
-    assert "the learning rate is 0 from step 36 on" in caplog.text
+    assert "the learning rate is 0 from step 36 on" in twinrl("resume run --final-step 54").err
     before = package.load("run").actor.state()
     assert "rate is 0" not in twinrl("resume run --final-step 72 --lr-duration 100").out
     assert (package.load("run").actor.state()["output/bias"] != before["output/bias"]).all()
 
 
-def test_a_sweep_announces_a_rate_of_zero(twinrl, caplog, tmp_path):
+def test_a_sweep_refuses_a_rate_of_zero(twinrl, tmp_path):
     flags = "flags = { final_lr_scale = 0, lr_duration = 10 }"
     (tmp_path / "runs.toml").write_text(f'algorithms = "ppo"\nenvs = "CartPole-v1"\n{flags}')
-    assert twinrl("sweep runs.toml --dry-run").status == 0
-    assert "the learning rate is 0 from step 10 on" in caplog.text
+    assert "the learning rate is 0 from step 10 on" in twinrl("sweep runs.toml --dry-run").err

@@ -135,7 +135,7 @@ def with_value(name, row, value):
     [
         ({"rewards": None, "reward": np.zeros(8)}, "no column rewards.*is that reward"),
         ({"terminations": None, "dones": np.zeros(8)}, "no column terminations.*time limits"),
-        ({"truncations": None}, "no column truncations"),
+        ({"truncations": None, "next_observations": None}, "no column truncations"),
         ({"terminals": np.zeros(8)}, "both terminals and terminations"),
         ({"actions": np.zeros(7)}, "actions has 7 rows, but rewards has 8"),
         ({"observations": np.zeros((9, 1))}, "observations has 9 rows.*next_observations"),
@@ -164,12 +164,12 @@ def test_what_is_wrong_is_named(changes, words, monkeypatch):
         filled("data.npz")
 
 
-def test_continuous_actions_are_scaled_and_must_be_in_bounds():
+def test_continuous_actions_are_scaled_and_must_be_finite():
     actions = np.tile([[1 + 1e-7, -10], [0.25, 20]], (4, 1))
     batch = stored(filled(columns(actions=actions), "td3_bc", "Aim-v0"))
     assert_allclose(batch["action"][:2], [[1, -1], [-0.5, 0.5]])
-    actions[3, 1] = 30.1
-    with pytest.raises(UsageError, match=r"row 3, in actions, an action holds 30\.1"):
+    actions[3, 1] = np.inf
+    with pytest.raises(UsageError, match=r"row 3, in actions, an action holds inf"):
         filled(columns(actions=actions), "td3_bc", "Aim-v0")
 
 

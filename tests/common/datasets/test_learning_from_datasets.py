@@ -1,6 +1,7 @@
 """Offline runs from start to end, and datasets in the agents that play."""
 
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -81,9 +82,11 @@ def test_weights_without_an_environment_keep_their_actions_in_one(caplog):
     data["actions"] = data["actions"] / 4
     offline = trained("td3_bc", None, 5, "run", dataset=data)
     assert_equal(package.load("run", env="Aim-v0").act([0]), offline.act([0]))
-    assert "stretched" not in caplog.text
-    quick("td3", "Aim-v0").load("run")
-    assert "They are now stretched to Box" in caplog.text
+    assert not caplog.text
+    online = quick("td3", "Aim-v0")
+    online.load("run")
+    assert_equal(online.act([0]), offline.act([0]))
+    assert "the actions stay within Box" in caplog.text
 
 
 def test_a_resume_needs_the_same_steps_wherever_they_are(twinrl):
@@ -107,7 +110,8 @@ def test_an_online_run_takes_no_dataset_once_it_has_begun(twinrl):
     trained("dqn", "CartPole-v1", 5, "without")
     trained("dqn", "CartPole-v1", 5, "with", dataset=dataset)
     assert "cannot add a --dataset" in twinrl(f"resume without --dataset {dataset}").err
-    assert "has no effect" in twinrl(f"resume with --dataset {dataset} --final-step 6").out
+    other = random_play("CartPole-v1", 41)
+    assert "has no effect" in twinrl(f"resume with --dataset {other} --final-step 6").err
 
 
 def test_arrays_from_python_must_be_given_again():
@@ -169,13 +173,15 @@ def test_steps_in_bulk_are_stored_as_they_are_one_by_one(n_step, cut):
     ],
 )
 def test_a_dataset_fills_an_online_buffer_once(name, env, settings, backend_name):
-    dataset = random_play(env, **PENDULUM if name == "sac" else {})
+    dataset = shutil.copytree(random_play(env, **PENDULUM if name == "sac" else {}), "./own-v0")
     size = json.loads(Path(dataset, "data/metadata.json").read_text())["total_steps"]
     settings = settings | {"dataset": dataset, "backend": backend_name, "update_start": 0}
     assert len(trained(name, env, 0, **settings).replay) == size
     assert trained(name, env, 13, "run", **settings).update.count > 0
-    resumed = package.resume("run", final_step=30, dataset="gone.npz", quiet=True)
-    assert_equal(resumed.state(), trained(name, env, 30, **settings).state())
+    unbroken = trained(name, env, 30, **settings)
+    shutil.rmtree(dataset)
+    resumed = package.resume("run", final_step=30, quiet=True)
+    assert_equal(resumed.state(), unbroken.state())
     assert size < len(resumed.replay) <= size + 30
 
 

@@ -18,6 +18,7 @@ from watching import contents, stored
 
 from twinrl.algorithms import find
 from twinrl.common.core.leaves import take_apart
+from twinrl.common.envs.catalog import TaskConfig, find_task
 from twinrl.errors import UsageError
 
 
@@ -63,7 +64,9 @@ def test_every_kind_of_observation_is_kept_without_loss(twinrl, space):
     line = f"record --env Signal-v0 --env-kwargs '{json.dumps(kwargs)}' --episodes 4 --dataset a-v0"
     assert twinrl(line).status == 0
     dataset = assert_it_replays("a-v0", env := gym.make("Signal-v0", **kwargs))
-    agent = find("cql")(dataset="a-v0", batch_size=2, convs=(2, 2, 2), hidden=())
+    has_images = find_task(TaskConfig(env="Signal-v0", env_kwargs=kwargs)).observations.has_images
+    convs = {"convs": (2, 2, 2)} if has_images else {}
+    agent = find("cql")(dataset="a-v0", batch_size=2, hidden=(), **convs)
     agent.prepare()
     shown = [env.unwrapped.signals[int(x.actions[0] - 5 == x.rewards[0])] for x in dataset]
     assert_equal(stored(agent)["obs"], agent.task.observations.encode_batch(shown)[0])

@@ -130,7 +130,7 @@ def test_the_real_game_advances_four_frames_a_step_and_needs_no_fire(env_id, sti
     assert ale.getInt("max_num_frames_per_episode") == 108_000
     frames, terminals, last = [ale.getEpisodeFrameNumber()], 0, False
     while not last:
-        *_, terminal, last = game.step(0)
+        *_, terminal, last, _ = game.step(0)
         terminals += terminal
         frames.append(ale.getEpisodeFrameNumber())
         assert len(frames) < 1000
@@ -155,5 +155,5 @@ def test_real_frames_match_gymnasiums_preprocessing():
 def test_the_frame_cap_truncates():
     task = find_task(TaskConfig(env_kwargs={"max_num_frames_per_episode": 50}))
     game = simulator_of(task)
-    outcomes = [game.step(0)[3:] for _ in range(13)]
+    outcomes = [game.step(0)[3:6] for _ in range(13)]
     assert next(terminal for _, terminal, last in outcomes if last) is False

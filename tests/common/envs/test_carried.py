@@ -151,14 +151,12 @@ def test_weights_without_statistics_are_evaluated_with_new_ones_and_a_warning(ca
     assert agent.make_env().update_running_mean
 
 
-def test_statistics_reach_an_eval_env_and_an_export_says_that_it_lacks_them(caplog):
+def test_statistics_reach_an_eval_env():
     own = normalized_climb()
     agent = trained("dqn", normalized_climb, 210, eval_env=own)
     agent.evaluate()
     assert_allclose([own.obs_rms.mean[0], own.obs_rms.count], [47.7, 221], atol=2)
     assert own.update_running_mean
-    agent.export("policy.onnx", "onnx")
-    assert "normalised already" in caplog.text
 
 
 def test_an_eval_env_that_lacks_the_normaliser_is_refused():

@@ -153,11 +153,10 @@ def test_keywords_reach_every_copy_as_they_were_given():
     assert given["history"] == []
 
 
-def test_a_keyword_that_will_come_back_as_another_type_is_warned_of(caplog):
+def test_a_keyword_that_would_come_back_as_another_type_is_refused():
     given = {"prices": collections.OrderedDict({0: 1.0, 1: 1.0}), "goal": (1, 2)}
-    trained("dqn", "Priced-v0", 1, "run", env_kwargs=given)
-    assert "is stored as {0: 1.0, 1: 1.0}" in caplog.text
-    assert package.load("run").evaluate().returns == [5, 5]
+    with pytest.raises(UsageError, match="would get this OrderedDict back as something else"):
+        trained("dqn", "Priced-v0", 1, "run", env_kwargs=given)
 
 
 HANDS = """
@@ -212,7 +211,7 @@ def test_changed_spaces_are_refused_and_the_record_stays(twinrl, hands_run, only
 @pytest.mark.parametrize(
     ("attribute", "space", "message"),
     [
-        ("observation_space", spaces.Box(0, 2, (2,)), "has high = 2.0, not 1.0"),
+        ("observation_space", spaces.Box(0, 1, (3,)), r"has shape = \[3\], not \[2\]"),
         ("observation_space", spaces.Box(0, 1, (2,), np.uint8), "has dtype = 'uint8'"),
         ("action_space", spaces.Discrete(3), "the action space of <Coin> has n = 3, not 2"),
         ("action_space", spaces.MultiBinary(1), "has type = 'MultiBinary', not 'Discrete'"),

@@ -166,7 +166,7 @@ def test_a_bad_row_is_named_by_its_step():
 def test_a_wrongly_declared_mode_is_refused():
     class Mislabelled(gym.vector.VectorWrapper):
         unwrapped = property(lambda self: self)
-        metadata = {}  # noqa: RUF012
+        metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     with pytest.raises(UsageError, match='mode is NextStep, but the info has "final_obs"'):
         trained("dqn", Mislabelled(counters(AutoresetMode.SAME_STEP)), 20)

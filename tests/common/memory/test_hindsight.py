@@ -1,6 +1,5 @@
 """Relabelled batches against a plain loop over episodes whose every step is known."""
 
-import logging
 from collections import Counter
 from pathlib import Path
 
@@ -268,14 +267,11 @@ def test_what_cannot_be_relabelled_is_refused(env, settings, message):
         drawn(env, 3, **settings)
 
 
-def test_a_wrapper_that_changes_rewards_gets_one_warning(caplog):
-    with caplog.at_level(logging.WARNING):
-        drawn(Line, 5)
-        assert not caplog.text
+def test_a_wrapper_that_changes_rewards_is_refused():
+    with pytest.raises(UsageError, match="paid -2, but its compute_reward gives -1"):
         drawn(lambda: gym.wrappers.TransformReward(Line(), lambda reward: 2 * reward), 5)
-    assert caplog.text.count("paid -2, but its compute_reward gives -1") == 1
 
 
-def test_a_share_without_hindsight_gets_a_warning(caplog):
-    DQN(Line, hindsight_share=0.5)
-    assert "--hindsight-share has no effect without --hindsight" in caplog.text
+def test_a_share_without_hindsight_is_refused():
+    with pytest.raises(UsageError, match="--hindsight-share has no effect without --hindsight"):
+        DQN(Line, hindsight_share=0.5)

@@ -322,7 +322,7 @@ def test_a_run_folder_does_not_choose_the_cluster(monkeypatch):
         assert agent.step == 9
 
 
-def test_what_an_algorithms_own_learn_cannot_pass_on_is_warned_of(monkeypatch, caplog):
+def test_what_an_algorithms_own_learn_cannot_pass_on_is_refused():
     class Own(DQN):
         def explore(self, obs, mask):
             return np.ones(len(obs), int)
@@ -330,8 +330,5 @@ def test_what_an_algorithms_own_learn_cannot_pass_on_is_warned_of(monkeypatch, c
         def learn(self):
             return super().learn()
 
-    monkeypatch.setattr(replicas, "RayHosts", InThisProcess)
-    with Own(**short("dqn", collectors=2)) as agent:
-        agent.train(12, quiet=True)
-    assert stored(agent, "action").all()
-    assert "only networks and the counts" in caplog.text
+    with pytest.raises(UsageError, match="only networks and counts would reach them"):
+        Own(**short("dqn", collectors=2))

@@ -19,10 +19,10 @@ def test_episodes_are_played_side_by_side():
 
 
 @pytest.mark.parametrize("num_envs", [1, 3])
-def test_a_users_environment_gets_no_more_copies_than_in_training(num_envs):
+def test_a_users_environment_is_played_in_one_copy(num_envs):
     agent = DQN("Counter-v0", env_kwargs={"lengths": [1, 2]}, num_envs=num_envs)
-    result, sizes = batch_sizes(agent, 2 * num_envs)
-    assert (max(sizes), result.returns) == (num_envs, [1] * num_envs + [2] * num_envs)
+    result, sizes = batch_sizes(agent, 4)
+    assert (max(sizes), result.returns) == (1, [1, 2, 1, 2])
 
 
 @pytest.mark.parametrize(
