@@ -11,6 +11,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
+from twinrl.backends import get_backend
+
 PONG = {
     "algorithm": "dqn",
     "env": "PongNoFrameskip-v4",
@@ -162,12 +164,14 @@ def main():
     parser.add_argument("--gpu", action="store_true", help="torch against Stable-Baselines3 on it")
     args = parser.parse_args()
     backend = "torch" if args.gpu else args.backend
+    has_bf16 = args.gpu or get_backend("torch", precision="bf16").precision == "bf16"
     for name in args.only:
         work, peers, ways = CONTESTS[name]
         work = work | {"gpu": args.gpu}
         peers = [SB3] if args.gpu else peers[:1] if args.first_peer else peers
         theirs = [(args.peers_python, peer, work) for peer in peers]
         ways = [way for way in ways if backend in (None, way["backend"])]
+        ways = [way for way in ways if has_bf16 or way not in IN_BF16]
         if ours := [(sys.executable, "twinrl", work | way) for way in ways]:
             print(f"{name}:", flush=True)
             try:

@@ -26,7 +26,7 @@ def run(line):
 
 def run_the_commands():
     for seed in (0, 1):
-        run(f"dqn --env CartPole-v1 {SHORT} --precision bf16 --seed {seed} --logdir runs/{seed}")
+        run(f"dqn --env CartPole-v1 {SHORT} --seed {seed} --logdir runs/{seed}")
     run("ppo --env Pendulum-v1 --final-step 64 --num-envs 2 --rollout-steps 32 --workers 2")
     run(f"c51 {PONG} --logdir frames")
     run("resume frames --final-step 125")

@@ -100,8 +100,8 @@ class Agent(Constructor, Saving, Generic[C]):
         self.loaded_checksum: str | None = None
         self.dataset_checksum: str | None = None
         self._acting_rng = seeding.generator(self.config.seed, "acting")
-        self._assemble()
         self.refuse_unheeded()
+        self._assemble()
 
     def refuse_unheeded(self) -> None:
         config = self.config

@@ -147,7 +147,9 @@ class Planner:
         pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
         if always_build or not pairs <= self._tried:
             small = {} if "buffer_size" in algorithm.unused_settings else least_memory(vars(config))
-            algorithm(**dataclasses.asdict(config) | small)
+            # Whether torch can do these depends on the machine that gets the trial.
+            plain = {"precision": "float32", "compile": False} if config.backend == "torch" else {}
+            algorithm(**dataclasses.asdict(config) | small | plain)
             self._tried |= pairs
         return config
 

@@ -35,3 +35,13 @@ def test_large_layers_are_rounded_and_weights_stay_float32(monkeypatch, large_la
 
     # bfloat16 keeps 8 bits of a number.
     assert 1e-4 < relative_difference(gradient("bf16"), gradient("float32")) < 2e-2
+
+
+def test_without_the_hardware_it_is_refused_but_a_stored_run_goes_on(monkeypatch, twinrl):
+    line = "dqn --env CartPole-v1 --precision bf16 --final-step 5 --evaluate-interval 0"
+    monkeypatch.setattr(torch_backend, "_has_bf16", lambda device: True)
+    assert twinrl(f"{line} --logdir run").status == 0
+    monkeypatch.setattr(torch_backend, "_has_bf16", lambda device: False)
+    status, _, err = twinrl(line)
+    assert (status, "--precision bf16 has no effect" in err) == (2, True)
+    assert "updates are in float32" in twinrl("resume run --final-step 9").out

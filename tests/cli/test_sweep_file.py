@@ -45,6 +45,14 @@ def test_a_trial_keeps_its_folder_unless_its_settings_change(twinrl):
     assert first not in names(dry_run(twinrl, BASE + "flags = { lr = 0.1, final_step = 1001 }"))
 
 
+def test_the_machine_that_plans_needs_no_compiler_and_no_bf16(twinrl, monkeypatch):
+    monkeypatch.setenv("CXX", "/no/such/compiler")
+    text = (
+        'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\ncompile = true\nprecision = "bf16"'
+    )
+    assert "1 of 1 trials" in dry_run(twinrl, text).out
+
+
 def test_a_file_as_windows_saves_it_is_the_same_file(twinrl):
     saved = ("# é\n" + BASE).replace("\n", "\r\n").encode("utf-8-sig")
     assert dry_run(twinrl, saved, "実験 1.toml") == dry_run(twinrl, BASE)
