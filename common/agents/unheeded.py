@@ -38,9 +38,10 @@ def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[
     for name, reason in (reasons | dict(_unheeded(vars(config), task))).items():
         if name in chosen and getattr(config, name) != usual.get(name, getattr(type(config), name)):
             raise UsageError(f"{flag(name)} has no effect {reason}")
+    # A run that is only kept short may be extended, and they then count.
+    is_too_rare = "evaluate_interval" in chosen and config.evaluate_interval >= config.final_step
     for name in ("stop_at_return", "patience"):
-        is_set = name in chosen and getattr(config, name) is not None
-        if is_set and config.evaluate_interval >= config.final_step:
+        if is_too_rare and name in chosen and getattr(config, name) is not None:
             raise UsageError(
                 f"{flag(name)} has no effect, since no evaluation comes before --final-step; "
                 "lower --evaluate-interval"

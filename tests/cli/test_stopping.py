@@ -110,6 +110,10 @@ def test_a_limit_that_cannot_act_is_named():
         quick("dqn", Coin, stop_at_return=0, evaluate_interval=50, final_step=50)
 
 
+def test_a_command_with_a_limit_can_be_kept_short(twinrl):
+    assert twinrl("dqn --env CartPole-v1 --stop-at-return 500 --final-step 5").status == 0
+
+
 def test_a_time_limit_stops_each_command_and_the_run_is_the_same(twinrl):
     flags = "ppo --env CoinToss-v0 --num-envs 4 --rollout-steps 8 --final-step 20"
     twinrl(f"{flags} --logdir whole")

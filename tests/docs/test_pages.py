@@ -31,7 +31,7 @@ def readers_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
 def test_a_page_can_be_followed(page):
     if page == "docs/from-nnabla.md":
-        DQN("BreakoutNoFrameskip-v4", buffer_size=100).export("old.h5", "h5")
+        DQN("BreakoutNoFrameskip-v4", buffer_size=100, preprocess="cropped").export("old.h5", "h5")
     reader = Reader()
     for block in blocks_of(page):
         if block.language != "text":
