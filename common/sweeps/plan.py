@@ -147,9 +147,11 @@ class Planner:
         pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
         if always_build or not pairs <= self._tried:
             small = {} if "buffer_size" in algorithm.unused_settings else least_memory(vars(config))
-            # Whether torch can do these depends on the machine that gets the trial.
-            plain = {"precision": "float32", "compile": False} if config.backend == "torch" else {}
-            algorithm(**dataclasses.asdict(config) | small | plain)
+            built = dataclasses.asdict(config) | small
+            if config.backend == "torch":
+                # Whether it can do these depends on the machine that gets the trial.
+                built.update(precision="float32", compile=False)
+            algorithm(**built)
             self._tried |= pairs
         return config
 
