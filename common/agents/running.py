@@ -82,8 +82,7 @@ class Stretch:
             else self._agent.steering.tracked_as
         )
         title = self._run.path.resolve().name if self._run else None
-        tracked = trackers.Tracked(title, settings, ids.get(name))
-        tracker = trackers.open_tracker(name, tracked)
+        tracker = trackers.open_tracker(name, trackers.Tracked(title, settings, ids.get(name)))
         self._stack.callback(tracker.end, finished=False)
         ids[name] = tracker.id
         return tracker

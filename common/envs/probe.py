@@ -33,10 +33,9 @@ FROM_DATASET = "from_dataset"
 #: And these if the environment has masks, or one NormalizeObservation that an export can hold.
 MASKS, EPSILON = "masks", "normalize_epsilon"
 _CHANGING_WRAPPERS = (
-    *(gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper),
+    *(gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation),
     *(gym.vector.VectorObservationWrapper, gym.vector.VectorActionWrapper),
-    *(gym.vector.VectorRewardWrapper, gym.wrappers.NormalizeReward),
-    *(gym.wrappers.FrameStackObservation, gym.wrappers.vector.NormalizeReward),
+    *REWARD_WRAPPERS,
 )
 
 
