@@ -15,7 +15,7 @@ from twinrl.common.commands import script
 from twinrl.common.core.config import ENV_HELP
 from twinrl.common.core.settings import flag, setting
 from twinrl.common.envs.afterstates import afterstates_of
-from twinrl.common.envs.atari_task import SETTINGS as OF_ATARI
+from twinrl.common.envs.atari_factory import SETTINGS as OF_ATARI
 from twinrl.common.nets.n_tuples import NTuples
 from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
 from twinrl.errors import UsageError
@@ -99,24 +99,24 @@ class Afterstate(OnPolicyAgent[AfterstateConfig], GreedyAgent[AfterstateConfig])
     unused_settings = (*REFUSED, *OF_ATARI, "recurrent_size", "sequence_length")
 
     def build_policy(self) -> None:
-        if not isinstance(self.task.spaces.observation, spaces.Box):
+        if not isinstance(self.env_spec.spaces.observation, spaces.Box):
             raise UsageError(
-                f"afterstate needs boards in a Box, which {self.task.id} does not give"
+                f"afterstate needs boards in a Box, which {self.env_spec.id} does not give"
             )
         forward = self._tables() if self.config.n_tuples else self._network
-        self.value = self.make_network("value", forward, self.task.observations.spec)
+        self.value = self.make_network("value", forward, self.env_spec.observations.spec)
         self.build_exploration()
         self._values = self.compile(self.value)
 
     def _tables(self) -> NTuples:
-        known = self.task.probe.symmetries if self.config.symmetries else []
+        known = self.env_spec.traits.symmetries if self.config.symmetries else []
         if self.config.symmetries and not known:
-            raise UsageError(f"{self.task.id} has no symmetries; add --no-symmetries")
-        return NTuples(self.task.observations, [cells for cells, _ in known])
+            raise UsageError(f"{self.env_spec.id} has no symmetries; add --no-symmetries")
+        return NTuples(self.env_spec.observations, [cells for cells, _ in known])
 
     def _network(self, layers: Layers, boards: Tensor) -> Tensor:
         body = self.body(self.config.network)
-        hidden = HiddenLayers(layers, self.config, self.task.observations, body)
+        hidden = HiddenLayers(layers, self.config, self.env_spec.observations, body)
         features = hidden.features(self.inputs(boards), self.config.hidden)
         return hidden.linear("output", features, 1).reshape(-1)
 
@@ -126,11 +126,11 @@ class Afterstate(OnPolicyAgent[AfterstateConfig], GreedyAgent[AfterstateConfig])
         self.update = self.make_update(self.loss, inputs, [self.value], self.generator("noise"))
 
     def prepare(self) -> None:
-        afterstates_of(self.task, self.task.example[None])
+        afterstates_of(self.env_spec, self.env_spec.example[None])
         super().prepare()
 
     def exploiting_values(self, obs: Array) -> Array:
-        boards, rewards = afterstates_of(self.task, obs)
+        boards, rewards = afterstates_of(self.env_spec, obs)
         later = self._values(obs=boards.reshape(-1, *obs.shape[1:]))
         values: Array = rewards + later.reshape(rewards.shape)
         return values
@@ -143,7 +143,7 @@ class Afterstate(OnPolicyAgent[AfterstateConfig], GreedyAgent[AfterstateConfig])
     def training_columns(self) -> dict[str, Array]:
         returns, _ = self.returns(self.values_of, self.config.td_lambda)
         stored = self.rollout.columns
-        boards, rewards = afterstates_of(self.task, stored["obs"])
+        boards, rewards = afterstates_of(self.env_spec, stored["obs"])
         taken = np.arange(len(returns)), stored["action"]
         return {"obs": boards[taken], "target": returns - rewards[taken]}
 

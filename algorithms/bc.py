@@ -32,7 +32,7 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
     unused_settings = (*OfflineAgent.unused_settings, *OF_VALUES, *OF_PRIORITIES)
 
     def build_policy(self) -> None:
-        self.build_actor(self.task.num_actions)
+        self.build_actor(self.env_spec.num_actions)
         self._outputs = self.compile(self.outputs)
 
     def build_learner(self) -> None:
@@ -45,7 +45,11 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
 
     def outputs(self, obs: Tensor) -> Tensor:
         """Logits, or else the action."""
-        return ops.tanh(self.actor(obs)) if self.task.actions.kind == "bounded" else self.actor(obs)
+        return (
+            ops.tanh(self.actor(obs))
+            if self.env_spec.actions.kind == "bounded"
+            else self.actor(obs)
+        )
 
     def loss(self, obs: Tensor, action: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
         """The cross-entropy among the legal actions, or else the squared error."""
@@ -61,10 +65,10 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         outputs = on_any_batch(self._outputs, obs)
-        return greedy(outputs, mask) if self.task.is_discrete else outputs
+        return greedy(outputs, mask) if self.env_spec.is_discrete else outputs
 
     def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        if not self.task.is_discrete:
+        if not self.env_spec.is_discrete:
             return super().sample_actions(obs, mask, rng)
         return greedy(on_any_batch(self._outputs, obs) + rng.gumbel(size=mask.shape), mask)
 
@@ -72,9 +76,9 @@ class BC(OfflineAgent[ActorConfig], ActorAgent[ActorConfig]):
         return [softmax(np.where(mask, on_any_batch(self._outputs, obs), -np.inf), axis=1)]
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        if self.task.is_discrete:
+        if self.env_spec.is_discrete:
             return {"logits": self.outputs(obs)}
-        actions = cast(ContinuousActions, self.task.actions)
+        actions = cast(ContinuousActions, self.env_spec.actions)
         return {"action": actions.decode_in_graph(self.outputs(obs))}
 
 

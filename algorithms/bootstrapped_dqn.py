@@ -69,7 +69,7 @@ class BootstrappedDQN(QAgent[BootstrappedDQNConfig]):
         next_values = self.target(batch.next_obs)  # (B, actions, heads)
         judged = self.q(batch.next_obs) if self.config.double else next_values
         best = legal(judged, batch.next_mask[:, :, None]).argmax(axis=1)
-        picked = ops.one_hot(best, self.task.num_actions).transpose(0, 2, 1)
+        picked = ops.one_hot(best, self.env_spec.num_actions).transpose(0, 2, 1)
         later = (picked * next_values).sum(axis=1)
         target = batch.reward[:, None] + batch.discount[:, None] * later
         error = chosen - ops.stop_gradient(target)

@@ -21,11 +21,11 @@ from twinrl.common.agents.presets import (
     with_image_and_goals,
 )
 from twinrl.common.agents.q_learning import QAgent
-from twinrl.common.agents.resolution import TaskMaker
+from twinrl.common.agents.resolution import EnvSpecMaker
 from twinrl.common.commands import script
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.catalog import find_task
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.catalog import find_env_spec
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.memory.recent_returns import RecentReturns
 from twinrl.common.nets.heads import ValueLayers
 
@@ -83,10 +83,10 @@ class C51(QAgent[C51Config]):
 
     @classmethod
     def resolve(
-        cls, settings: Mapping[str, Any], make_task: TaskMaker = find_task
-    ) -> tuple[C51Config, Task]:
-        config, task = super().resolve(settings, make_task)
-        return replace(config, widen_atoms=widening_for(settings, config.widen_atoms)), task
+        cls, settings: Mapping[str, Any], make_env_spec: EnvSpecMaker = find_env_spec
+    ) -> tuple[C51Config, EnvironmentSpec]:
+        config, env_spec = super().resolve(settings, make_env_spec)
+        return replace(config, widen_atoms=widening_for(settings, config.widen_atoms)), env_spec
 
     @property
     def atoms(self) -> Array:

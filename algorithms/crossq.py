@@ -56,7 +56,9 @@ class CrossQ(SoftActorAgent[CrossQConfig]):
 
     def actor_network(self, layers: Layers, obs: Tensor) -> Tensor:
         features = self.observation_features(layers, obs)
-        return self._normalized_mlp(layers, features, self.config.hidden, 2 * self.task.num_actions)
+        return self._normalized_mlp(
+            layers, features, self.config.hidden, 2 * self.env_spec.num_actions
+        )
 
     def critic_network(self, layers: Layers, obs: Tensor, action: Tensor) -> Tensor:
         inputs = ops.concatenate([self.observation_features(layers, obs), action], axis=1)

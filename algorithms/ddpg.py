@@ -29,7 +29,7 @@ class DeterministicAgent(ContinuousAgent[D]):
 
     def build_policy(self) -> None:
         super().build_policy()
-        noise = self.config.make_noise(self.task.num_actions, self.exploration)
+        noise = self.config.make_noise(self.env_spec.num_actions, self.exploration)
         self._action_noise = self.keep("action noise", noise)
 
     @functools.cached_property

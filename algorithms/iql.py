@@ -42,9 +42,9 @@ class IQL(OfflineContinuousAgent[IQLConfig]):
             return layers.dense("output", self.hidden_features(layers, obs), 1).reshape(-1)
 
         def log_std(layers: Layers) -> Tensor:
-            return layers.parameter("log_std", (1, self.task.num_actions), filled(0))
+            return layers.parameter("log_std", (1, self.env_spec.num_actions), filled(0))
 
-        self.value = self.make_network("value", value, self.task.observations.spec)
+        self.value = self.make_network("value", value, self.env_spec.observations.spec)
         self.spread = self.make_network("spread", log_std)
         return [self.value, self.spread]
 

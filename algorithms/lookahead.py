@@ -171,15 +171,19 @@ class Lookahead(ValueAgent[LookaheadConfig]):
     presets = with_image(PRESETS, _IMAGE)
 
     def build_learner(self) -> None:
-        config, task = self.config, self.task
-        if config.sample_mode.startswith("board") and "board" not in task.probe.info:
+        config, env_spec = self.config, self.env_spec
+        if config.sample_mode.startswith("board") and "board" not in env_spec.traits.info:
             raise UsageError(
-                f'--sample-mode {config.sample_mode} needs info["board"], which {task.id} lacks'
+                f'--sample-mode {config.sample_mode} needs info["board"], which {env_spec.id} lacks'
             )
-        learnt = {"obs": task.observations.spec, "action": Spec((), "int64"), "reward": Spec(())}
+        learnt = {
+            "obs": env_spec.observations.spec,
+            "action": Spec((), "int64"),
+            "reward": Spec(()),
+        }
         fields = learnt | dict.fromkeys(_SCORED, Spec(()))
-        pieces = pieces_of(task.observations)
-        check_size(config.buffer_size, fields, task.example, pieces)
+        pieces = pieces_of(env_spec.observations)
+        check_size(config.buffer_size, fields, env_spec.example, pieces)
         replay = ScoredColumns(config.buffer_size, fields, config.num_envs, pieces)
         self.replay = self.keep("replay", replay)
         inputs = {name: spec.batched(config.batch_size) for name, spec in learnt.items()}
@@ -192,8 +196,8 @@ class Lookahead(ValueAgent[LookaheadConfig]):
         ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
         self._window = self.keep("window", NStep(config.predict_steps, ratio, config.clip_rewards))
         self._counts = self.keep("counts", Variables(rounds=0, predicted=[]))
-        self._symmetries = config.symmetries_of(task)
-        self._shift = RandomShift(config.random_shift, task, self.generator)
+        self._symmetries = config.symmetries_of(env_spec)
+        self._shift = RandomShift(config.random_shift, env_spec, self.generator)
         self._sampling = self.generator("replay")
         self._episode_ended = False
 
@@ -252,7 +256,7 @@ class Lookahead(ValueAgent[LookaheadConfig]):
 
     def log_setup(self) -> None:
         super().log_setup()
-        log_size(self.replay, self.task)
+        log_size(self.replay, self.env_spec)
 
 
 if __name__ == "__main__":

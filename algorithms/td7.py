@@ -81,7 +81,7 @@ class TD7(DeterministicAgent[TD7Config]):
         return [self.newest_encoder]
 
     def _make_encoder(self, name: str, frozen: bool = False) -> Network:
-        inputs = self.task.observations.spec, self.task.actions.spec
+        inputs = self.env_spec.observations.spec, self.env_spec.actions.spec
         return self.make_network(name, self.encoder_network, *inputs, frozen=frozen)
 
     def encoder_network(self, layers: Layers, obs: Tensor, action: Tensor | None = None) -> Tensor:
@@ -100,7 +100,7 @@ class TD7(DeterministicAgent[TD7Config]):
         x = ops.concatenate([own, encoder(obs)], axis=1)
         for number, width in enumerate(self.config.hidden, 1):
             x = ops.relu(hidden.linear(f"joint_fc{number}", x, width))
-        return hidden.linear("output", x, self.task.num_actions)
+        return hidden.linear("output", x, self.env_spec.num_actions)
 
     def critic_network(
         self, layers: Layers, obs: Tensor, action: Tensor, encoder: Network | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from twinrl.backends.traced import TracedNetwork
+    from twinrl.backends.imported.network import TracedNetwork
     from twinrl.common.agents.agent import Agent
     from twinrl.common.agents.callbacks import UsersCallback
 

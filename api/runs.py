@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from twinrl import algorithms
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.registry import installed_or_default
-from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
@@ -22,9 +22,9 @@ from twinrl.common.commands.trust import vet
 from twinrl.common.core import secrets
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
-from twinrl.common.envs.catalog import TASK_SETTINGS
+from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS
+from twinrl.common.envs.factories import is_env
 from twinrl.common.envs.opening import require_fit
-from twinrl.common.envs.origins import is_env
 from twinrl.common.runs.experiments import SURROUNDINGS, changed_surroundings
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.trackers import require_tracker
@@ -82,8 +82,8 @@ def _load(
     agent = _rebuild(run, here | settings, trust, any_num_envs=True)
     agent.chosen = set(settings)
     agent.refuse_unheeded()
-    if settings.keys() & TASK_SETTINGS:
-        agent.task.check_environments()
+    if settings.keys() & ENV_SPEC_SETTINGS:
+        agent.env_spec.check_environments()
     agent.load(weights_in(run, best=True) if best else run)
     return agent
 
@@ -180,7 +180,7 @@ def _what_changes_scores(agent: Agent[Any], folder: RunFolder) -> list[str]:
     changed = [flag(name) for name in changed_surroundings(folder.config, agent.description())]
     # Runs from before `contents` scored what came out of a reward wrapper.
     is_older = "contents" not in folder.config
-    if is_older and agent.task.has_probe and agent.task.eval_probe.changes_rewards:
+    if is_older and agent.env_spec.has_traits and agent.env_spec.eval_traits.changes_rewards:
         changed.append("the unit of the score")
     return changed
 
@@ -241,9 +241,9 @@ def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
 
 
 def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:
-    agent.task.check_environments()
-    if agent.task.has_probe:
-        require_fit(agent.task.probe, agent.config)
+    agent.env_spec.check_environments()
+    if agent.env_spec.has_traits:
+        require_fit(agent.env_spec.traits, agent.config)
     checkpoint = folder.load_checkpoint()
     if checkpoint is None:
         _start_again(agent, folder, changes)
@@ -253,7 +253,7 @@ def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> N
     with suppress(UsageError):
         notes = read_notes(folder.path / LATEST)
     require_same_network(agent, notes)
-    agent.task.needs_mask |= bool(notes.get("needs_mask"))
+    agent.env_spec.needs_mask |= bool(notes.get("needs_mask"))
     try:
         agent.load_checkpoint(checkpoint)
     except (KeyError, ValueError) as error:

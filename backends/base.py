@@ -8,7 +8,7 @@ from typing import Protocol
 from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Optimizer
 from twinrl.backends.tensor import Array, Parameter
-from twinrl.backends.training import Recipe, StagedStep, Step, Storage, Trainer
+from twinrl.backends.training import Recipe, StagedStep, Stages, Step, Storage
 
 #: What `Backend.own_threads` gives when the thread count is right already.
 UNCHANGED = nullcontext()
@@ -71,8 +71,8 @@ class Backend(ABC):
 
     def lower_step(self, recipe: Recipe) -> Step:
         """Build a whole training step. By default the host joins the stages of `lower_training`."""
-        trainer = self.lower_training(recipe.graph, recipe.storage, recipe.optimizer, recipe.slots)
-        return StagedStep(recipe, trainer, self.write, self.blend)
+        stages = self.lower_training(recipe.graph, recipe.storage, recipe.optimizer, recipe.slots)
+        return StagedStep(recipe, stages, self.write, self.blend)
 
     def lower_training(
         self,
@@ -80,6 +80,6 @@ class Backend(ABC):
         storage: Mapping[Parameter, Storage],
         optimizer: Optimizer,
         slots: Mapping[Parameter, Sequence[Storage]],
-    ) -> Trainer:
+    ) -> Stages:
         """As `lower`, with gradients for the parameters that have optimiser `slots` alone."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from twinrl.backends.mode import Mode, using
+from twinrl.backends.mode import TracingMode, using
 from twinrl.backends.tensor import Parameter, Spec, Tensor, constant, fail
 
 Traceable: TypeAlias = Callable[..., Tensor | Mapping[str, Tensor]]
@@ -72,7 +72,7 @@ def trace(
         name: Tensor("input", [], spec.resolve(batch_size), spec.dtype, name=name)
         for name, spec in specs.items()
     }
-    with using(Mode(trained)) as mode:
+    with using(TracingMode(trained)) as mode:
         result = function(**inputs)
     outputs = result if isinstance(result, Mapping) else {ONLY_OUTPUT: result}
     if not outputs or not all(isinstance(output, Tensor) for output in outputs.values()):

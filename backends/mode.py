@@ -9,7 +9,7 @@ from twinrl.backends.tensor import Parameter, Tensor
 
 
 @dataclass(frozen=True)
-class Mode:
+class TracingMode:
     #: The networks that the traced update trains.
     trained: Collection[object] = ()
     #: What `network(x, training=...)` asked for, during that call.
@@ -21,15 +21,15 @@ class Mode:
 
 
 # Losses call networks with tensors alone, so the mode cannot travel as an argument.
-_CURRENT: ContextVar[Mode] = ContextVar("mode")
+_CURRENT: ContextVar[TracingMode] = ContextVar("mode")
 
 
-def current_mode() -> Mode:
-    return _CURRENT.get(Mode())
+def current_mode() -> TracingMode:
+    return _CURRENT.get(TracingMode())
 
 
 @contextmanager
-def using(mode: Mode) -> Iterator[Mode]:
+def using(mode: TracingMode) -> Iterator[TracingMode]:
     token = _CURRENT.set(mode)
     try:
         yield mode

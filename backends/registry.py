@@ -9,7 +9,7 @@ from twinrl.backends.allocator import keep_freed_memory
 from twinrl.backends.availability import require_nnabla
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
-from twinrl.backends.traced import TracedNetwork
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
@@ -91,6 +91,6 @@ def graph_writer(
 
 
 def trace_torch_module(module: object) -> TracedNetwork:
-    from twinrl.backends.torch.tracing import trace_module
+    from twinrl.backends.torch.imported.tracing import trace_module
 
     return trace_module(module)

@@ -47,7 +47,7 @@ class Step(Protocol):
         """Copies of the last run's gradients, before clipping."""
 
 
-class Trainer(Protocol):
+class Stages(Protocol):
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
         """Return the outputs, and the norm of the "loss"'s gradient for each trained parameter."""
 
@@ -64,22 +64,22 @@ class StagedStep:
     def __init__(
         self,
         recipe: Recipe,
-        trainer: Trainer,
+        stages: Stages,
         write: Callable[[Storage, Array], None],
         blend: Callable[[Sequence[Storage], Sequence[Storage], float], None],
     ) -> None:
-        self._recipe, self._trainer, self._write, self._blend = recipe, trainer, write, blend
+        self._recipe, self._stages, self._write, self._blend = recipe, stages, write, blend
 
     def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
         recipe = self._recipe
-        outputs, norms = self._trainer.differentiate(feeds)
+        outputs, norms = self._stages.differentiate(feeds)
         # A finite loss proves little: nnabla's relu and max swallow NaN.
         is_finite = math.isfinite(outputs["loss"]) and math.isfinite(sum(norms))
         for name in recipe.graph.assigned:
             is_finite &= bool(np.isfinite(outputs[name]).all())
         if is_finite:
             scales = recipe.clip.scales(norms) if recipe.clip else [1.0] * len(norms)
-            self._trainer.step(scales, lr, count)
+            self._stages.step(scales, lr, count)
             for name, buffer in recipe.graph.assigned.items():
                 self._write(recipe.storage[buffer], outputs[name])
             if recipe.targets:
@@ -87,4 +87,4 @@ class StagedStep:
         return Outcome(outputs, norms, is_finite)
 
     def gradients(self) -> list[Array]:
-        return self._trainer.gradients()
+        return self._stages.gradients()

@@ -12,7 +12,8 @@ import numpy as np
 from twinrl.algorithms.dqn import DQN
 from twinrl.algorithms.ppo import PPO
 from twinrl.common.core import observation_parts, observations
-from twinrl.common.envs import local, simulator, vector
+from twinrl.common.envs.simulators import local, simulator
+from twinrl.common.envs.vectors import vector
 
 ROUNDS = 40
 #: Each makes an agent, and gives the steps in a round of timing: a whole number of updates.

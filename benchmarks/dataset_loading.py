@@ -14,7 +14,7 @@ from twinrl.algorithms.td3_bc import TD3BC
 from twinrl.common.commands.arguments import count
 from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.datasets.tape import Taped
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 
 SPACES = Spaces(Box(-np.inf, np.inf, (17,)), Box(-1, 1, (6,)))
 ENV = {"env": "<none>", "env_kwargs": None, "wrapper": None, "preprocess": "standard"}

@@ -17,8 +17,8 @@ from twinrl.common.commands.flags import add_setting
 from twinrl.common.core.config import Config
 from twinrl.common.core.values import figure
 from twinrl.common.envs.catalog import MILESTONES
-from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import make
+from twinrl.common.envs.simulators.normalizers import Normalizers
 from twinrl.common.runs.video import recording
 from twinrl.common.training.episodes import Evaluation, Player
 from twinrl.common.training.evaluation import play
@@ -58,18 +58,18 @@ def main(argv: Sequence[str]) -> None:
 
 def _watch(agent: Agent[Any], player: Player, video: Path | None) -> Evaluation:
     """Evaluate in a window, or into a video."""
-    probe = agent.task.eval_probe
-    if video and probe.width:
-        raise UsageError(f"--video needs one environment, but {probe.origin.name} holds several")
+    traits = agent.env_spec.eval_traits
+    if video and traits.width:
+        raise UsageError(f"--video needs one environment, but {traits.factory.name} holds several")
     with ExitStack() as stack:
-        env = make(probe, agent.task.moments, stack, "rgb_array" if video else "human")
+        env = make(traits, agent.env_spec.moments, stack, "rgb_array" if video else "human")
         # The video takes its size from a first reset, which must not move the statistics.
-        if agent.task.moments:
+        if agent.env_spec.moments:
             Normalizers(env).switch(False)
         if video:
             player.watchers.append(stack.enter_context(recording(env, video)))
         stack.enter_context(agent.backend.own_threads())
-        return play(agent.task, [env], player)
+        return play(agent.env_spec, [env], player)
 
 
 def _as_json(result: Evaluation) -> str:

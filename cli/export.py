@@ -25,5 +25,5 @@ def main(argv: Sequence[str]) -> None:
         listed = [f"{kind} as {name}" for name, kind in zip(specs, listed, strict=True)]
     takes = f": it takes a batch of {', '.join(listed)}" if args.format != "h5" else ""
     print(f"wrote {args.output}{takes}")
-    if agent.task.needs_mask:
+    if agent.env_spec.needs_mask:
         print("it learnt under action masks, so choose only among the legal actions' outputs")

@@ -19,7 +19,7 @@ from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.settings import flag
 from twinrl.common.datasets.minari_folder import WAITING, waiting
 from twinrl.common.datasets.minari_writing import Writer
-from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.common.training.signals import exiting_on_signals
 from twinrl.errors import UsageError
 
@@ -35,13 +35,13 @@ def main(argv: Sequence[str]) -> None:
     settings["evaluate_episodes"] = args.episodes
     with ExitStack() as stack:
         if args.run is None:
-            config = TaskConfig(space_encoding=NEWEST_ENCODING, **settings)
-            task, behaviour = find_task(config), Behaviour("random", None)
+            config = EnvironmentConfig(space_encoding=NEWEST_ENCODING, **settings)
+            env_spec, behaviour = find_env_spec(config), Behaviour("random", None)
         else:
             agent = stack.enter_context(open_run(args.run, args.best, args.trust, **settings))
             stack.enter_context(agent.backend.own_threads())
-            config, task, behaviour = agent.config, agent.task, _behaviour(agent, args)
-        recording = Recording(task, config, behaviour, args.dataset, args.append)
+            config, env_spec, behaviour = agent.config, agent.env_spec, _behaviour(agent, args)
+        recording = Recording(env_spec, config, behaviour, args.dataset, args.append)
         try:
             with exiting_on_signals():
                 result = recording.play()
@@ -82,7 +82,7 @@ def _parser() -> Parser:
     noise_help = "size of Gaussian noise on continuous actions, in halves of their range [0]"
     add("--noise", type=float, default=0, metavar="X", help=noise_help)
     for name in _SETTINGS:
-        add_setting(parser, TaskConfig, name)
+        add_setting(parser, EnvironmentConfig, name)
     return parser
 
 

@@ -6,7 +6,7 @@ import tempfile
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.offline import OfflineAgent
 from twinrl.common.commands.recording import Behaviour, Recording
-from twinrl.common.envs.catalog import Objects, TaskConfig, find_task
+from twinrl.common.envs.catalog import EnvironmentConfig, Objects, find_env_spec
 
 OFFLINE = [name for name in ALGORITHMS if issubclass(find(name), OfflineAgent)]
 _FOLDER = tempfile.TemporaryDirectory()
@@ -20,10 +20,10 @@ def random_play(env, steps=40, **settings):
     if key not in _RECORDED:
         folder = f"{_FOLDER.name}/random-v{next(_NUMBERS)}"
         named = isinstance(env, str)
-        config = TaskConfig(env=env if named else "<test>", evaluate_episodes=4, **settings)
-        task, recorded = find_task(config, Objects(env=None if named else env)), 0
+        config = EnvironmentConfig(env=env if named else "<test>", evaluate_episodes=4, **settings)
+        env_spec, recorded = find_env_spec(config, Objects(env=None if named else env)), 0
         while recorded < steps:
-            recording = Recording(task, config, Behaviour("random", None), folder, append=True)
+            recording = Recording(env_spec, config, Behaviour("random", None), folder, append=True)
             recording.play()
             recorded = recording.writer.metadata["total_steps"]
         # Holding on to a function keeps its address, which is in the key, from being used again.

@@ -12,9 +12,9 @@ from twinrl.backends.graph import Graph
 from twinrl.backends.optimizers import Adam, Optimizer, RMSprop
 from twinrl.backends.tensor import Array, Parameter
 from twinrl.backends.torch import flags, inductor, private
-from twinrl.backends.torch.company import Company
 from twinrl.backends.torch.lowering import LARGE_MATRIX, to_module
 from twinrl.backends.torch.runners import make_runner
+from twinrl.backends.torch.spinning import SpinControl
 from twinrl.errors import UsageError
 
 
@@ -28,7 +28,7 @@ class TorchBackend(Backend):
         if precision == "bf16" and _has_bf16(self.device):
             self.precision = precision
         self._threads = threads
-        self._company = Company()
+        self._spin_control = SpinControl()
         if threads is not None:
             # The first such call sizes torch's other pool for good, so it gets the host's count.
             # It also stops MKL from choosing a count of its own for each product.
@@ -43,7 +43,7 @@ class TorchBackend(Backend):
 
     def sharing_cores(self, with_workers: bool = False) -> AbstractContextManager[None]:
         has_a_team = (self._threads or torch.get_num_threads()) > 1
-        return self._company.minding(with_workers) if has_a_team else UNCHANGED
+        return self._spin_control.minding(with_workers) if has_a_team else UNCHANGED
 
     def could_compile(self) -> bool:
         return not self.compiles and self.device.type == "cpu" and inductor.has_compiler()

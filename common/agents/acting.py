@@ -11,7 +11,7 @@ from twinrl.common.agents.actor_state import ActorState
 from twinrl.common.agents.recurrence import Recurrence
 from twinrl.common.agents.rows import choose_by_rows, is_overridden
 from twinrl.common.core import masks
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.runs.export import Inputs
 from twinrl.errors import UsageError
 
@@ -20,7 +20,7 @@ class Acting(ABC):
     """The part of `Agent` that acts. Users give it what environments give them."""
 
     name: ClassVar[str]
-    task: Task
+    env_spec: EnvironmentSpec
     #: For `act` alone, so that sampling never changes training.
     _acting_rng: np.random.Generator
     #: The part of the policy that remembers, if it has one.
@@ -31,7 +31,7 @@ class Acting(ABC):
     @property
     def policy_input(self) -> Spec:
         """A row of the `obs` that hooks get: an encoded observation, or the recurrence's output."""
-        return Spec((self.recurrence.size,)) if self.recurrence else self.task.observations.spec
+        return Spec((self.recurrence.size,)) if self.recurrence else self.env_spec.observations.spec
 
     # What an algorithm defines, for batches of those.
 
@@ -82,7 +82,7 @@ class Acting(ABC):
 
     def export_inputs(self, named: bool) -> Inputs:
         return Inputs(
-            self.task.observations, self.task.spaces.observation, named, self._state_width
+            self.env_spec.observations, self.env_spec.spaces.observation, named, self._state_width
         )
 
     def _whole_policy(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
@@ -123,7 +123,7 @@ class Acting(ABC):
             actions = self._exploit(query.obs, query.mask, [])
         if state and query.next_state is not None:
             state.array = query.next_state
-        decoder = self.task.actions
+        decoder = self.env_spec.actions
         return decoder.decode(actions)[0] if query.is_single else decoder.decode_batch(actions)
 
     def action_probabilities(
@@ -133,11 +133,13 @@ class Acting(ABC):
 
         `obs`, `mask` and `state` are as in `act`.
         """
-        if not self.task.actions.choices:
-            raise UsageError(f"{self.task.id} has continuous actions, which have no probabilities")
+        if not self.env_spec.actions.choices:
+            raise UsageError(
+                f"{self.env_spec.id} has continuous actions, which have no probabilities"
+            )
         query = self._query(obs, mask, state)
         found = [query.answer(x) for x in self.probabilities_of(query.obs, query.mask)]
-        return found[0] if self.task.is_discrete else found
+        return found[0] if self.env_spec.is_discrete else found
 
     def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
         """The expected discounted return. `obs`, `mask` and `state` are as in `act`."""
@@ -157,7 +159,7 @@ class Acting(ABC):
     def _query(
         self, obs: Any, mask: Any, state: ActorState | None, needs_mask: bool = True
     ) -> "Query":
-        query = Query.read(self.task, obs, mask, needs_mask)
+        query = Query.read(self.env_spec, obs, mask, needs_mask)
         seen, next_state = self._see(query.obs, state)
         return query._replace(obs=seen, next_state=next_state)
 
@@ -196,11 +198,11 @@ class Query(NamedTuple):
     next_state: Array | None = None
 
     @classmethod
-    def read(cls, task: Task, obs: Any, mask: Any, needs_mask: bool) -> "Query":
-        batch, is_single = task.observations.encode_batch(obs)
-        if mask is None and task.actions.choices:
-            mask = _mask_in(task, obs)
-        if mask is None and needs_mask and task.needs_mask:
+    def read(cls, env_spec: EnvironmentSpec, obs: Any, mask: Any, needs_mask: bool) -> "Query":
+        batch, is_single = env_spec.observations.encode_batch(obs)
+        if mask is None and env_spec.actions.choices:
+            mask = _mask_in(env_spec, obs)
+        if mask is None and needs_mask and env_spec.needs_mask:
             raise UsageError(
                 "this agent learns under action masks, and would choose illegal actions without "
                 'one. Pass it, as in agent.act(obs, mask=info["action_mask"]) or '
@@ -210,18 +212,18 @@ class Query(NamedTuple):
         given = [mask] * len(batch) if is_single or mask is None else masks.rows_of(mask)
         if len(given) != len(batch):
             raise UsageError(f"{len(batch)} observations need as many masks, not {len(given)}")
-        return cls(batch, np.array([task.actions.legal(one) for one in given]), is_single)
+        return cls(batch, np.array([env_spec.actions.legal(one) for one in given]), is_single)
 
     def answer(self, batch: Array) -> Any:
         return batch[0] if self.is_single else batch
 
 
-def _mask_in(task: Task, obs: Any) -> Any:
-    key = masks.key_in_observations(task.spaces.observation, task.spaces.action)
+def _mask_in(env_spec: EnvironmentSpec, obs: Any) -> Any:
+    key = masks.key_in_observations(env_spec.spaces.observation, env_spec.spaces.action)
     if key is None:
         return None
     mask = [one[key] for one in obs] if isinstance(obs, list) else obs[key]
-    if task.observations.frames == 1:
+    if env_spec.observations.frames == 1:
         return mask
-    frame_axis = -1 - len(task.spaces.observation[key].shape)  # type: ignore[index]
+    frame_axis = -1 - len(env_spec.spaces.observation[key].shape)  # type: ignore[index]
     return np.take(mask, -1, axis=frame_axis)

@@ -28,7 +28,7 @@ class ActorAgent(ScalingAgent[C]):
 
     def build_actor(self, outputs: int) -> None:
         self._num_actor_outputs = outputs
-        self.actor = self.make_network("actor", self.actor_network, self.task.observations.spec)
+        self.actor = self.make_network("actor", self.actor_network, self.env_spec.observations.spec)
 
     def actor_network(self, layers: Layers, obs: Tensor) -> Tensor:
         """Build the actor from `layers`: hidden layers on `obs`, and then a linear output."""
@@ -49,7 +49,7 @@ class ActorAgent(ScalingAgent[C]):
         The result has `dense(x, widths, prefix)` and `linear(name, x, units)`.
         """
         body = self.body(self.config.network)
-        observations = self.task.observations
+        observations = self.env_spec.observations
         return HiddenLayers(layers, self.config, observations, body, fan_in_init=self.fan_in_init)
 
     def take_weights(self, file: Path, notes: Mapping[str, Any]) -> None:

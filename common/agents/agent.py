@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from twinrl.backends import Backend, Network, get_backend
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.backends.traced import TracedNetwork
 from twinrl.common.agents import loading, resolution
 from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
 from twinrl.common.agents.constructor import Constructor
@@ -35,10 +35,10 @@ from twinrl.common.core.clock import Clock
 from twinrl.common.core.plain import stored_settings
 from twinrl.common.core.protocols import Envs, Learner, Metrics
 from twinrl.common.core.steps import Steps, Transition
-from twinrl.common.envs.catalog import find_task
+from twinrl.common.envs.catalog import find_env_spec
 from twinrl.common.envs.opening import make_for_user, open_for_training
-from twinrl.common.envs.probe import Spaces
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import Spaces
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.trackers import require_tracker
 from twinrl.common.training.collector import Collector
@@ -87,7 +87,7 @@ class Agent(Constructor, Saving, Generic[C]):
         self._given["backend"] = backend if isinstance(backend, str) else backend.name
         #: The settings that the user gave, and not a stored run.
         self.chosen = set() if "stored_environment" in settings else set(self._given)
-        self.config, self.task = self.resolve(self._given)
+        self.config, self.env_spec = self.resolve(self._given)
         if isinstance(backend, str):
             config = self.config
             gpu = config.device if config.gpu else None
@@ -105,7 +105,7 @@ class Agent(Constructor, Saving, Generic[C]):
 
     def refuse_unheeded(self) -> None:
         config = self.config
-        refuse_unheeded(type(self), config, self.task, self.chosen)
+        refuse_unheeded(type(self), config, self.env_spec, self.chosen)
         if "precision" in self.chosen and self.backend.precision != config.precision:
             raise UsageError(
                 f"--precision {config.precision} has no effect, since {self.backend.name} does "
@@ -114,8 +114,8 @@ class Agent(Constructor, Saving, Generic[C]):
 
     @classmethod
     def resolve(
-        cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
-    ) -> tuple[C, Task]:
+        cls, settings: Mapping[str, Any], make_env_spec: resolution.EnvSpecMaker = find_env_spec
+    ) -> tuple[C, EnvironmentSpec]:
         """Apply the algorithm's defaults, then a preset, then `settings`."""
         if settings.get("dataset") is not None and not cls.takes_datasets:
             raise UsageError(
@@ -123,7 +123,7 @@ class Agent(Constructor, Saving, Generic[C]):
                 "td3_bc, iql or cql, or an agent that replays transitions, such as dqn or sac"
             )
         algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
-        return resolution.resolve(algorithm, cls.config_type, settings, make_task)
+        return resolution.resolve(algorithm, cls.config_type, settings, make_env_spec)
 
     @classmethod
     def fixed_settings(cls) -> dict[str, Any]:
@@ -133,14 +133,14 @@ class Agent(Constructor, Saving, Generic[C]):
     def _assemble(self) -> None:
         self._start_without_parts()
         self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
-        self.task.needs_next_masks = self.values_need_masks
+        self.env_spec.needs_next_masks = self.values_need_masks
         self._assemble_loop()
         self._fit_schedule(self.config.final_step)
         self.build()
         self._refuse_untrained_networks()
 
     def _assemble_loop(self) -> None:
-        moves = self.task.num_actions if self.task.is_discrete else 0
+        moves = self.env_spec.num_actions if self.env_spec.is_discrete else 0
         self._draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
         self.clock, self.means = Clock(), Means()
         self.statistics = self.keep("statistics", Statistics(moves, self.config.num_envs))
@@ -153,7 +153,7 @@ class Agent(Constructor, Saving, Generic[C]):
         if self.config.collectors:
             return remote_collector(self)
         return Collector(
-            task=self.task,
+            env_spec=self.env_spec,
             make_envs=self.open_envs,
             explore=lambda obs, mask: self.explore(obs, mask),
             clock=self.clock,
@@ -164,7 +164,7 @@ class Agent(Constructor, Saving, Generic[C]):
         return getattr(self.config, "collector_steps", 1)
 
     def open_envs(self) -> Envs:
-        return open_for_training(self.task, self.config, self._draw_seed)
+        return open_for_training(self.env_spec, self.config, self._draw_seed)
 
     def prepare(self) -> None:
         """Open what training needs. Whatever is wrong with that must show before files do."""
@@ -213,7 +213,7 @@ class Agent(Constructor, Saving, Generic[C]):
         config = self.config
         place = f"GPU {config.device}" if config.gpu else f"CPU threads: {config.threads}"
         log.info(
-            f"{self.name} on {self.task.id}: {config.backend}, {place}, preset {config.preset}"
+            f"{self.name} on {self.env_spec.id}: {config.backend}, {place}, preset {config.preset}"
         )
         if self.backend.precision != config.precision:
             log.warning(
@@ -250,7 +250,7 @@ class Agent(Constructor, Saving, Generic[C]):
             render_mode: Gymnasium's render mode, such as "human" or "rgb_array".
         """
         self.collector.note_moments()
-        return make_for_user(self.task, render_mode)
+        return make_for_user(self.env_spec, render_mode)
 
     def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
         """Play episodes without exploring, and return their scores. Training is not affected.
@@ -326,13 +326,13 @@ class Agent(Constructor, Saving, Generic[C]):
         """An independent agent, which would go on training just as this one would."""
         twin = rebuilt(self, self._given, type(self).__init__ is not Agent.__init__)
         twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
-        twin.chosen, twin.task.needs_mask = set(self.chosen), self.task.needs_mask
+        twin.chosen, twin.env_spec.needs_mask = set(self.chosen), self.env_spec.needs_mask
         twin.loaded_checksum, twin.dataset_checksum = self.loaded_checksum, self.dataset_checksum
         twin._acting_rng = copy.deepcopy(self._acting_rng)
         twin._preset_lr_duration = self._preset_lr_duration
         twin.steering.copy_from(self.steering)
         twin.clock.seconds = self.clock.seconds
-        twin.task.moments = copy.deepcopy(self.weight_notes()["normalizers"])
+        twin.env_spec.moments = copy.deepcopy(self.weight_notes()["normalizers"])
         if self.collector.is_closed:
             twin._parts.copy_from(self._parts, but="loop")
             twin.clock.step = self.step
@@ -354,9 +354,9 @@ class Agent(Constructor, Saving, Generic[C]):
         """`spaces` are those by which the networks are to read and act."""
         self.close()
         self._given |= settings
-        self.config, self.task = self.resolve(self._given)
+        self.config, self.env_spec = self.resolve(self._given)
         if spaces:
-            self.task.encode_as(spaces)
+            self.env_spec.encode_as(spaces)
         for name, attribute in inspect.getmembers(type(self)):
             if isinstance(attribute, functools.cached_property):
                 vars(self).pop(name, None)
@@ -369,14 +369,14 @@ class Agent(Constructor, Saving, Generic[C]):
         return Player(self._exploit, self.config, self.recurrence)
 
     def play(self, player: Player) -> Evaluation:
-        has_moments = self.task.moments or self.collector.is_open
-        if self.loaded_from and not has_moments and self.task.eval_probe.normalizes:
+        has_moments = self.env_spec.moments or self.collector.is_open
+        if self.loaded_from and not has_moments and self.env_spec.eval_traits.normalizes:
             log.warning(
                 f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
                 "evaluation gathers new ones and may score less than training did"
             )
         with self.collector.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
-            return evaluate(self.task, self.collector, player, self.config)
+            return evaluate(self.env_spec, self.collector, player, self.config)
 
     def checkpoint(self) -> State:
         return {"agent": self.state(), "steering": self.steering.state()}
@@ -391,14 +391,14 @@ class Agent(Constructor, Saving, Generic[C]):
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
         body = self.body(getattr(self.config, "network", None))
-        contents: dict[str, Any] = contents_of(type(self), self.task, body)
+        contents: dict[str, Any] = contents_of(type(self), self.env_spec, body)
         contents |= {"dataset": self.dataset_checksum, "weights": self.loaded_checksum}
         contents["callbacks"] = self.steering.callbacks.digests
         return {
             "algorithm": self.name,
             "source": source_of(type(self)),
             "settings": stored_settings(self.config) | self.steering.replaced,
-            "environment": self.task.facts,
+            "environment": self.env_spec.facts,
             "loaded_from": self.loaded_from,
             "contents": {name: x for name, x in contents.items() if x},
         } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})

@@ -7,14 +7,14 @@ import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core.settings import setting
-from twinrl.common.envs.catalog import TaskConfig
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.catalog import EnvironmentConfig
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.memory.transforms import shifted
 from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShiftConfig(TaskConfig):
+class ShiftConfig(EnvironmentConfig):
     random_shift: int = setting(
         0, "augment images by shifts of up to this many pixels (DrQ)", at_least=0
     )
@@ -22,14 +22,17 @@ class ShiftConfig(TaskConfig):
 
 class RandomShift:
     def __init__(
-        self, pixels: int, task: Task, make_generator: Callable[[str], np.random.Generator]
+        self,
+        pixels: int,
+        env_spec: EnvironmentSpec,
+        make_generator: Callable[[str], np.random.Generator],
     ) -> None:
-        self._pixels, self._observations = pixels, task.observations
+        self._pixels, self._observations = pixels, env_spec.observations
         if not pixels:
             return
-        if not task.observations.has_images:
-            raise UsageError(f"--random-shift needs images, and {task.id} has none")
-        images = [part.image for part in task.observations.parts if part.image]
+        if not env_spec.observations.has_images:
+            raise UsageError(f"--random-shift needs images, and {env_spec.id} has none")
+        images = [part.image for part in env_spec.observations.parts if part.image]
         if pixels >= (side := min(min(image.height, image.width) for image in images)):
             raise UsageError(f"--random-shift must be below {side}, an image's shorter side")
         # Only now, since it becomes a part of checkpoints.

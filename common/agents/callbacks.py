@@ -11,7 +11,7 @@ from twinrl.common.core import protocols
 from twinrl.common.core.digests import digest
 from twinrl.common.core.plain import from_plain, storable
 from twinrl.common.core.values import as_numbers, shown
-from twinrl.common.envs.layers import by_name, name_of
+from twinrl.common.envs.simulators.layers import by_name, name_of
 from twinrl.errors import UsageError
 
 if TYPE_CHECKING:

@@ -104,7 +104,7 @@ class ContinuousAgent(ActorAgent[C]):
         """Choose an action for each row of `obs` during training, in NumPy."""
 
     def build_policy(self) -> None:
-        self.build_actor(self.actor_outputs * self.task.num_actions)
+        self.build_actor(self.actor_outputs * self.env_spec.num_actions)
         self.exploration = self.generator("exploration")
 
     @functools.cached_property
@@ -113,9 +113,9 @@ class ContinuousAgent(ActorAgent[C]):
         return self.compile(self.best_action)
 
     def build_learner(self) -> None:
-        config, task = self.config, self.task
+        config, env_spec = self.config, self.env_spec
         self.build_replay()
-        inputs = task.observations.spec, task.actions.spec
+        inputs = env_spec.observations.spec, env_spec.actions.spec
         names = [f"critic{k + 1}" for k in range(self.num_critics)]
         self.critics = [self.make_network(name, self.critic_network, *inputs) for name in names]
         if self.has_target_critics:
@@ -174,7 +174,7 @@ class ContinuousAgent(ActorAgent[C]):
 
     def best_action(self, obs: Tensor) -> Tensor:
         """The actor's action for `obs`, without noise."""
-        return ops.tanh(self.actor(obs)[:, : self.task.num_actions])
+        return ops.tanh(self.actor(obs)[:, : self.env_spec.num_actions])
 
     def critic_loss(self, batch: Batch) -> Loss:
         """The critics' loss on `batch`: by default, squared errors against `next_value`."""
@@ -231,7 +231,7 @@ class ContinuousAgent(ActorAgent[C]):
         return self.noisy_actions(obs)
 
     def random_actions(self, count: int) -> Array:
-        shape = count, self.task.num_actions
+        shape = count, self.env_spec.num_actions
         return self.exploration.uniform(-1, 1, shape).astype(np.float32)
 
     def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
@@ -245,5 +245,5 @@ class ContinuousAgent(ActorAgent[C]):
         return self.compile(lambda obs: self.critic_value(obs, self.best_action(obs)))
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        actions = cast(ContinuousActions, self.task.actions)
+        actions = cast(ContinuousActions, self.env_spec.actions)
         return {"action": actions.decode_in_graph(self.best_action(obs))}

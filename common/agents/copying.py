@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from twinrl.common.agents import mistakes
 from twinrl.common.core.config import OBJECTS
-from twinrl.common.envs.origins import is_env
+from twinrl.common.envs.factories import is_env
 from twinrl.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,13 +23,15 @@ def rebuilt(agent: A, given: Mapping[str, Any], has_own_init: bool) -> A:
     if has_own_init:
         raise UsageError(f"{agent.name} cannot be copied, as it has its own __init__. {_REMEDY}")
     objects = {name: given[name] for name in OBJECTS if name in given}
-    if agent.task.instance is not None or any(map(is_env, objects.values())):
+    if agent.env_spec.instance is not None or any(map(is_env, objects.values())):
         raise UsageError(
             "this agent cannot be copied, since the two would share one environment. Give it a "
             f"function that makes environments. Or: {_REMEDY}"
         )
     settings = dataclasses.asdict(agent.config) | objects
     settings["backend"] = agent.backend
-    stored = agent.task.stored_facts if given.get("stored_environment") else agent.task.facts
+    stored = (
+        agent.env_spec.stored_facts if given.get("stored_environment") else agent.env_spec.facts
+    )
     with mistakes.opening_a_stored_run():
         return type(agent)(**settings, stored_environment=copy.deepcopy(stored))

@@ -11,11 +11,11 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core import schedules
 from twinrl.common.core.settings import setting
-from twinrl.common.envs.catalog import TaskConfig
+from twinrl.common.envs.catalog import EnvironmentConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class EpsilonConfig(TaskConfig):
+class EpsilonConfig(EnvironmentConfig):
     epsilon: float = setting(1.0, "initial probability of a random action", at_least=0, at_most=1)
     final_epsilon: float = setting(
         0.1, "final probability of a random action", at_least=0, at_most=1
@@ -49,7 +49,7 @@ class EpsilonConfig(TaskConfig):
         return self.epsilon
 
 
-def starts_at_random(config: TaskConfig) -> bool:
+def starts_at_random(config: EnvironmentConfig) -> bool:
     """Whether a run's first actions pay little heed to its weights."""
     if isinstance(config, EpsilonConfig):
         return config.epsilon_at(0, 0) > max(config.last_epsilon, 0.25)
@@ -116,7 +116,7 @@ def random_legal(masks: Array, rng: np.random.Generator) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NoiseConfig(TaskConfig):
+class NoiseConfig(EnvironmentConfig):
     noise: str = setting(
         "gaussian", "exploration noise; ou is Ornstein-Uhlenbeck", choices=("gaussian", "ou")
     )
@@ -158,7 +158,7 @@ class ActionNoise:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrelationConfig(TaskConfig):
+class CorrelationConfig(EnvironmentConfig):
     noise_correlation: float = setting(
         0.0,
         "correlation of a continuous policy's exploration noise from step to step",

@@ -107,7 +107,7 @@ class GreedyAgent(Agent[G]):
 
     @functools.cached_property
     def _without_bonus(self) -> Function:
-        row = (self.task.num_actions,)
+        row = (self.env_spec.num_actions,)
         inputs = {"obs": Spec(row).batched(), "mask": Spec(row, "bool").batched()}
         return Function(self.backend, lambda obs, mask: self.without_bonus(obs, mask), inputs)
 
@@ -115,6 +115,6 @@ class GreedyAgent(Agent[G]):
         self, function: Callable[..., Array], obs: Any, state: ActorState | None = None
     ) -> Array:
         """Call a compiled function on one observation, or a batch, as the environment gives it."""
-        batch, single = self.task.observations.encode_batch(obs)
+        batch, single = self.env_spec.observations.encode_batch(obs)
         result: Array = function(obs=self._see(batch, state)[0])
         return result[0] if single else result

@@ -11,7 +11,7 @@ from twinrl.common.agents.resolution import encoding_matters
 from twinrl.common.core import stored_spaces
 from twinrl.common.core.settings import checked, flag, saved_with_weights
 from twinrl.common.core.values import shown
-from twinrl.common.envs.probe import MASKS, Spaces
+from twinrl.common.envs.traits import MASKS, Spaces
 from twinrl.common.nets import bodies
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.migrations import NORMALIZES, complete_notes
@@ -48,7 +48,7 @@ def load(agent: "Agent[Any]", path: Path, best: bool) -> None:
     agent.collector.note_new_weights()
     agent.loaded_from, agent.loaded_notes = os.path.abspath(file if best else path), notes
     agent.loaded_checksum = checksum_of(file)
-    agent.task.needs_mask |= bool(notes.get("needs_mask"))
+    agent.env_spec.needs_mask |= bool(notes.get("needs_mask"))
     if notes.get("normalizers"):
         agent.collector.load_moments(notes["normalizers"])
     log.info(f"loaded {origin_of(file)}")
@@ -75,7 +75,9 @@ def warn_if_stale(file: Path) -> None:
 
 def _take_encoding(agent: "Agent[Any]", encoding: int, path: Path) -> None:
     config = agent.config
-    if encoding == config.space_encoding or not encoding_matters(config, agent.chosen, agent.task):
+    if encoding == config.space_encoding or not encoding_matters(
+        config, agent.chosen, agent.env_spec
+    ):
         return
     if agent.step or "space_encoding" in agent.chosen:
         raise UsageError(f"it needs a new agent with --space-encoding {encoding}")
@@ -121,42 +123,42 @@ def _as_typed(name: str, value: Any) -> str:
 
 def _take_spaces(agent: "Agent[Any]", record: Mapping[str, Any], path: Path) -> None:
     """A Dict's parts are matched by name, and actions keep the bounds that they were learnt in."""
-    task, trained = agent.task, Spaces.recorded_in(record)
+    env_spec, trained = agent.env_spec, Spaces.recorded_in(record)
     if trained is None:
-        if difference := task.spaces.difference_from(record, task.id):
+        if difference := env_spec.spaces.difference_from(record, env_spec.id):
             raise UsageError(difference)
         return
-    if trained.encodes_like(task.encoded):
+    if trained.encodes_like(env_spec.encoded):
         return
     needed = Spaces(
-        stored_spaces.observations_for(trained.observation, task.spaces.observation),
-        stored_spaces.actions_for(trained.action, task.spaces.action),
+        stored_spaces.observations_for(trained.observation, env_spec.spaces.observation),
+        stored_spaces.actions_for(trained.action, env_spec.spaces.action),
     )
-    if needed.encodes_like(task.encoded):
+    if needed.encodes_like(env_spec.encoded):
         return
     if agent.step:
         spaces = " and ".join(map(shown, trained))
         raise UsageError(f"it was trained for the spaces {spaces}, and so needs a new agent")
     agent.rebuild_with(needed)
-    if stored_spaces.difference(needed.action, task.spaces.action, for_actions=True):
+    if stored_spaces.difference(needed.action, env_spec.spaces.action, for_actions=True):
         log.warning(
             f"the actions stay within {shown(needed.action)}, as in {path}. For all of "
-            f"{shown(task.spaces.action)}, train those weights with --env"
+            f"{shown(env_spec.spaces.action)}, train those weights with --env"
         )
 
 
 def _require_same_surroundings(agent: "Agent[Any]", notes: Mapping[str, Any]) -> None:
     """A stored run's environment is checked when it is first needed."""
-    task = agent.task
-    if not task.has_probe:
+    env_spec = agent.env_spec
+    if not env_spec.has_traits:
         return
     if notes["environment"].get(MASKS):
-        task.probe.require_masks()
-    normalized = notes["environment"].get(NORMALIZES, task.probe.normalizes)
-    if normalized != task.probe.normalizes:
+        env_spec.traits.require_masks()
+    normalized = notes["environment"].get(NORMALIZES, env_spec.traits.normalizes)
+    if normalized != env_spec.traits.normalizes:
         raise UsageError(
             f"it was trained {'with' if normalized else 'without'} NormalizeObservation, unlike "
-            f"{task.id}"
+            f"{env_spec.id}"
         )
 
 

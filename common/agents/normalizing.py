@@ -19,9 +19,11 @@ class NormalizingAgent(Agent[C]):
         config: Any = self.config
         if not config.normalize_obs:
             return None
-        return self.make_network("normalizer", normalizer, Spec(self.task.observations.spec.shape))
+        return self.make_network(
+            "normalizer", normalizer, Spec(self.env_spec.observations.spec.shape)
+        )
 
     def inputs(self, obs: Tensor) -> Tensor:
         """What networks are given for a batch of encoded observations."""
-        floats = self.task.observations.to_float(obs)
+        floats = self.env_spec.observations.to_float(obs)
         return self.normalizer(floats) if self.normalizer else floats

@@ -16,7 +16,7 @@ from twinrl.common.core.clock import steps_until
 from twinrl.common.core.goals import Goals
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.goal_rules import GoalRules
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.memory.columns import Columns, check_size
 from twinrl.common.memory.frames import pieces_of
 from twinrl.common.memory.hindsight import (
@@ -46,18 +46,18 @@ class ReplayConfig(ShiftConfig):
         False, "turn and mirror replayed observations, where the rules allow"
     )
 
-    def symmetries_of(self, task: Task) -> list[Symmetry]:
+    def symmetries_of(self, env_spec: EnvironmentSpec) -> list[Symmetry]:
         if not self.symmetries:
             return []
         if self.frame_stack > 1 or self.wrapper:
             raise UsageError(
                 "--symmetries cannot be used with --frame-stack or --wrapper; add --no-symmetries"
             )
-        if not task.probe.symmetries:
+        if not env_spec.traits.symmetries:
             raise UsageError(
-                f"--symmetries needs an environment that has them, and {task.id} has none"
+                f"--symmetries needs an environment that has them, and {env_spec.id} has none"
             )
-        return task.probe.symmetries
+        return env_spec.traits.symmetries
 
     def check(self) -> None:
         super().check()
@@ -175,37 +175,48 @@ class Loss(NamedTuple):
 
 
 def make_replay(
-    config: OffPolicyConfig, task: Task, rng: np.random.Generator, **extra_fields: Spec
+    config: OffPolicyConfig,
+    env_spec: EnvironmentSpec,
+    rng: np.random.Generator,
+    **extra_fields: Spec,
 ) -> Replay | HindsightReplay:
     if config.hindsight:
-        return _make_hindsight_replay(config, task, rng, extra_fields)
-    obs, number = task.observations.spec, Spec(())
-    fields = {"obs": obs, "action": task.actions.spec, "reward": number, "discount": number}
+        return _make_hindsight_replay(config, env_spec, rng, extra_fields)
+    obs, number = env_spec.observations.spec, Spec(())
+    fields = {"obs": obs, "action": env_spec.actions.spec, "reward": number, "discount": number}
     fields["next_obs"] = obs
-    if task.is_discrete:
-        fields["mask"] = fields["next_mask"] = Spec((task.num_actions,), "bool")
+    if env_spec.is_discrete:
+        fields["mask"] = fields["next_mask"] = Spec((env_spec.num_actions,), "bool")
     fields |= extra_fields
-    pieces = pieces_of(task.observations)
-    check_size(config.buffer_size, fields, task.example, pieces)
+    pieces = pieces_of(env_spec.observations)
+    check_size(config.buffer_size, fields, env_spec.example, pieces)
     return Replay(
         Columns(config.buffer_size, fields, config.num_envs, config.n_step, pieces),
         NStep(config.n_step, config.gamma, config.clip_rewards),
         Priorities(config.buffer_size, config.priority_exponent) if config.prioritized else None,
-        config.symmetries_of(task),
+        config.symmetries_of(env_spec),
         rng,
     )
 
 
 def _make_hindsight_replay(
-    config: OffPolicyConfig, task: Task, rng: np.random.Generator, extra_fields: Mapping[str, Spec]
+    config: OffPolicyConfig,
+    env_spec: EnvironmentSpec,
+    rng: np.random.Generator,
+    extra_fields: Mapping[str, Spec],
 ) -> HindsightReplay:
     assert config.hindsight
-    goals = Goals(task.observations, task.id)
+    goals = Goals(env_spec.observations, env_spec.id)
     relabelling = Relabelling(
-        goals, GoalRules(task, goals, mistakes.refuser()), config.hindsight, config.hindsight_share
+        goals,
+        GoalRules(env_spec, goals, mistakes.refuser()),
+        config.hindsight,
+        config.hindsight_share,
     )
     return HindsightReplay(
-        make_trajectories(config.buffer_size, config, task, {**HINDSIGHT_FIELDS, **extra_fields}),
+        make_trajectories(
+            config.buffer_size, config, env_spec, {**HINDSIGHT_FIELDS, **extra_fields}
+        ),
         relabelling,
         Returns(config.n_step, config.gamma, config.clip_rewards),
         Priorities(config.buffer_size, config.priority_exponent if config.prioritized else 0),
@@ -214,18 +225,18 @@ def _make_hindsight_replay(
 
 
 def make_trajectories(
-    rows: int, config: ReplayConfig, task: Task, row_fields: Mapping[str, Spec]
+    rows: int, config: ReplayConfig, env_spec: EnvironmentSpec, row_fields: Mapping[str, Spec]
 ) -> Trajectories:
-    fields = {"obs": task.observations.spec, "action": task.actions.spec, **row_fields}
-    if task.is_discrete:
-        fields["mask"] = Spec((task.num_actions,), "bool")
-    pieces = pieces_of(task.observations)
-    check_size(rows, fields, task.example, pieces)
+    fields = {"obs": env_spec.observations.spec, "action": env_spec.actions.spec, **row_fields}
+    if env_spec.is_discrete:
+        fields["mask"] = Spec((env_spec.num_actions,), "bool")
+    pieces = pieces_of(env_spec.observations)
+    check_size(rows, fields, env_spec.example, pieces)
     return Trajectories(Columns(rows, fields, config.num_envs, 1, pieces), config.num_envs)
 
 
-def log_size(columns: Columns, task: Task) -> None:
-    size = columns.capacity * columns.bytes_per_record(task.example)
+def log_size(columns: Columns, env_spec: EnvironmentSpec) -> None:
+    size = columns.capacity * columns.bytes_per_record(env_spec.example)
     log.info(f"a full replay buffer takes about {size / 1e6:,.1f} MB")
 
 

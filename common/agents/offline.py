@@ -16,9 +16,9 @@ from twinrl.common.agents.q_learning import QAgent, QConfig
 from twinrl.common.agents.scaling import ScalingAgent, ScalingConfig
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.encoding import Reading
-from twinrl.common.datasets.task import or_without_env
-from twinrl.common.envs.catalog import GAME_SETTINGS, find_task
-from twinrl.common.envs.task import Task
+from twinrl.common.datasets.without_env import or_without_env
+from twinrl.common.envs.catalog import GAME_SETTINGS, find_env_spec
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.memory.columns import require_memory
 from twinrl.common.memory.priorities import Priorities
 from twinrl.common.training.loop import UpdateLoop
@@ -63,15 +63,15 @@ class OfflineAgent(ScalingAgent[C]):
 
     @classmethod
     def resolve(
-        cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
-    ) -> tuple[C, Task]:
+        cls, settings: Mapping[str, Any], make_env_spec: resolution.EnvSpecMaker = find_env_spec
+    ) -> tuple[C, EnvironmentSpec]:
         if settings.get("dataset") is None:
             raise UsageError(f"{cls.name} learns from recorded steps, so it needs --dataset")
         fixed = cls.fixed_settings()
-        config, task = super().resolve({**fixed, **settings}, or_without_env(make_task))
-        usual = cls.presets[config.preset or ""] | fixed | {"num_envs": task.num_envs(1)}
+        config, env_spec = super().resolve({**fixed, **settings}, or_without_env(make_env_spec))
+        usual = cls.presets[config.preset or ""] | fixed | {"num_envs": env_spec.num_envs(1)}
         offline_settings.refuse_unused(cls.name, cls.unused_settings, settings, config, usual)
-        return config, task
+        return config, env_spec
 
     @classmethod
     def fixed_settings(cls) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class OfflineAgent(ScalingAgent[C]):
         """It only gives batches their shapes, until `prepare` makes one of the dataset's size."""
         self._extra_fields, self._replay_rng = extra_fields, self.generator("replay")
         self._make_room(0)
-        self._shift = RandomShift(self.config.random_shift, self.task, self.generator)
+        self._shift = RandomShift(self.config.random_shift, self.env_spec, self.generator)
         self._contents = self.keep("dataset", Contents())
 
     def _make_room(self, steps: int) -> None:
@@ -95,14 +95,14 @@ class OfflineAgent(ScalingAgent[C]):
             # Each episode's last observation takes a row too.
             rows = 2 * rows + 4 * config.num_envs
         sized = dataclasses.replace(config, buffer_size=rows)
-        self.replay = make_replay(sized, self.task, self._replay_rng, **self._extra_fields)
+        self.replay = make_replay(sized, self.env_spec, self._replay_rng, **self._extra_fields)
 
     def fill(self) -> None:
         if self._contents.is_in_the_buffer:
             return
         config: Any = self.config
         reading = self.open_dataset()
-        each = self.replay.columns.bytes_per_record(self.task.example)
+        each = self.replay.columns.bytes_per_record(self.env_spec.example)
         require_memory("a dataset of", reading.dataset.size, each)
         self._make_room(reading.dataset.size)
         self.take_in(reading)

@@ -8,7 +8,7 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.fitting import with_recorded_env
-from twinrl.common.datasets.task import NO_ENV, record_of
+from twinrl.common.datasets.without_env import NO_ENV, record_of
 from twinrl.common.envs.catalog import RUNNING_SETTINGS
 from twinrl.errors import UsageError
 

@@ -66,9 +66,9 @@ class OnPolicyAgent(NormalizingAgent[R]):
 
     def build_learner(self) -> None:
         """Make the rollout. A subclass adds `self.update`, from `make_update`."""
-        config, task, envs = self.config, self.task, self.config.num_envs
-        length, mask = -(-config.rollout_steps // envs), Spec((task.num_actions,), "bool")
-        sizes = length, envs, task.observations.spec, mask, task.actions.spec
+        config, env_spec, envs = self.config, self.env_spec, self.config.num_envs
+        length, mask = -(-config.rollout_steps // envs), Spec((env_spec.num_actions,), "bool")
+        sizes = length, envs, env_spec.observations.spec, mask, env_spec.actions.spec
         rollout = RecurrentRollout(*sizes, self.recurrence) if self.recurrence else Rollout(*sizes)
         self.rollout = self.keep("rollout", rollout)
         self._sequence_length = min(config.sequence_length, length) if self.recurrence else 1
@@ -76,7 +76,7 @@ class OnPolicyAgent(NormalizingAgent[R]):
         self._num_sequences = -(-self._wanted_batch_size // self._sequence_length)
         self._batch_size = self._num_sequences * self._sequence_length
         self._batch_rng = self.generator("batches")
-        self._shift = RandomShift(config.random_shift, task, self.generator)
+        self._shift = RandomShift(config.random_shift, env_spec, self.generator)
         self._diagnostics = Diagnostics()
         self._reward_scaler = None
         if config.normalize_rewards:
@@ -124,7 +124,7 @@ class OnPolicyAgent(NormalizingAgent[R]):
             return
         # First, so that targets, updates and the next rollout all share one set of moments.
         if self.normalizer:
-            scale = self.task.observations.scale
+            scale = self.env_spec.observations.scale
             fit_normalizer(self.normalizer, self.rollout.columns["obs"], scale)
         if isinstance(self.rollout, RecurrentRollout):
             self.rollout.refresh()

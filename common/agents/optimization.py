@@ -12,7 +12,7 @@ from twinrl.backends.graph import Traceable
 from twinrl.backends.optimizers import Optimizer
 from twinrl.common.core import schedules
 from twinrl.common.core.settings import setting
-from twinrl.common.envs.catalog import TaskConfig
+from twinrl.common.envs.catalog import EnvironmentConfig
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ C = TypeVar("C", bound="OptimizerConfig")
 
 
 @dataclass(frozen=True, kw_only=True)
-class OptimizerConfig(TaskConfig):
+class OptimizerConfig(EnvironmentConfig):
     optimizer: str = setting(
         "rmsprop", "optimiser", choices=("rmsprop", "centered_rmsprop", "adam")
     )

@@ -86,27 +86,27 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         """
 
     def build_policy(self) -> None:
-        task, obs = self.task, self.task.observations.spec
+        env_spec, obs = self.env_spec, self.env_spec.observations.spec
         self._body = self.body(self.config.network)
         self.recurrence = add_recurrence(self, self._hidden)
         self.torso = None
-        if task.observations.has_images and not self.recurrence:
+        if env_spec.observations.has_images and not self.recurrence:
             self.torso = self.make_network("torso", self._hidden, obs)
         # So small a gain makes the first policy all but uniform.
-        self.actor = self._make_head("actor", task.num_actions, gain=0.01)
+        self.actor = self._make_head("actor", env_spec.num_actions, gain=0.01)
         self.critic = self._make_head("critic", 1, gain=1)
         self.spread = None
-        if task.actions.num_continuous:
+        if env_spec.actions.num_continuous:
             self.spread = self.make_network("spread", self._log_std)
-        self._num_logits = task.num_actions - task.actions.num_continuous
+        self._num_logits = env_spec.num_actions - env_spec.actions.num_continuous
         self.exploration = self.generator("exploration")
-        noise = self.config.correlated_noise(task.actions.num_continuous, self.exploration)
+        noise = self.config.correlated_noise(env_spec.actions.num_continuous, self.exploration)
         self._correlated = noise and self.keep("action noise", noise)
         self._acting = self.compile(self._acting_outputs, explores=True)
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
         init = orthogonal(math.sqrt(2))
-        hidden = HiddenLayers(layers, self.config, self.task.observations, self._body, init)
+        hidden = HiddenLayers(layers, self.config, self.env_spec.observations, self._body, init)
         return hidden.features(self.inputs(obs), self.config.hidden)
 
     def _make_head(self, name: str, units: int, gain: float) -> Network:
@@ -121,7 +121,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         return self.torso(obs) if self.torso else self._hidden(layers, obs)
 
     def _log_std(self, layers: Layers) -> Tensor:
-        shape = (1, self.task.actions.num_continuous)
+        shape = (1, self.env_spec.actions.num_continuous)
         return layers.parameter("log_std", shape, filled(self.config.log_std))
 
     def build_learner(self) -> None:
@@ -139,9 +139,9 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         )
 
     def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:
-        if self.task.actions.kind == "composite":
+        if self.env_spec.actions.kind == "composite":
             log_std = self.spread() if self.spread else None
-            return Joint(self.actor(obs), mask, self.task.actions.choices, log_std)
+            return Joint(self.actor(obs), mask, self.env_spec.actions.choices, log_std)
         if self.spread:
             return Gaussian(self.actor(obs), self.spread())
         return Categorical(self.actor(obs), mask)
@@ -194,8 +194,10 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         The noise that it inherits has already moved the state. Counting that too would bias the
         gradient by the critic's errors, which slowly undoes a good policy.
         """
-        count, timeline = self.task.actions.num_continuous, self.rollout.timeline()
-        means = self.rollout.apply(self._acting, "obs")[:, self._num_logits : self.task.num_actions]
+        count, timeline = self.env_spec.actions.num_continuous, self.rollout.timeline()
+        means = self.rollout.apply(self._acting, "obs")[
+            :, self._num_logits : self.env_spec.num_actions
+        ]
         choices, noise = actions[:, :-count], actions[:, -count:] - means
         correlation = self.config.noise_correlation
         fresh = [timeline.by_row(innovations(timeline.by_time(x), correlation)) for x in noise.T]
@@ -218,7 +220,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
     def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
         logits = on_any_batch(self._acting, obs)[:, : self._num_logits]
         legal = np.where(mask[:, : self._num_logits], logits, -np.inf)
-        ends = np.cumsum(self.task.actions.choices)
+        ends = np.cumsum(self.env_spec.actions.choices)
         weights = [np.exp(x - x.max(axis=1)[:, None]) for x in np.split(legal, ends[:-1], axis=1)]
         return [x / x.sum(axis=1)[:, None] for x in weights]
 
@@ -241,7 +243,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         noise: Array | None = None,
     ) -> Array:
         """Sample actions or, without a generator, take the likeliest."""
-        actions, split = self.task.actions, self._num_logits
+        actions, split = self.env_spec.actions, self._num_logits
         logits, means = outputs[:, :split], outputs[:, split : actions.size]
         if rng and actions.choices:
             # The largest of logits plus Gumbel noise is a sample of their softmax.
@@ -258,7 +260,7 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         return np.concatenate([chosen, means], axis=1, dtype=np.float32)
 
     def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        actions, outputs, split = self.task.actions, self.actor(obs), self._num_logits
+        actions, outputs, split = self.env_spec.actions, self.actor(obs), self._num_logits
         if not self.spread:
             return {"logits": outputs}
         assert isinstance(actions, ContinuousActions | CompositeActions)

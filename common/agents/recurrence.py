@@ -26,7 +26,7 @@ class Recurrence:
     """`torso` maps a batch of encoded observations to the (batch, features) that the cell takes."""
 
     def __init__(self, agent: "Agent[Any]", torso: Torso) -> None:
-        kind, obs = agent.config.recurrent, agent.task.observations.spec
+        kind, obs = agent.config.recurrent, agent.env_spec.observations.spec
         self._cell_type, self._name, self._torso = CELLS[kind], kind, torso
         self._num_envs = agent.config.num_envs
         #: Of the cell's output, which is also the first columns of a state.

@@ -20,10 +20,10 @@ from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.finding import find_dataset, name_of_dataset
 from twinrl.common.datasets.fitting import read_for, require_fit, with_recorded_env
-from twinrl.common.datasets.task import GUESSED
-from twinrl.common.envs.catalog import find_task
-from twinrl.common.envs.probe import FROM_DATASET
-from twinrl.common.envs.task import Task
+from twinrl.common.datasets.without_env import GUESSED
+from twinrl.common.envs.catalog import find_env_spec
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import FROM_DATASET
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -39,19 +39,19 @@ class ReplayAgent(Agent[C]):
 
     @classmethod
     def resolve(
-        cls, settings: Mapping[str, Any], make_task: resolution.TaskMaker = find_task
-    ) -> tuple[C, Task]:
+        cls, settings: Mapping[str, Any], make_env_spec: resolution.EnvSpecMaker = find_env_spec
+    ) -> tuple[C, EnvironmentSpec]:
         given = settings.get("dataset")
         if given is None:
-            return super().resolve(settings, make_task)
+            return super().resolve(settings, make_env_spec)
         named = {**settings, "dataset": name_of_dataset(given)}
         # A stored run opens its dataset only to train.
         if "stored_environment" in settings:
-            return super().resolve(named, make_task)
+            return super().resolve(named, make_env_spec)
         dataset = find_dataset(given)
-        config, task = super().resolve(cls.settings_for(dataset, named), make_task)
-        require_fit(dataset, task)
-        return config, task
+        config, env_spec = super().resolve(cls.settings_for(dataset, named), make_env_spec)
+        require_fit(dataset, env_spec)
+        return config, env_spec
 
     @classmethod
     def settings_for(cls, dataset: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,9 +64,9 @@ class ReplayAgent(Agent[C]):
 
     def build_replay(self, **extra_fields: Spec) -> None:
         config: Any = self.config
-        replay = make_replay(config, self.task, self.generator("replay"), **extra_fields)
+        replay = make_replay(config, self.env_spec, self.generator("replay"), **extra_fields)
         self.replay = self.keep("experience", replay)
-        self._shift = RandomShift(config.random_shift, self.task, self.generator)
+        self._shift = RandomShift(config.random_shift, self.env_spec, self.generator)
         if config.dataset:
             self._filling = self.keep("dataset", Variables(is_done=False))
 
@@ -117,8 +117,8 @@ class ReplayAgent(Agent[C]):
                 f"{self.name} overrides observe, which learns as it stores, so --dataset cannot "
                 "fill its buffer; override absorb instead"
             )
-        reading, moments = read_for(find_dataset(self._given["dataset"]), self.task)
-        if moments and self.task.moments not in ({}, moments):
+        reading, moments = read_for(find_dataset(self._given["dataset"]), self.env_spec)
+        if moments and self.env_spec.moments not in ({}, moments):
             raise reading.dataset.refusal(
                 "its observations were normalised with other statistics than the loaded weights"
             )
@@ -133,14 +133,14 @@ class ReplayAgent(Agent[C]):
 
     def require_masks(self, reading: Reading) -> None:
         """Without them, targets would count the values of illegal actions."""
-        task, dataset = self.task, reading.dataset
+        env_spec, dataset = self.env_spec, reading.dataset
         lacks_masks = not (reading.has_masks or dataset.is_a_recording)
-        if task.needs_mask and task.needs_next_masks and lacks_masks:
+        if env_spec.needs_mask and env_spec.needs_next_masks and lacks_masks:
             raise dataset.refusal(
-                f"{task.id} has action masks, but the dataset has none. Add them as the column "
+                f"{env_spec.id} has action masks, but the dataset has none. Add them as the column "
                 "action_masks, or in Minari's infos as action_mask; ones say that all are legal"
             )
-        task.needs_mask |= reading.has_masks
+        env_spec.needs_mask |= reading.has_masks
 
     def log_dataset(self, reading: Reading) -> None:
         self.dataset_checksum = reading.checksum
@@ -148,12 +148,12 @@ class ReplayAgent(Agent[C]):
         if reading.clipped:
             log.warning(
                 f"{reading.clipped:,} of the {reading.dataset.size:,} actions were clipped to "
-                f"{shown(self.task.actions.space)}"
+                f"{shown(self.env_spec.actions.space)}"
             )
-        if self.task.facts.get(FROM_DATASET) == GUESSED:
-            observations, actions = map(shown, self.task.spaces)
+        if self.env_spec.facts.get(FROM_DATASET) == GUESSED:
+            observations, actions = map(shown, self.env_spec.spaces)
             log.info(f"without --env, its spaces are taken to be {observations} and {actions}")
 
     def log_setup(self) -> None:
         super().log_setup()
-        log_size(self.replay.columns, self.task)
+        log_size(self.replay.columns, self.env_spec)

@@ -15,7 +15,7 @@ from twinrl.common.agents.source import source_of
 from twinrl.common.core import seeding
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.origins import Function, Registered
+from twinrl.common.envs.factories import FunctionFactory, RegisteredFactory
 from twinrl.common.memory.rollout import Rollout
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.crew import Crew
@@ -50,7 +50,7 @@ def remote_collector(agent: "Agent[Any]") -> RemoteCollector:
     # A user's algorithm may act on any network, such as a critic or a target.
     sends_all = source_of(type(agent)) is not None
     return RemoteCollector(
-        task=agent.task,
+        env_spec=agent.env_spec,
         make_crew=lambda: _open_crew(agent),
         clock=agent.clock,
         num_envs=agent.config.num_envs,
@@ -89,7 +89,7 @@ def _open_crew(agent: "Agent[Any]") -> Crew:
         raise UsageError(f"--collectors would not see an assigned {assigned}; use a subclass")
     job = Job.of(Recipe(agent))
     hosts = RayHosts(config.address, job, config.collectors)
-    return Crew(hosts, job.recipe, config.collectors, config.num_envs, agent.task.moments)
+    return Crew(hosts, job.recipe, config.collectors, config.num_envs, agent.env_spec.moments)
 
 
 def _policy_of(agent: "Agent[Any]", all_networks: bool) -> State:
@@ -105,17 +105,20 @@ class Recipe:
     """It holds objects in place of names, which another process might not be able to look up."""
 
     def __init__(self, agent: "Agent[Any]") -> None:
-        config, origin = agent.config, agent.task.probe.origin
+        config, factory = agent.config, agent.env_spec.traits.factory
         self._algorithm, self._spec = type(agent), None
         self._settings: dict[str, Any] = dataclasses.asdict(config) | _ONLY_PLAYING
-        self._settings |= {"stored_environment": agent.task.facts, "wrapper": list(origin.wrappers)}
+        self._settings |= {
+            "stored_environment": agent.env_spec.facts,
+            "wrapper": list(factory.wrappers),
+        }
         if getattr(config, "network", None):
             self._settings["network"] = agent.body(config.network)
-        if isinstance(origin, Function):
-            self._settings["env"] = origin.function
+        if isinstance(factory, FunctionFactory):
+            self._settings["env"] = factory.function
         else:
-            assert isinstance(origin, Registered)
-            self._settings["env"], self._spec = origin.spec.id, _portable(origin.spec)
+            assert isinstance(factory, RegisteredFactory)
+            self._settings["env"], self._spec = factory.spec.id, _portable(factory.spec)
 
     def __call__(self, share: Share) -> "Replica":
         if self._spec:
@@ -145,7 +148,7 @@ class Replica:
                 own = seeding.generator(agent.config.seed, f"{name} of collector {number}")
                 part.load_state(seeding.GeneratorState(own).state())
         if number:
-            agent.task.probe.origin.watch.leave_to_another()
+            agent.env_spec.traits.factory.watch.leave_to_another()
         # That is where an algorithm resets its noise, or picks the next episode's head.
         self._must_absorb = _is_own(agent, "absorb") and _is_own(agent, *_EXPLORING)
 

@@ -5,24 +5,24 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from twinrl.backends.traced import TracedNetwork
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.common.agents.presets import Presets
 from twinrl.common.core import naming
 from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.limits import usable_cores
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import checked, flag, setting_types, suggestion
-from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, name_of_env
+from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS, EnvironmentConfig, Objects, name_of_env
+from twinrl.common.envs.factories import require_env
 from twinrl.common.envs.opening import require_fit
-from twinrl.common.envs.origins import require_env
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets import bodies
 from twinrl.common.nets.torsos import needs_padding
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-C = TypeVar("C", bound=TaskConfig)
+C = TypeVar("C", bound=EnvironmentConfig)
 
 #: What a run takes unless it is told otherwise. A plain default is what older runs did.
 NEW_RUN = {"space_encoding": NEWEST_ENCODING, "pad_convs": True}
@@ -34,7 +34,7 @@ ELSEWHERE = {
 }
 
 
-TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
+EnvSpecMaker: TypeAlias = Callable[[EnvironmentConfig, Objects], EnvironmentSpec]
 
 
 def listed_settings(algorithm: Any) -> list[str]:
@@ -50,38 +50,43 @@ class Algorithm(NamedTuple):
 
 
 def resolve(
-    algorithm: Algorithm, config_type: type[C], settings: Mapping[str, Any], make_task: TaskMaker
-) -> tuple[C, Task]:
+    algorithm: Algorithm,
+    config_type: type[C],
+    settings: Mapping[str, Any],
+    make_env_spec: EnvSpecMaker,
+) -> tuple[C, EnvironmentSpec]:
     given, objects = _separate(settings)
     _refuse_unknown(algorithm.name, config_type, given)
-    task = make_task(_config_of_task(algorithm, config_type, given), objects)
+    env_spec = make_env_spec(_environment_config(algorithm, config_type, given), objects)
     body = bodies.find_body(settings["network"]) if settings.get("network") else None
     traced = isinstance(body, TracedNetwork)
     is_function = body and not traced and body not in bodies.NAMED.values()
-    if is_function and task.observations.is_colour_stack and "space_encoding" not in given:
+    if is_function and env_spec.observations.is_colour_stack and "space_encoding" not in given:
         # Such functions have always been given these frames as one vector.
         log.warning(
             f"{given['network']} gets the stacked frames as one vector; add --space-encoding 2 "
             "to give it images"
         )
-        return resolve(algorithm, config_type, {**settings, "space_encoding": 1}, make_task)
-    task = task.for_algorithm(algorithm.name, algorithm.action_kinds)
-    config = _whole_config(algorithm, config_type, given, task, traced)
+        return resolve(algorithm, config_type, {**settings, "space_encoding": 1}, make_env_spec)
+    env_spec = env_spec.for_algorithm(algorithm.name, algorithm.action_kinds)
+    config = _whole_config(algorithm, config_type, given, env_spec, traced)
     if objects.stored is None:
-        require_fit(task.probe, config)
-    return config, task
+        require_fit(env_spec.traits, config)
+    return config, env_spec
 
 
-def encoding_matters(config: TaskConfig, chosen: Collection[str], task: Task) -> bool:
+def encoding_matters(
+    config: EnvironmentConfig, chosen: Collection[str], env_spec: EnvironmentSpec
+) -> bool:
     """Whether another `space_encoding` would give other networks, or other actions."""
-    newest = Observations(task.spaces.observation)
+    newest = Observations(env_spec.spaces.observation)
     if newest.has_image_parts or newest.is_colour_stack:
         return True
     own_layers = getattr(config, "convs", None) or getattr(config, "network", None)
     if newest.is_image and not own_layers and needs_padding(newest.spec.resolve()[1:]):
         return True
     chose_the_image_preset = config.preset == "image" and "preset" not in chosen
-    return chose_the_image_preset or getattr(task.actions, "can_be_shifted", False)
+    return chose_the_image_preset or getattr(env_spec.actions, "can_be_shifted", False)
 
 
 def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
@@ -106,17 +111,21 @@ def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
     return named, Objects(**objects)
 
 
-def _config_of_task(algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any]) -> C:
+def _environment_config(algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any]) -> C:
     """Just what is needed to find the task, on which the choice of a preset depends."""
     named = {**NEW_RUN, **algorithm.presets.get(given.get("preset") or "", {}), **given}
-    return config_type(**{key: named[key] for key in TASK_SETTINGS if key in named})
+    return config_type(**{key: named[key] for key in ENV_SPEC_SETTINGS if key in named})
 
 
 def _whole_config(
-    algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any], task: Task, traced: bool
+    algorithm: Algorithm,
+    config_type: type[C],
+    given: Mapping[str, Any],
+    env_spec: EnvironmentSpec,
+    traced: bool,
 ) -> C:
     name, presets = algorithm.name, algorithm.presets
-    preset = given.get("preset") or _suited_preset(presets, given, task)
+    preset = given.get("preset") or _suited_preset(presets, given, env_spec)
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(name, config_type, presets[preset])
@@ -124,10 +133,10 @@ def _whole_config(
     chosen = {**new_run, **presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
         # A second thread of NumPy's BLAS hardly helps nnabla, and is ruinous on a busy machine.
-        gains = task.observations.has_images and chosen.get("backend") != "nnabla"
+        gains = env_spec.observations.has_images and chosen.get("backend") != "nnabla"
         chosen["threads"] = usable_cores() if gains else 1
     if "num_envs" not in given:
-        chosen["num_envs"] = task.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
+        chosen["num_envs"] = env_spec.num_envs(wanted=chosen.get("num_envs", config_type.num_envs))
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
@@ -138,17 +147,17 @@ def _whole_config(
             chosen["batch_size"] = _EARLIER_BATCH
     if chosen.get("vectorize") and "vectorize" not in given:
         stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
-        chosen["vectorize"] = task.probe.origin.can_vectorize and not stepped_apart
+        chosen["vectorize"] = env_spec.traits.factory.can_vectorize and not stepped_apart
     if "normalize_obs" in setting_types(config_type) and "normalize_obs" not in given:
-        wanted = chosen.get("normalize_obs", config_type.normalize_obs) or task.has_raw_units  # type: ignore[attr-defined]
+        wanted = chosen.get("normalize_obs", config_type.normalize_obs) or env_spec.has_raw_units  # type: ignore[attr-defined]
         # A module's weights expect the inputs that it had in torch, and tables read whole numbers.
         chosen["normalize_obs"] = wanted and not traced and not chosen.get("n_tuples")
     return config_type(**chosen)
 
 
-def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> str:
-    suited = task.suited_presets
-    if given.get("hindsight") and not task.observations.has_images:
+def _suited_preset(presets: Presets, given: Mapping[str, Any], env_spec: EnvironmentSpec) -> str:
+    suited = env_spec.suited_presets
+    if given.get("hindsight") and not env_spec.observations.has_images:
         suited = ["goals", *suited]
     best = next((x for x in suited if x in presets), "vector")
     if best == "vector" and given.get("recurrent") and "recurrent" in presets:
@@ -156,7 +165,9 @@ def _suited_preset(presets: Presets, given: Mapping[str, Any], task: Task) -> st
     return best
 
 
-def _refuse_unknown(name: str, config_type: type[TaskConfig], settings: Mapping[str, Any]) -> None:
+def _refuse_unknown(
+    name: str, config_type: type[EnvironmentConfig], settings: Mapping[str, Any]
+) -> None:
     known = setting_types(config_type)
     unknown = [key for key in settings if key not in known]
     if missing := next((key for key in unknown if key in ELSEWHERE), None):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from twinrl.common.agents.callbacks import UsersCallback
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.protocols import Callback
-from twinrl.common.envs.workers import end_hung_workers, has_workers
+from twinrl.common.envs.simulators.workers import end_hung_workers, has_workers
 from twinrl.common.runs import trackers
 from twinrl.common.runs.folder import RunFolder
 from twinrl.common.runs.recorder import Contents, Recorder
@@ -62,7 +62,10 @@ class Stretch:
                 self._callbacks.append(stack.enter_context(closing(progress)))
             if config.max_minutes:
                 self._alarms.append(Alarm(60 * config.max_minutes, self._stop_for_time))
-            if not agent.task.observations.has_images and not agent.steering.has_advised_compiling:
+            if (
+                not agent.env_spec.observations.has_images
+                and not agent.steering.has_advised_compiling
+            ):
                 self._alarms.append(Alarm(SECONDS_TO_JUDGE_SPEED, self._advise_compiling))
             # After the checkpoint, so that a run that is killed during these has lost nothing.
             evaluator = Evaluator(config.evaluate_interval, self._evaluate, loop.scores)

@@ -10,8 +10,8 @@ from twinrl.backends import Network
 from twinrl.common.agents.building import Building
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.settings import saved_with_weights
-from twinrl.common.envs.normalizers import affine, reward_divisor
-from twinrl.common.envs.probe import EPSILON, MASKS
+from twinrl.common.envs.simulators.normalizers import affine, reward_divisor
+from twinrl.common.envs.traits import EPSILON, MASKS
 from twinrl.common.nets import bodies
 from twinrl.common.runs.export import export
 from twinrl.common.runs.migrations import NORMALIZES
@@ -36,16 +36,16 @@ class Saving(Building):
     def weight_notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self.collector.note_moments()
-        task, config = self.task, self.config
-        facts = (task.probe.facts if task.has_probe else {}) | task.stored_facts
-        environment = task.encoded.record() | {MASKS: bool(facts.get(MASKS))}
-        environment[NORMALIZES] = EPSILON in facts or bool(task.moments.get("obs_rms"))
+        env_spec, config = self.env_spec, self.config
+        facts = (env_spec.traits.facts if env_spec.has_traits else {}) | env_spec.stored_facts
+        environment = env_spec.encoded.record() | {MASKS: bool(facts.get(MASKS))}
+        environment[NORMALIZES] = EPSILON in facts or bool(env_spec.moments.get("obs_rms"))
         return {
             "space_encoding": config.space_encoding,
             "settings": {name: getattr(config, name) for name in saved_with_weights(config)},
             "environment": environment,
-            "needs_mask": task.needs_mask,
-            "normalizers": task.moments,
+            "needs_mask": env_spec.needs_mask,
+            "normalizers": env_spec.moments,
             "reward_scale": self.learning_scale(),
             "network_sample": self.network_sample,
         }
@@ -57,16 +57,16 @@ class Saving(Building):
         body = self.body(getattr(config, "network", None))
         if body is None or body in bodies.NAMED.values():
             return None
-        return bodies.sample_of(body, config, self.task.observations, self.backend)
+        return bodies.sample_of(body, config, self.env_spec.observations, self.backend)
 
     def learning_scale(self) -> float | None:
         """What rewards were divided by before they were learnt from, if by anything."""
         return None if self.step else self.loaded_notes.get("reward_scale")
 
     def reward_scale(self) -> float:
-        if self.task.has_probe and self.task.probe.scales_rewards:
+        if self.env_spec.has_traits and self.env_spec.traits.scales_rewards:
             self.collector.note_moments()
-        return (self.learning_scale() or 1) * reward_divisor(self.task.moments)
+        return (self.learning_scale() or 1) * reward_divisor(self.env_spec.moments)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights to `path`, as a safetensors file that either backend can load."""
@@ -93,11 +93,11 @@ class Saving(Building):
             named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
         """
         notes, inputs = self.weight_notes(), self.export_inputs(named_inputs)
-        if self.task.moments.get("obs_rms") and format != "h5":
-            if (epsilon := self.task.fact(EPSILON)) is None:
+        if self.env_spec.moments.get("obs_rms") and format != "h5":
+            if (epsilon := self.env_spec.fact(EPSILON)) is None:
                 raise UsageError(
                     "an export can hold NormalizeObservation only if no wrapper outside it "
-                    f"changes the observations of {self.task.id}. Train with --normalize-obs"
+                    f"changes the observations of {self.env_spec.id}. Train with --normalize-obs"
                 )
-            inputs.normalize(*affine(self.task.moments, epsilon))
+            inputs.normalize(*affine(self.env_spec.moments, epsilon))
         export(Path(path), format, self._whole_policy, inputs, self.parts(Network), notes)

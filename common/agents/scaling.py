@@ -43,7 +43,7 @@ class ScalingAgent(ReplayAgent[C], NormalizingAgent[C]):
         indices, batch = super().draw_batch()
         is_due = self.update.count < _FIT_INTERVAL or self.update.count % _FIT_INTERVAL == 0
         if self.normalizer and self.refits_moments and is_due:
-            fit_normalizer(self.normalizer, batch["obs"], self.task.observations.scale)
+            fit_normalizer(self.normalizer, batch["obs"], self.env_spec.observations.scale)
         return indices, batch
 
     def take_in(self, pieces: Iterable[Steps]) -> None:
@@ -55,6 +55,6 @@ class ScalingAgent(ReplayAgent[C], NormalizingAgent[C]):
         assert self.normalizer
         moments: State = {**self.normalizer.state(), "count": 0}
         for steps in pieces:
-            moments = merge_observations(moments, steps.obs, self.task.observations.scale)
+            moments = merge_observations(moments, steps.obs, self.env_spec.observations.scale)
             yield steps
         self.normalizer.load_state(moments | {"count": np.array([moments["count"]])})

@@ -101,14 +101,14 @@ class SequenceAgent(ValueAgent[S]):
         assert self.recurrence
         rows = config.window.ring(config.buffer_size // config.num_envs) * config.num_envs
         replay = Sequences(
-            make_trajectories(rows, config, self.task, ROW_FIELDS),
+            make_trajectories(rows, config, self.env_spec, ROW_FIELDS),
             config.window,
             self.recurrence.width,
             config.priority_exponent if config.prioritized else 0,
             self.generator("replay"),
         )
         self.replay = self.keep("experience", replay)
-        self._shift = RandomShift(config.random_shift, self.task, self.generator)
+        self._shift = RandomShift(config.random_shift, self.env_spec, self.generator)
         self.targets = [self.make_target(network) for network in self.q_networks]
         self._diagnostics = Diagnostics()
         step = self._diagnostics.watch(self._training_step)
@@ -143,4 +143,4 @@ class SequenceAgent(ValueAgent[S]):
 
     def log_setup(self) -> None:
         super().log_setup()
-        log_size(self.replay.columns, self.task)
+        log_size(self.replay.columns, self.env_spec)

@@ -56,7 +56,7 @@ class SoftActorAgent(ContinuousAgent[S]):
 
     def build_policy(self) -> None:
         super().build_policy()
-        noise = self.config.correlated_noise(self.task.num_actions, self.exploration)
+        noise = self.config.correlated_noise(self.env_spec.num_actions, self.exploration)
         self._correlated = noise and self.keep("action noise", noise)
         is_correlated = self._correlated is not None
         self._samples = self.compile(
@@ -66,7 +66,7 @@ class SoftActorAgent(ContinuousAgent[S]):
 
     def sample(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         """Sample the squashed Gaussian for `obs`. Return actions and their log-probabilities."""
-        outputs, size = self.actor(obs), self.task.num_actions
+        outputs, size = self.actor(obs), self.env_spec.num_actions
         log_std = ops.clip(outputs[:, size:], *LOG_STD_RANGE)
         return Gaussian(outputs[:, :size], log_std).squashed_sample()
 
@@ -81,7 +81,7 @@ class SoftActorAgent(ContinuousAgent[S]):
         if not self.config.learn_temperature:
             return {"loss": actor_loss, **logged}
         target = self.config.target_entropy
-        excess = entropy - (-self.task.num_actions if target is None else target)
+        excess = entropy - (-self.env_spec.num_actions if target is None else target)
         temperature_loss = self.log_temperature().reshape() * excess
         losses = {"actor_loss": actor_loss, "temperature_loss": temperature_loss}
         # Its gradient reaches the temperature alone, so one update serves both.
@@ -101,7 +101,7 @@ class SoftActorAgent(ContinuousAgent[S]):
         return actions
 
     def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((len(obs), self.task.num_actions), np.float32)
+        noise = rng.standard_normal((len(obs), self.env_spec.num_actions), np.float32)
         return _squashed(on_any_batch(self._actor_outputs, obs), noise)
 
 

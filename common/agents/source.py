@@ -5,9 +5,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from twinrl.backends.traced import TracedNetwork
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.common.core.digests import digest
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets import bodies
 from twinrl.common.nets.torsos import Body
 
@@ -25,9 +25,11 @@ def source_of(algorithm: type[Any]) -> str | None:
     return f"{file.resolve() if file.is_file() else module.__name__}:{algorithm.__qualname__}"
 
 
-def contents_of(algorithm: type[Any], task: Task | None, body: Body | None) -> dict[str, str]:
+def contents_of(
+    algorithm: type[Any], env_spec: EnvironmentSpec | None, body: Body | None
+) -> dict[str, str]:
     """Digests of the user's own code and objects, which a run's settings only name."""
-    contents = dict(task.contents) if task else {}
+    contents = dict(env_spec.contents) if env_spec else {}
     if source_of(algorithm):
         contents["source"] = digest(algorithm)
     # A torch module's description is stored whole.

@@ -5,7 +5,7 @@ from typing import Any
 
 from twinrl.common.agents.resolution import NEW_RUN
 from twinrl.common.core.settings import flag
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.errors import UsageError
 
 #: For each switch, the settings that mean nothing while it is off.
@@ -31,11 +31,13 @@ _CHOICES = {
 _RECURRENT = ("recurrent_size", "sequence_length")
 
 
-def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[str]) -> None:
+def refuse_unheeded(
+    algorithm: Any, config: Any, env_spec: EnvironmentSpec, chosen: Collection[str]
+) -> None:
     """A setting that only repeats the value it would have anyway is passed over."""
     usual = NEW_RUN | algorithm.presets[config.preset] | algorithm.fixed_settings()
     reasons = dict.fromkeys(algorithm.unused_settings, f"in {algorithm.name}")
-    for name, reason in (reasons | dict(_unheeded(vars(config), task))).items():
+    for name, reason in (reasons | dict(_unheeded(vars(config), env_spec))).items():
         if name in chosen and getattr(config, name) != usual.get(name, getattr(type(config), name)):
             raise UsageError(f"{flag(name)} has no effect {reason}")
     # A run that is only kept short may be extended, and they then count.
@@ -53,7 +55,7 @@ def refuse_unheeded(algorithm: Any, config: Any, task: Task, chosen: Collection[
         )
 
 
-def _unheeded(now: Mapping[str, Any], task: Task) -> Iterator[tuple[str, str]]:
+def _unheeded(now: Mapping[str, Any], env_spec: EnvironmentSpec) -> Iterator[tuple[str, str]]:
     for switch, names in _SWITCHES.items():
         if switch in now and not now[switch]:
             yield from ((name, f"without {flag(switch)}") for name in names)
@@ -62,11 +64,11 @@ def _unheeded(now: Mapping[str, Any], task: Task) -> Iterator[tuple[str, str]]:
     for name, (other, values) in _CHOICES.items():
         if other in now and now[other] not in values:
             yield name, f"with {flag(other)} {now[other]}"
-    if not task.observations.has_images:
-        yield "convs", f"on {task.id}, whose observations are not read as images"
-    if not task.actions.num_continuous:
+    if not env_spec.observations.has_images:
+        yield "convs", f"on {env_spec.id}, whose observations are not read as images"
+    if not env_spec.actions.num_continuous:
         for name in ("log_std", "noise_correlation"):
-            yield name, f"on {task.id}, which has no continuous actions"
+            yield name, f"on {env_spec.id}, which has no continuous actions"
     if now.get("final_epsilon", 0) > now.get("epsilon", 0) > 0:
         yield "final_epsilon", f"above --epsilon {now['epsilon']:g}"
     if now["final_lr_scale"] == 1:

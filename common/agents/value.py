@@ -33,7 +33,7 @@ class ValueAgent(GreedyAgent[V]):
 
     def inputs(self, obs: Tensor) -> Tensor:
         """What the network is given for a batch of encoded observations."""
-        return self.task.observations.to_float(obs)
+        return self.env_spec.observations.to_float(obs)
 
     def build_policy(self) -> None:
         body = self.body(self.config.network)
@@ -41,7 +41,7 @@ class ValueAgent(GreedyAgent[V]):
         self._outputs_in_loss: dict[Tensor, Tensor] = {}
 
         def value_layers(layers: Layers, noise: bool, follows_recurrence: bool) -> ValueLayers:
-            spaces = self.task.observations, self.task.num_actions
+            spaces = self.env_spec.observations, self.env_spec.num_actions
             return ValueLayers(
                 layers, self.config, *spaces, body, noise, follows_recurrence, self.fan_in_init
             )

@@ -12,7 +12,7 @@ from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import flag, setting_types
-from twinrl.common.datasets.task import NO_ENV
+from twinrl.common.datasets.without_env import NO_ENV
 
 
 class RunFlag(NamedTuple):

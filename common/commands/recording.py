@@ -18,11 +18,11 @@ from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.datasets.recorded_env import ENV_SETTINGS, NORMALIZERS
 from twinrl.common.datasets.tape import Tape
-from twinrl.common.envs.catalog import TaskConfig
-from twinrl.common.envs.opening import lane_of, make
-from twinrl.common.envs.outputs import blaming
-from twinrl.common.envs.probe import EPSILON
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.catalog import EnvironmentConfig
+from twinrl.common.envs.opening import make, running_episode_of
+from twinrl.common.envs.simulators.outputs import blaming
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import EPSILON
 from twinrl.common.training.episodes import Choose, Evaluation, Player
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
@@ -72,40 +72,49 @@ class Recording:
     """Plays the config's `evaluate_episodes`, each for at most its `evaluate_max_steps`."""
 
     def __init__(
-        self, task: Task, config: TaskConfig, behaviour: Behaviour, name: str, append: bool
+        self,
+        env_spec: EnvironmentSpec,
+        config: EnvironmentConfig,
+        behaviour: Behaviour,
+        name: str,
+        append: bool,
     ) -> None:
-        if task.probe.width:
-            raise UsageError(f"a recording needs one environment, but {task.id} holds several")
-        if behaviour.noise and not task.actions.num_continuous:
+        if env_spec.traits.width:
+            raise UsageError(f"a recording needs one environment, but {env_spec.id} holds several")
+        if behaviour.noise and not env_spec.actions.num_continuous:
             raise UsageError(
-                f"--noise is for continuous actions, which {task.id} lacks; use --epsilon"
+                f"--noise is for continuous actions, which {env_spec.id} lacks; use --epsilon"
             )
-        if task.probe.normalizes and not task.moments:
+        if env_spec.traits.normalizes and not env_spec.moments:
             raise UsageError(
-                f"{task.id} is inside NormalizeObservation, whose statistics would change during "
-                "the recording. Leave that wrapper out, or record a run that was trained with it"
+                f"{env_spec.id} is inside NormalizeObservation, whose statistics would change "
+                "during the recording. Leave that wrapper out, or record a run that was trained "
+                "with it"
             )
-        self._task, self._config, self._behaviour = task, config, behaviour
+        self._env_spec, self._config, self._behaviour = env_spec, config, behaviour
         own = {"environment": hidden({key: getattr(config, key) for key in ENV_SETTINGS})}
-        if task.moments:
-            own |= {NORMALIZERS: task.moments, EPSILON: task.probe.facts.get(EPSILON)}
-        self.writer = Writer(name, task.probe.spaces, own, append)
+        if env_spec.moments:
+            own |= {NORMALIZERS: env_spec.moments, EPSILON: env_spec.traits.facts.get(EPSILON)}
+        self.writer = Writer(name, env_spec.traits.spaces, own, append)
         self._masks: list[Array] = []
 
     def play(self) -> Evaluation:
-        task = self._task
+        env_spec = self._env_spec
         with ExitStack() as stack:
             stack.enter_context(self.writer.writing())
-            env = make(task.probe, task.moments, stack)
+            env = make(env_spec.traits, env_spec.moments, stack)
             self._describe(env)
             self._tape = Tape(env)
-            spaces = task.observations, task.actions
-            simulator = task.probe.origin.simulator_type(self._tape, *spaces, None)
-            if task.moments:
+            spaces = env_spec.observations, env_spec.actions
+            simulator = env_spec.traits.factory.simulator_type(self._tape, *spaces, None)
+            if env_spec.moments:
                 simulator.switch_normalizers(False)
-            self._lane, player = lane_of(task, task.probe, simulator), self._player()
-            with showing_evaluation(player), blaming(task.id, "in recording"):
-                return player.in_lanes([self._lane])
+            self._running, player = (
+                running_episode_of(env_spec, env_spec.traits, simulator),
+                self._player(),
+            )
+            with showing_evaluation(player), blaming(env_spec.id, "in recording"):
+                return player.side_by_side([self._running])
 
     def _player(self) -> Player:
         # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
@@ -128,11 +137,11 @@ class Recording:
 
     def _choose(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
         self._masks.append(mask[0])
-        return self._behaviour.act(self._task.actions, obs, mask, rngs[0])
+        return self._behaviour.act(self._env_spec.actions, obs, mask, rngs[0])
 
     def _keep_any_episode(self) -> None:
         if self._tape.has_ended or len(self._masks) == self._config.evaluate_max_steps:
-            legal, actions = [*self._masks, self._lane.mask], self._task.actions
+            legal, actions = [*self._masks, self._running.mask], self._env_spec.actions
             if isinstance(actions, JointActions):
                 legal = list(map(actions.as_mask, legal))
             self.writer.add(self._tape.episode(legal))

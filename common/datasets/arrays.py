@@ -11,7 +11,7 @@ from twinrl.common.core.values import BadValue, shown
 from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
 from twinrl.common.datasets.guessing import guess_spaces
 from twinrl.common.datasets.table import Column, Table
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import first_row, shown
 from twinrl.common.datasets.recorded_env import RecordedEnv
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 from twinrl.errors import UsageError
 
 #: A piece has about this many numbers in its observations, so reading takes little memory.

@@ -16,7 +16,7 @@ from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import AtRow, BadValue, first_row, require_finite, shown
 from twinrl.common.datasets.dataset import Dataset, Rows
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 
 
 class Reading:

@@ -9,9 +9,9 @@ from twinrl.backends.tensor import Array
 from twinrl.common.datasets.dataset import Dataset, Rows
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.screens import screens_for
-from twinrl.common.datasets.task import TaskWithoutEnv
-from twinrl.common.envs.normalizers import affine
-from twinrl.common.envs.task import Task
+from twinrl.common.datasets.without_env import SpecWithoutEnv
+from twinrl.common.envs.simulators.normalizers import affine
+from twinrl.common.envs.spec import EnvironmentSpec
 
 
 def with_recorded_env(
@@ -34,39 +34,39 @@ def with_recorded_env(
     return settings, None
 
 
-def require_fit(dataset: Dataset, task: Task) -> None:
+def require_fit(dataset: Dataset, env_spec: EnvironmentSpec) -> None:
     """Of the spaces that it declares. Its values are checked when they are read."""
-    if dataset.spaces is None or isinstance(task, TaskWithoutEnv):
+    if dataset.spaces is None or isinstance(env_spec, SpecWithoutEnv):
         return
     spaces = dataset.spaces
-    if screens_for(dataset, task):
-        spaces = spaces._replace(observation=task.spaces.observation)
-    if problem := task.spaces.misfit_for(spaces, task.id):
+    if screens_for(dataset, env_spec):
+        spaces = spaces._replace(observation=env_spec.spaces.observation)
+    if problem := env_spec.spaces.misfit_for(spaces, env_spec.id):
         raise dataset.refusal(f"{problem}. Name another with --env, or offline give --env none")
 
 
-def read_for(dataset: Dataset, task: Task) -> tuple[Reading, State]:
+def read_for(dataset: Dataset, env_spec: EnvironmentSpec) -> tuple[Reading, State]:
     """Read it as the task's environment would give it. Return any statistics that this needs."""
     moments = dataset.moments or {}
-    convert: Callable[[Rows], Rows] | None = screens_for(dataset, task)
-    normalizes = task.has_probe and task.probe.normalizes
+    convert: Callable[[Rows], Rows] | None = screens_for(dataset, env_spec)
+    normalizes = env_spec.has_traits and env_spec.traits.normalizes
     if dataset.is_normalized and not normalizes:
         if dataset.epsilon is not None:
             convert = functools.partial(_unnormalized, *affine(moments, dataset.epsilon))
             moments = {}
-        elif task.has_probe:
+        elif env_spec.has_traits:
             raise dataset.refusal(
-                f"its observations are from NormalizeObservation, which {task.id} lacks. Add the "
-                "recording's --wrapper, or offline give --env none"
+                f"its observations are from NormalizeObservation, which {env_spec.id} lacks. Add "
+                "the recording's --wrapper, or offline give --env none"
             )
-    elif normalizes and not (moments.get("obs_rms") or task.moments):
+    elif normalizes and not (moments.get("obs_rms") or env_spec.moments):
         raise dataset.refusal(
-            f"it lacks the statistics that the NormalizeObservation of {task.id} needs. Use "
+            f"it lacks the statistics that the NormalizeObservation of {env_spec.id} needs. Use "
             "--normalize-obs in the place of that wrapper"
         )
     elif normalizes and dataset.is_a_recording and not dataset.is_normalized:
-        raise dataset.refusal(f"it was recorded without the NormalizeObservation of {task.id}")
-    return Reading(dataset, task.observations, task.actions, convert), moments
+        raise dataset.refusal(f"it was recorded without the NormalizeObservation of {env_spec.id}")
+    return Reading(dataset, env_spec.observations, env_spec.actions, convert), moments
 
 
 def _unnormalized(mean: Array, deviation: Array, rows: Rows) -> Rows:

@@ -12,7 +12,7 @@ from twinrl.common.core.actions import MAX_JOINT_ACTIONS
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import BadValue
 from twinrl.common.datasets.table import Column, Table
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 
 _ROWS = 2**16
 

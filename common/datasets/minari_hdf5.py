@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium import spaces
 
 from twinrl.common.core.leaves import Space, children
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 
 
 def name_of_part(key: str | int) -> str:

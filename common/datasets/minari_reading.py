@@ -30,8 +30,8 @@ from twinrl.common.datasets.recorded_env import (
     RecordedEnv,
     recorded_env,
 )
-from twinrl.common.envs.probe import EPSILON, Spaces
-from twinrl.common.envs.vector_infos import Infos
+from twinrl.common.envs.traits import EPSILON, Spaces
+from twinrl.common.envs.vectors.infos import Infos
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)

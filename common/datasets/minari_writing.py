@@ -31,7 +31,7 @@ from twinrl.common.datasets.minari_folder import (
 from twinrl.common.datasets.minari_hdf5 import name_of_part
 from twinrl.common.datasets.minari_store import Store
 from twinrl.common.datasets.tape import Taped
-from twinrl.common.envs.probe import Spaces
+from twinrl.common.envs.traits import Spaces
 from twinrl.errors import UsageError
 
 #: The newest layout that this file is known to write.

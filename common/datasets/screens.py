@@ -4,8 +4,8 @@ import numpy as np
 
 from twinrl.common.datasets.dataset import Dataset, Rows
 from twinrl.common.envs.atari import FRAME_SKIP, SIZES, STACK, with_screen
-from twinrl.common.envs.atari_task import AtariOrigin
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.atari_factory import AtariFactory
+from twinrl.common.envs.spec import EnvironmentSpec
 
 _SCREEN_WIDTH = 160
 
@@ -31,9 +31,11 @@ class Screens:
         )
 
 
-def screens_for(dataset: Dataset, task: Task) -> Screens | None:
+def screens_for(dataset: Dataset, env_spec: EnvironmentSpec) -> Screens | None:
     """If the dataset holds raw screens, and the task is an Atari game."""
-    if not (dataset.spaces and task.has_probe and isinstance(task.probe.origin, AtariOrigin)):
+    if not (
+        dataset.spaces and env_spec.has_traits and isinstance(env_spec.traits.factory, AtariFactory)
+    ):
         return None
     if (dataset.spaces.observation.shape or ())[1:] not in ((_SCREEN_WIDTH,), (_SCREEN_WIDTH, 3)):
         return None
@@ -42,4 +44,4 @@ def screens_for(dataset: Dataset, task: Task) -> Screens | None:
             f"it has a frameskip of {dataset.frame_skip}, but twinrl plays Atari with "
             f"{FRAME_SKIP}. An offline agent can still learn from it, with --env none"
         )
-    return Screens(task.probe.origin.preprocess)
+    return Screens(env_spec.traits.factory.preprocess)

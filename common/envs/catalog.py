@@ -10,31 +10,38 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from twinrl.common.core import naming
-from twinrl.common.envs import atari, atari_task, game2048
-from twinrl.common.envs.origins import Function, Instance, Origin, Registered, Wrappers, is_env
-from twinrl.common.envs.task import Task
+from twinrl.common.envs import atari, atari_factory, game2048
+from twinrl.common.envs.factories import (
+    EnvironmentFactory,
+    FunctionFactory,
+    InstanceFactory,
+    RegisteredFactory,
+    Wrappers,
+    is_env,
+)
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.errors import UsageError
 
 #: The settings that only games with discrete actions can use.
-GAME_SETTINGS = (*atari_task.SETTINGS, "symmetries")
+GAME_SETTINGS = (*atari_factory.SETTINGS, "symmetries")
 #: The settings that say only how the training environments are run.
 RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari", "vectorize")
 #: The settings that decide what the task is, and so which preset suits it.
-TASK_SETTINGS = (
+ENV_SPEC_SETTINGS = (
     "env",
     "env_kwargs",
     "eval_env",
     "wrapper",
     "frame_stack",
     "space_encoding",
-    *atari_task.SETTINGS,
+    *atari_factory.SETTINGS,
 )
 #: Episode statistics that name a level which was reached, with their titles.
 MILESTONES = game2048.MILESTONES
 
 
 @dataclass(frozen=True, kw_only=True)
-class TaskConfig(atari_task.AtariConfig):
+class EnvironmentConfig(atari_factory.AtariConfig):
     """`Config`, with the settings of every special environment."""
 
     def check(self) -> None:
@@ -56,22 +63,24 @@ class Objects(NamedTuple):
     stored: Mapping[str, Any] | None = None
 
 
-def find_task(config: TaskConfig, objects: Objects = Objects()) -> Task:  # noqa: B008
+def find_env_spec(config: EnvironmentConfig, objects: Objects = Objects()) -> EnvironmentSpec:  # noqa: B008
     """A stored run's environment is not looked for until it is needed."""
     # It outlives this call, so it holds only what cannot change.
-    config = TaskConfig(**{name: getattr(config, name) for name in TASK_SETTINGS})
+    config = EnvironmentConfig(**{name: getattr(config, name) for name in ENV_SPEC_SETTINGS})
 
-    def origin(name: str, given: Any, kwargs: Mapping[str, Any], setting: str) -> Origin:
+    def factory(
+        name: str, given: Any, kwargs: Mapping[str, Any], setting: str
+    ) -> EnvironmentFactory:
         listed = objects.wrappers or config.wrapper or ()
         wrappers = [naming.find(x, "wrapper") if isinstance(x, str) else x for x in listed]
         found = given if given is not None else _look_up(name, setting)
-        return _origin(name, found, kwargs, wrappers, config)
+        return _factory(name, found, kwargs, wrappers, config)
 
-    training = functools.partial(origin, config.env, objects.env, config.env_kwargs or {}, "env")
+    training = functools.partial(factory, config.env, objects.env, config.env_kwargs or {}, "env")
     evaluation = None
     if config.eval_env and (objects.eval_env is None or objects.eval_env is not objects.env):
-        evaluation = functools.partial(origin, config.eval_env, objects.eval_env, {}, "eval_env")
-    return Task(config, training, evaluation, objects.stored)
+        evaluation = functools.partial(factory, config.eval_env, objects.eval_env, {}, "eval_env")
+    return EnvironmentSpec(config, training, evaluation, objects.stored)
 
 
 def name_of_env(given: Any) -> str:
@@ -81,17 +90,17 @@ def name_of_env(given: Any) -> str:
     return f"<{spec.id if spec else type(given.unwrapped).__name__}>"
 
 
-def _origin(
-    name: str, found: Any, kwargs: Mapping[str, Any], wrappers: Wrappers, config: TaskConfig
-) -> Origin:
+def _factory(
+    name: str, found: Any, kwargs: Mapping[str, Any], wrappers: Wrappers, config: EnvironmentConfig
+) -> EnvironmentFactory:
     if isinstance(found, EnvSpec) and atari.is_atari(found, kwargs):
-        return atari_task.AtariOrigin(name, kwargs, wrappers, found, config)
-    atari_task.refuse_settings(config)
+        return atari_factory.AtariFactory(name, kwargs, wrappers, found, config)
+    atari_factory.refuse_settings(config)
     if isinstance(found, EnvSpec):
-        return Registered(name, kwargs, wrappers, found)
+        return RegisteredFactory(name, kwargs, wrappers, found)
     if callable(found) and not is_env(found):
-        return Function(name, kwargs, wrappers, found)
-    return Instance(name, kwargs, wrappers, found)
+        return FunctionFactory(name, kwargs, wrappers, found)
+    return InstanceFactory(name, kwargs, wrappers, found)
 
 
 def _look_up(name: str, setting: str) -> Any:

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from twinrl.backends.tensor import Array
-from twinrl.common.envs.probe import Hints
+from twinrl.common.envs.traits import Hints
 from twinrl.errors import UsageError
 
 #: Tiles as their base-2 logarithms, with 0 for an empty cell.

@@ -10,8 +10,8 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.core.goals import MAX_INFO_NUMBERS, Goals
 from twinrl.common.core.values import as_numbers, require_finite
-from twinrl.common.envs.task import Task
-from twinrl.common.envs.vector_infos import Infos
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.vectors.infos import Infos
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -21,44 +21,46 @@ _MOST_DISAGREEMENTS = 2
 
 
 class GoalRules:
-    """A `Judge`. It calls the methods of the probe's copy, so it works beside workers too."""
+    """A `Judge`. It calls the methods of the examined copy, so it works beside workers too."""
 
-    def __init__(self, task: Task, goals: Goals, refuse: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, env_spec: EnvironmentSpec, goals: Goals, refuse: Callable[[Exception], None]
+    ) -> None:
         """`refuse` is given the error if rewards disagree with the rules."""
-        self._task, self._goals, self._refuse = task, goals, refuse
+        self._env_spec, self._goals, self._refuse = env_spec, goals, refuse
         self._disagreements = 0
-        if task.has_probe:
+        if env_spec.has_traits:
             _ = self._reward
 
     @functools.cached_property
     def _reward(self) -> "_Method":
-        name, probe = self._task.id, self._task.probe
-        if probe.normalizes:
+        name, traits = self._env_spec.id, self._env_spec.traits
+        if traits.normalizes:
             raise UsageError(
                 "--hindsight cannot be used with NormalizeObservation, which changes the goals "
                 f"of {name}"
             )
-        if "compute_reward" not in probe.goal_methods:
-            remedy = ". Give one environment, with --num-envs and --workers" if probe.width else ""
+        if "compute_reward" not in traits.goal_methods:
+            remedy = ". Give one environment, with --num-envs and --workers" if traits.width else ""
             raise UsageError(
                 "--hindsight needs the method compute_reward(achieved_goal, desired_goal, info), "
                 f"which {name} lacks{remedy}"
             )
-        return _Method(probe.goal_methods["compute_reward"], f"compute_reward of {name}")
+        return _Method(traits.goal_methods["compute_reward"], f"compute_reward of {name}")
 
     @functools.cached_property
     def _terminated(self) -> "_Method | None":
-        method = self._task.probe.goal_methods.get("compute_terminated")
+        method = self._env_spec.traits.goal_methods.get("compute_terminated")
         if method is None:
             log.info(
-                f"{self._task.id} has no compute_terminated, so a relabelled step ends its episode "
-                "only if the real one did"
+                f"{self._env_spec.id} has no compute_terminated, so a relabelled step ends its "
+                "episode only if the real one did"
             )
-        return method and _Method(method, f"compute_terminated of {self._task.id}")
+        return method and _Method(method, f"compute_terminated of {self._env_spec.id}")
 
     def rewards(self, achieved: Array, desired: Array, info: Mapping[str, Array]) -> Array:
         rewards = self._ask(self._reward, achieved, desired, info)
-        return require_finite(rewards, f"the compute_reward of {self._task.id} gave")
+        return require_finite(rewards, f"the compute_reward of {self._env_spec.id} gave")
 
     def terminals(self, achieved: Array, desired: Array, info: Mapping[str, Array]) -> Array:
         if self._terminated is None:
@@ -79,7 +81,7 @@ class GoalRules:
         self._disagreements += bool(abs(rewards - paid).min() > 1e-4 * (1 + abs(paid)))
         if self._disagreements > _MOST_DISAGREEMENTS:
             problem = (
-                f"a step of {self._task.id} paid {paid:g}, but its compute_reward gives "
+                f"a step of {self._env_spec.id} paid {paid:g}, but its compute_reward gives "
                 f"{rewards[0]:g}, so --hindsight would mix two kinds of reward. A wrapper that "
                 "changes rewards or goals needs a compute_reward of its own"
             )

@@ -8,8 +8,8 @@ from gymnasium.vector.utils import batch_space
 
 from twinrl.common.core.goals import has_goals
 from twinrl.common.core.values import BadValue
-from twinrl.common.envs.outputs import read_ends
-from twinrl.common.envs.vector_infos import columns_of
+from twinrl.common.envs.simulators.outputs import read_ends
+from twinrl.common.envs.vectors.infos import columns_of
 from twinrl.errors import UsageError
 
 _TRUNCATED, _LAST_OBS = "TimeLimit.truncated", "terminal_observation"

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from twinrl.backends import Backend, Function, Layers, Network, Spec, Tensor
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.tensor import Array, Shape
-from twinrl.backends.traced import TracedNetwork
 from twinrl.common.core import naming, seeding
 from twinrl.common.core.observations import Observations
 from twinrl.common.nets.board_lines import board_lines

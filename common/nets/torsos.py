@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.layers import Initializer, glorot_uniform, uniform
-from twinrl.backends.traced import TracedNetwork
 from twinrl.common.core.config import Config
 from twinrl.common.core.leaves import put_together
 from twinrl.common.core.observations import Observations

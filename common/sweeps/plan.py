@@ -18,8 +18,8 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.secrets import hidden, secrets_in
 from twinrl.common.core.settings import checked, setting_types, suggestion
 from twinrl.common.datasets.finding import find_dataset, name_of_dataset
-from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig, find_task
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS, EnvironmentConfig, Objects, find_env_spec
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets import bodies
 from twinrl.common.sweeps.file import Block
 from twinrl.errors import UsageError
@@ -70,7 +70,7 @@ class Planner:
 
     def __init__(self, find: Callable[[str], type[Agent[Any]]], folder: Path) -> None:
         self._find, self._folder = find, folder
-        self._tasks: dict[str, Task] = {}
+        self._env_specs: dict[str, EnvironmentSpec] = {}
         self._tried: set[str] = set()
         self.contents: dict[str, dict[str, str]] = {}
 
@@ -133,11 +133,11 @@ class Planner:
         self, algorithm: type[Agent[Any]], settings: dict[str, Any], always_build: bool = False
     ) -> Config:
         """Refuse the settings as the algorithm would."""
-        resolved: tuple[OptimizerConfig, Task] = algorithm.resolve(
-            settings | {"threads": 1}, self._task
+        resolved: tuple[OptimizerConfig, EnvironmentSpec] = algorithm.resolve(
+            settings | {"threads": 1}, self._env_spec
         )
-        config, task = resolved
-        refuse_unheeded(algorithm, config, task, settings)
+        config, env_spec = resolved
+        refuse_unheeded(algorithm, config, env_spec, settings)
         # Without one, the decay is stretched over the run.
         if "lr_duration" in settings:
             config.require_learning()
@@ -158,20 +158,20 @@ class Planner:
     def note_contents(self, stem: str, algorithm: type[Agent[Any]], config: Any) -> None:
         """Of the user's code and data, which the runs in the folders of `stem` depend on."""
         body = bodies.find_body(config.network) if getattr(config, "network", None) else None
-        task = self._tasks.get(_key_of(config))
-        self.contents[stem] = contents_of(algorithm, task, body)
+        env_spec = self._env_specs.get(_key_of(config))
+        self.contents[stem] = contents_of(algorithm, env_spec, body)
         if config.dataset:
             self.contents[stem]["dataset"] = f"{find_dataset(config.dataset).size} steps"
 
-    def _task(self, config: TaskConfig, objects: Objects) -> Task:
+    def _env_spec(self, config: EnvironmentConfig, objects: Objects) -> EnvironmentSpec:
         key = _key_of(config)
-        if key not in self._tasks:
-            self._tasks[key] = find_task(config, objects)
-        return self._tasks[key]
+        if key not in self._env_specs:
+            self._env_specs[key] = find_env_spec(config, objects)
+        return self._env_specs[key]
 
 
-def _key_of(config: TaskConfig) -> str:
-    return json.dumps([getattr(config, name) for name in TASK_SETTINGS])
+def _key_of(config: EnvironmentConfig) -> str:
+    return json.dumps([getattr(config, name) for name in ENV_SPEC_SETTINGS])
 
 
 def require_same_secrets(first: dict[str, Any], second: dict[str, Any]) -> None:

@@ -6,8 +6,8 @@ from twinrl.backends.state import State, check_arrays
 from twinrl.backends.tensor import Array
 from twinrl.common.core.protocols import Envs, Recurrent
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.local import LocalEnvs
-from twinrl.common.envs.vector import VectorEnvs
+from twinrl.common.envs.simulators.local import LocalEnvs
+from twinrl.common.envs.vectors.vector import VectorEnvs
 
 
 class Carry:
@@ -39,7 +39,7 @@ class Carry:
         if isinstance(envs, VectorEnvs):
             lengths = [envs.numbers_so_far(env)["length"] for env in range(envs.count)]
         elif isinstance(envs, LocalEnvs):
-            lengths = [len(lane.taken) for lane in envs.lanes]
+            lengths = [len(running.taken) for running in envs.running_episodes]
         else:
             # The others cannot be saved, so they all start again.
             lengths = [0] * len(self._before)

@@ -10,7 +10,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.training.keeper import Keeper
 
 log = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ class Collector(Keeper[Envs]):
 
     def __init__(
         self,
-        task: Task,
+        env_spec: EnvironmentSpec,
         make_envs: Callable[[], Envs],
         explore: Callable[[Array, Array], Array],
         clock: Clock,
     ) -> None:
-        super().__init__(task, make_envs, clock)
+        super().__init__(env_spec, make_envs, clock)
         self._explore = explore
         self._has_warned_of_lending = False
 

@@ -10,7 +10,7 @@ import numpy as np
 from twinrl.backends.state import State
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.workers import unless_failed
+from twinrl.common.envs.simulators.workers import unless_failed
 from twinrl.common.training import rounds
 from twinrl.common.training.hosts import Lost
 from twinrl.common.training.outpost import Beginning, Played, Reply, Request, Share

@@ -13,8 +13,8 @@ from twinrl.common.core import seeding
 from twinrl.common.core.config import Config
 from twinrl.common.core.protocols import Recurrent
 from twinrl.common.core.values import require_finite
-from twinrl.common.envs.lane import Lane, look
-from twinrl.common.envs.vector import VectorEnvs
+from twinrl.common.envs.simulators.running_episode import RunningEpisode, look
+from twinrl.common.envs.vectors.vector import VectorEnvs
 
 #: From observations, masks and a generator for each row, to actions.
 Choose: TypeAlias = Callable[[Array, Array, Sequence[np.random.Generator]], Array]
@@ -52,7 +52,7 @@ class Evaluation:
 
 class _Game(NamedTuple):
     number: int
-    lane: Lane
+    running: RunningEpisode
     rng: np.random.Generator
     #: That of a recurrent policy. It is written in place.
     state: Array
@@ -109,33 +109,39 @@ class Player:
                 state[:] = new
         return self._choose(obs, mask, rngs)
 
-    def in_lanes(self, lanes: Sequence[Lane]) -> Evaluation:
+    def side_by_side(self, running_episodes: Sequence[RunningEpisode]) -> Evaluation:
         """Each episode has its own seed and generator, so the number of lanes decides nothing."""
         waiting = deque(range(self.episodes))
-        idle = list(lanes)
+        idle = list(running_episodes)
         playing: list[_Game] = []
         while waiting or playing:
             self.round += 1
             while waiting and idle:
-                number, lane = waiting.popleft(), idle.pop()
-                lane.reset(self.draw_seed())
-                playing.append(_Game(number, lane, self._rng(number), self._new_state()))
+                number, running = waiting.popleft(), idle.pop()
+                running.reset(self.draw_seed())
+                playing.append(_Game(number, running, self._rng(number), self._new_state()))
             ended = self._step(playing)
             self._watch()
             for game, last in zip(playing, ended, strict=True):
-                if last or len(game.lane.taken) >= self._cap:
-                    self._results[game.number] = game.lane.episode().numbers
+                if last or len(game.running.taken) >= self._cap:
+                    self._results[game.number] = game.running.episode().numbers
                     self._capped += 0 if last else 1
-                    idle.append(game.lane)
+                    idle.append(game.running)
             playing = [game for game in playing if game.number not in self._results]
         return self.so_far()
 
     def _step(self, games: Sequence[_Game]) -> Sequence[bool]:
         """Take a step in each, and return which have ended."""
-        lanes = [game.lane for game in games]
-        actions = self._act(*look(lanes), [x.rng for x in games], [x.state for x in games])
-        rows = zip(lanes, actions, lanes[0].actions.decode(actions), strict=True)
-        rewards, ended = zip(*[lane.step(a, decoded) for lane, a, decoded in rows], strict=True)
+        running_episodes = [game.running for game in games]
+        actions = self._act(
+            *look(running_episodes), [x.rng for x in games], [x.state for x in games]
+        )
+        rows = zip(
+            running_episodes, actions, running_episodes[0].actions.decode(actions), strict=True
+        )
+        rewards, ended = zip(
+            *[running.step(a, decoded) for running, a, decoded in rows], strict=True
+        )
         require_finite(np.array(rewards), "a reward is")
         return ended
 

@@ -10,11 +10,11 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.protocols import Callback, Event, Metrics
 from twinrl.common.core.values import AtRow
-from twinrl.common.envs.local import LocalEnvs
-from twinrl.common.envs.opening import lane_of, open_for_evaluation
-from twinrl.common.envs.simulator import Simulator
-from twinrl.common.envs.task import Task
-from twinrl.common.envs.vector import VectorEnvs
+from twinrl.common.envs.opening import open_for_evaluation, running_episode_of
+from twinrl.common.envs.simulators.local import LocalEnvs
+from twinrl.common.envs.simulators.simulator import Simulator
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.vectors.vector import VectorEnvs
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.episodes import Evaluation, Player
 from twinrl.common.training.loop import EVALUATION
@@ -23,7 +23,7 @@ from twinrl.common.training.stopping import Scores
 from twinrl.errors import NonFiniteError, UsageError
 
 #: At most this many episodes are played side by side.
-MAX_LANES = 16
+MAX_EPISODES_AT_ONCE = 16
 
 
 class Evaluator(Callback):
@@ -47,57 +47,71 @@ class Evaluator(Callback):
 
 
 def evaluate(
-    task: Task, collector: Collector | RemoteCollector, player: Player, config: Config
+    env_spec: EnvironmentSpec,
+    collector: Collector | RemoteCollector,
+    player: Player,
+    config: Config,
 ) -> Evaluation:
     """Play in new environments, several at once. No generator of training is touched.
 
     Where there can be no new ones it borrows those of training, which then return to their places.
     """
     # A user's environment may go through a test set in order, which each copy would begin anew.
-    count = min(MAX_LANES, player.episodes) if task.eval_probe.origin.is_well_known else 1
+    count = (
+        min(MAX_EPISODES_AT_ONCE, player.episodes)
+        if env_spec.eval_traits.factory.is_well_known
+        else 1
+    )
     collector.note_moments()
     with ExitStack() as stack:
         window = collector.evaluation_window() if config.render else None
-        if envs := open_for_evaluation(task, count, collector.is_open, stack, window):
-            return play(task, envs, player)
+        if envs := open_for_evaluation(env_spec, count, collector.is_open, stack, window):
+            return play(env_spec, envs, player)
     with collector.lending() as lent:
         if isinstance(lent, VectorEnvs):
-            return play(task, [lent.env], player)
+            return play(env_spec, [lent.env], player)
         assert isinstance(lent, LocalEnvs)
-        return _play_in_simulators(task, [lane.simulator for lane in lent.lanes[:count]], player)
+        return _play_in_simulators(
+            env_spec, [running.simulator for running in lent.running_episodes[:count]], player
+        )
 
 
-def play(task: Task, envs: Sequence[Any], player: Player) -> Evaluation:
+def play(env_spec: EnvironmentSpec, envs: Sequence[Any], player: Player) -> Evaluation:
     """Play in some Gymnasium environments, or in one vector environment."""
-    spaces = task.observations, task.actions
+    spaces = env_spec.observations, env_spec.actions
     if not isinstance(envs[0], VectorEnv):
-        make = task.eval_probe.origin.simulator_type
-        return _play_in_simulators(task, [make(env, *spaces, None) for env in envs], player)
+        make = env_spec.eval_traits.factory.simulator_type
+        return _play_in_simulators(env_spec, [make(env, *spaces, None) for env in envs], player)
     vector = VectorEnvs(envs[0], *spaces, player.draw_seed)
-    with _playing(task, player, [vector.carried.normalizers.switch]):
+    with _playing(env_spec, player, [vector.carried.normalizers.switch]):
         return player.in_vector(vector)
 
 
-def _play_in_simulators(task: Task, simulators: Sequence[Simulator], player: Player) -> Evaluation:
-    with _playing(task, player, [simulator.switch_normalizers for simulator in simulators]):
-        return player.in_lanes([lane_of(task, task.eval_probe, x) for x in simulators])
+def _play_in_simulators(
+    env_spec: EnvironmentSpec, simulators: Sequence[Simulator], player: Player
+) -> Evaluation:
+    with _playing(env_spec, player, [simulator.switch_normalizers for simulator in simulators]):
+        return player.side_by_side(
+            [running_episode_of(env_spec, env_spec.eval_traits, x) for x in simulators]
+        )
 
 
 @contextmanager
 def _playing(
-    task: Task, player: Player, switches: Sequence[Callable[[bool], bool]]
+    env_spec: EnvironmentSpec, player: Player, switches: Sequence[Callable[[bool], bool]]
 ) -> Iterator[None]:
     """Keep the normalisers' statistics still, and say where a bad value came from."""
     with ExitStack() as stack:
         # Without statistics from training, a normaliser has only those of the evaluation itself.
-        if task.moments:
+        if env_spec.moments:
             for switch in switches:
                 stack.callback(switch, switch(False))
         try:
             yield
         except AtRow as error:
-            place = f"environment: {task.eval_probe.origin.name}, evaluation step {player.round:,}"
+            name = env_spec.eval_traits.factory.name
+            place = f"environment: {name}, evaluation step {player.round:,}"
             raise error.about(f"{error} ({place})") from error
         except SystemExit as request:
-            refuse_exit(request, task.eval_probe.origin.name)
+            refuse_exit(request, env_spec.eval_traits.factory.name)
             raise

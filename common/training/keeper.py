@@ -12,10 +12,10 @@ from twinrl.backends.state import State
 from twinrl.common.core.clock import Clock
 from twinrl.common.core.protocols import KeptEnvs
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.normalizers import Normalizers
 from twinrl.common.envs.opening import open_window
-from twinrl.common.envs.outputs import blaming
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.simulators.normalizers import Normalizers
+from twinrl.common.envs.simulators.outputs import blaming
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.training.carry import Carry
 from twinrl.errors import UsageError
 
@@ -28,11 +28,11 @@ E = TypeVar("E", bound=KeptEnvs)
 class Keeper(Generic[E]):
     """What the sources of online training share."""
 
-    def __init__(self, task: Task, make_envs: Callable[[], E], clock: Clock) -> None:
-        self.name = task.id
+    def __init__(self, env_spec: EnvironmentSpec, make_envs: Callable[[], E], clock: Clock) -> None:
+        self.name = env_spec.id
         #: For a recurrent policy.
         self.carry: Carry | None = None
-        self._task = task
+        self._env_spec = env_spec
         self._make_envs = make_envs
         self._clock = clock
         self._envs: E | None = None
@@ -88,7 +88,7 @@ class Keeper(Generic[E]):
             yield
             return
         left_as, self._left_as = self._left_as, None
-        if self._envs and left_as is not None and left_as != self._task.checksums():
+        if self._envs and left_as is not None and left_as != self._env_spec.checksums():
             log.info(f"{self.name} was used or changed meanwhile, so a new episode begins")
             self._parked, self._may_have_restarted = None, True
             self._envs.start()
@@ -97,12 +97,12 @@ class Keeper(Generic[E]):
             yield
         finally:
             self._is_in_use = False
-            self._left_as = self._task.checksums() if self._envs else None
+            self._left_as = self._env_spec.checksums() if self._envs else None
 
     def evaluation_window(self) -> Any:
         """It stays open, since closing one of pygame's environments closes the others' windows."""
         if self._window is None:
-            self._window = open_window(self._task, self._close_with_envs)
+            self._window = open_window(self._env_spec, self._close_with_envs)
         return self._window
 
     def _return_to_parked(self, envs: E) -> str | None:
@@ -118,9 +118,9 @@ class Keeper(Generic[E]):
 
     def note_masks(self, steps: Steps) -> None:
         """An environment may offer its first mask only after its first step."""
-        task = self._task
-        if not task.needs_mask and np.count_nonzero(steps.mask) < steps.mask.size:
-            task.needs_mask = True
+        env_spec = self._env_spec
+        if not env_spec.needs_mask and np.count_nonzero(steps.mask) < steps.mask.size:
+            env_spec.needs_mask = True
 
     def note_new_weights(self) -> None:
         """They have been loaded, and not learnt."""
@@ -128,15 +128,15 @@ class Keeper(Generic[E]):
     def note_moments(self) -> None:
         """Bring the task's copy of the normalisers' statistics up to date."""
         if self._envs:
-            self._task.moments = self._envs.moments()
+            self._env_spec.moments = self._envs.moments()
 
     def load_moments(self, moments: State) -> None:
         """Give the normalisers the statistics that belong to loaded weights."""
-        self._task.moments = moments
+        self._env_spec.moments = moments
         if self._envs:
             self._envs.load_moments(moments)
-        elif self._task.instance is not None:
-            Normalizers(self._task.instance).load_moments(moments)
+        elif self._env_spec.instance is not None:
+            Normalizers(self._env_spec.instance).load_moments(moments)
 
     @contextmanager
     def closing_on_errors(self) -> Iterator[None]:

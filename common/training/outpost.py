@@ -18,7 +18,7 @@ from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import AtRow
-from twinrl.common.envs.workers import Failure
+from twinrl.common.envs.simulators.workers import Failure
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.rounds import joined
 from twinrl.common.training.shipping import Importer, Module, own_modules

@@ -6,7 +6,7 @@ from typing import NamedTuple, NoReturn
 from twinrl.backends.state import State
 from twinrl.common.core.clock import Clock, steps_until
 from twinrl.common.core.steps import Steps
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.training.crew import Crew
 from twinrl.common.training.keeper import Keeper
 from twinrl.common.training.statistics import Means
@@ -34,7 +34,7 @@ class RemoteCollector(Keeper[Crew]):
 
     def __init__(
         self,
-        task: Task,
+        env_spec: EnvironmentSpec,
         make_crew: Callable[[], Crew],
         clock: Clock,
         num_envs: int,
@@ -42,7 +42,7 @@ class RemoteCollector(Keeper[Crew]):
         means: Means,
         give_way: Callable[[], None],
     ) -> None:
-        super().__init__(task, make_crew, clock)
+        super().__init__(env_spec, make_crew, clock)
         self._num_envs, self._supply = num_envs, supply
         self._means, self._give_way = means, give_way
         #: What the collectors play by. The learner may have moved on since.
@@ -62,7 +62,7 @@ class RemoteCollector(Keeper[Crew]):
         step, width, kept_for = self._clock.step, self._num_envs, self._supply.rounds()
         if self._policy is None or step // width % kept_for == 0:
             self._policy = self._supply.policy()
-        fitting = max(_BYTES_AT_ONCE // (2 * self._task.example.nbytes * width), 1)
+        fitting = max(_BYTES_AT_ONCE // (2 * self._env_spec.example.nbytes * width), 1)
         rounds = min(steps_until(kept_for, step // width), -(-limit // width), fitting)
         steps = range(step, step + rounds * width, width)
         for metrics in crew.play(self._policy, steps, self._give_way):

@@ -194,7 +194,7 @@ def test_a_run_goes_on_with_the_other_backend(name, env, first, second, tmp_path
 @pytest.mark.nnabla
 def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name, exported_outputs):
     agent = trained(name, 60, env=env, backend=backend_name)
-    obs = np.random.default_rng(0).standard_normal((5, *agent.task.example.shape), np.float32)
+    obs = np.random.default_rng(0).standard_normal((5, *agent.env_spec.example.shape), np.float32)
     formats = ["onnx", "nnp"] + ["torch"] * (backend_name == "nnabla")
     for file_format in formats:
         agent.export(f"policy.{file_format}", file_format)
@@ -207,7 +207,9 @@ def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name,
     elif name in VALUE_BASED:
         expected = agent.q_values(obs)
     else:
-        expected = agent.compile(agent.actor)(obs=obs) if agent.task.is_discrete else agent.act(obs)
+        expected = (
+            agent.compile(agent.actor)(obs=obs) if agent.env_spec.is_discrete else agent.act(obs)
+        )
     for whole, first in exported_outputs(obs, *(f"policy.{x}" for x in formats)):
         assert_allclose(whole, expected, rtol=1e-4, atol=1e-4)
         assert_allclose(first, whole[:1], rtol=1e-4, atol=1e-4)

@@ -17,9 +17,9 @@ from torch import nn
 import twinrl
 from twinrl.backends import Adam, Function, Network, Spec, Update
 from twinrl.backends.export.portable import portable_graph
+from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.steps import ALL_OPERATIONS
 from twinrl.backends.registry import graph_writer
-from twinrl.backends.traced import TracedNetwork
-from twinrl.backends.traced_steps import ALL_OPERATIONS
 from twinrl.errors import UsageError
 
 
@@ -355,7 +355,7 @@ def test_a_description_and_weights_rebuild_the_network(backend):
 
 def test_reading_a_description_does_not_import_torch():
     code = (
-        "import json, sys, twinrl; from twinrl.backends.traced import TracedNetwork;"
+        "import json, sys, twinrl; from twinrl.backends.imported.network import TracedNetwork;"
         "TracedNetwork.from_description(json.load(sys.stdin)); print('torch' in sys.modules)"
     )
     stored = json.dumps(twinrl.from_torch(resnet()).description())

@@ -13,7 +13,7 @@ from twinrl.algorithms import ALGORITHMS, find
 
 def assert_file_matches(agent, nnb_outputs):
     agent.export("policy.nnb", "nnb")
-    spec, rng = agent.task.observations.spec, np.random.default_rng(0)
+    spec, rng = agent.env_spec.observations.spec, np.random.default_rng(0)
     obs = rng.uniform(0, 255 if spec.dtype == "uint8" else 1, (3, *spec.shape)).astype(spec.dtype)
     inputs, seen, after = [obs], obs, []
     if agent.recurrence:

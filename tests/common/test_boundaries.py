@@ -18,7 +18,15 @@ def test_nothing_below_agents_mentions_one():
 
 
 def test_the_games_are_known_only_to_their_own_modules_and_to_presets():
-    own = {"atari", "atari_task", "atari_vector", "game2048", "board_lines", "catalog", "presets"}
+    own = {
+        "atari",
+        "atari_factory",
+        "atari_vector",
+        "game2048",
+        "board_lines",
+        "catalog",
+        "presets",
+    }
     own.add("offline_presets")
     own |= {"game2048_vector", "afterstates", "n_tuples"}
     own.add("bodies")  # It lists the named networks.

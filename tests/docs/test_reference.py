@@ -118,10 +118,10 @@ def test_the_table_lists_just_the_options_that_an_algorithm_accepts(name):
     }
     accepted = set()
     for option in tables.OPTIONS:
-        task = {"env": env}
+        env_spec = {"env": env}
         if option == "hindsight":
-            task = {"env": "goal_envs:Line", "env_kwargs": {"continuous": continuous}}
+            env_spec = {"env": "goal_envs:Line", "env_kwargs": {"continuous": continuous}}
         with contextlib.suppress(UsageError):
-            algorithm(**with_its_needs(name, task) | options[option]).close()
+            algorithm(**with_its_needs(name, env_spec) | options[option]).close()
             accepted.add(option)
     assert accepted == {x for x in tables.OPTIONS if tables.takes_option(algorithm, x)}

@@ -82,7 +82,7 @@ def test_a_batch_is_acted_on_in_few_calls_and_as_its_rows_would_be(name, env, ba
         return layers.dense("hidden", obs, 8)
 
     agent = find(name)(env, backend=backend_name, network=network)
-    obs = np.random.default_rng(0).standard_normal((300, *agent.task.example.shape))
+    obs = np.random.default_rng(0).standard_normal((300, *agent.env_spec.example.shape))
     one_by_one = [agent.act(row) for row in obs]
     sizes.clear()
     for count in (300, 5, 7):

@@ -159,7 +159,7 @@ def test_a_batch_of_actions_is_what_a_vector_environment_takes():
 
 
 def test_a_q_learners_actions_count_with_the_last_choice_fastest():
-    actions = quick("dqn", guarded).task.actions
+    actions = quick("dqn", guarded).env_spec.actions
     assert_equal(actions.decode(np.arange(6)), list(itertools.product([5, 6], [-1, 0, 1])))
     assert actions.legal([1, 1, 0, 1, 1]).tolist() == actions.legal([0, 1, 1] * 2).tolist()
 

@@ -87,7 +87,7 @@ def test_a_closed_or_a_loaded_agent_can_be_copied():
         twin = copy.deepcopy(original)
         assert_equal(twin.q.state(), agent.q.state())
         assert (twin.step, twin.evaluate().returns) == (original.step, score)
-        assert_equal(twin.task.moments, agent.task.moments)
+        assert_equal(twin.env_spec.moments, agent.env_spec.moments)
 
 
 def test_what_cannot_be_copied_is_refused():

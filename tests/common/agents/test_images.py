@@ -92,7 +92,7 @@ def test_replay_stores_each_frame_once_and_gives_back_what_was_seen(env, frames,
 def test_a_stack_is_the_one_that_gymnasiums_wrapper_shows(name):
     settings = {"env_kwargs": {"space": name}, "frame_stack": 3, "update_start": 999, "n_step": 1}
     agent = quick("dqn", "Signal-v0", **settings)
-    observations, space = agent.task.observations, SPACES[name]
+    observations, space = agent.env_spec.observations, SPACES[name]
     frames = [space.sample() for _ in range(3)]
     ours = None
     for frame in frames:
@@ -106,8 +106,8 @@ def test_a_stack_is_the_one_that_gymnasiums_wrapper_shows(name):
 def test_a_colour_stack_is_an_image_with_each_frames_channels_in_turn():
     agent = quick("dqn", stacked_camera, convs=(8, 5, 3))
     assert agent.q.shapes["conv1/weight"] == (8, 12, 5, 5)
-    obs = agent.task.spaces.observation.sample()
-    assert_equal(Observations(agent.task.spaces.observation).encode(obs)[7], obs[2, :, :, 1])
+    obs = agent.env_spec.spaces.observation.sample()
+    assert_equal(Observations(agent.env_spec.spaces.observation).encode(obs)[7], obs[2, :, :, 1])
 
 
 @pytest.mark.parametrize("sides", [(36, 36), (40, 40), (43, 61), (64, 64), (84, 84), (96, 90)])
@@ -156,7 +156,7 @@ def test_a_torch_module_gets_the_parts_as_it_would_in_torch(backend_name):
     obs, _ = agent.make_env().reset(seed=0)
     camera = torch.tensor(obs["camera"]).permute(2, 0, 1)[None] / 255
     expected = module({"camera": camera, "switch": torch.eye(2)[[obs["switch"]]]}).detach()
-    found = agent.compile(agent.torso)(obs=agent.task.observations.encode_batch(obs)[0])
+    found = agent.compile(agent.torso)(obs=agent.env_spec.observations.encode_batch(obs)[0])
     assert_allclose(found, expected, atol=1e-5)
 
 

@@ -192,14 +192,14 @@ def test_nothing_is_unpickled_and_nothing_is_written(twinrl):
 
 def test_spaces_are_taken_from_the_values_if_there_is_no_environment():
     parts = {"cell": np.arange(8), "picture": np.zeros((8, 3, 3), np.uint8)}
-    task = filled(columns(observations=parts, next_observations=None), env=None).task
+    env_spec = filled(columns(observations=parts, next_observations=None), env=None).env_spec
     picture = spaces.Box(0, 255, (3, 3), np.uint8)
-    assert task.spaces == (
+    assert env_spec.spaces == (
         spaces.Dict(cell=spaces.Discrete(8), picture=picture),
         spaces.Discrete(2),
     )
     actions = np.tile([[0.5, 3], [-2, 3]], (4, 1))
-    space = filled(columns(actions=actions), "iql", None).task.spaces.action
+    space = filled(columns(actions=actions), "iql", None).env_spec.spaces.action
     assert (space.low.tolist(), space.high.tolist()) == ([-2, 3], [0.5, 3])
 
 

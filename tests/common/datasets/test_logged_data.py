@@ -43,7 +43,9 @@ def test_continuous_actions_that_were_logged_as_whole_numbers(backend_name):
 def test_actions_outside_the_box_are_clipped_and_counted(caplog):
     actions = np.float32([[2.3], [1], [-7], [2]])
     agent = filled("bc", env="Pendulum-v1", dataset=steps(np.zeros((4, 3)), actions))
-    assert_allclose(agent.task.actions.decode_batch(stored(agent)["action"]), [[2], [1], [-2], [2]])
+    assert_allclose(
+        agent.env_spec.actions.decode_batch(stored(agent)["action"]), [[2], [1], [-2], [2]]
+    )
     assert "2 of the 4 actions were clipped" in caplog.text
 
 

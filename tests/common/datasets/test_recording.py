@@ -18,7 +18,7 @@ from watching import contents, stored
 
 from twinrl.algorithms import find
 from twinrl.common.core.leaves import take_apart
-from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.errors import UsageError
 
 
@@ -64,12 +64,14 @@ def test_every_kind_of_observation_is_kept_without_loss(twinrl, space):
     line = f"record --env Signal-v0 --env-kwargs '{json.dumps(kwargs)}' --episodes 4 --dataset a-v0"
     assert twinrl(line).status == 0
     dataset = assert_it_replays("a-v0", env := gym.make("Signal-v0", **kwargs))
-    has_images = find_task(TaskConfig(env="Signal-v0", env_kwargs=kwargs)).observations.has_images
+    has_images = find_env_spec(
+        EnvironmentConfig(env="Signal-v0", env_kwargs=kwargs)
+    ).observations.has_images
     convs = {"convs": (2, 2, 2)} if has_images else {}
     agent = find("cql")(dataset="a-v0", batch_size=2, hidden=(), **convs)
     agent.prepare()
     shown = [env.unwrapped.signals[int(x.actions[0] - 5 == x.rewards[0])] for x in dataset]
-    assert_equal(stored(agent)["obs"], agent.task.observations.encode_batch(shown)[0])
+    assert_equal(stored(agent)["obs"], agent.env_spec.observations.encode_batch(shown)[0])
 
 
 @pytest.mark.parametrize("name", ["ppo", "r2d2"])

@@ -6,8 +6,8 @@ from watching import stored
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.envs.atari import Atari
-from twinrl.common.envs.atari_task import AtariOrigin
-from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.atari_factory import AtariFactory
+from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.common.envs.opening import make_for_user, open_for_training
 
 
@@ -48,10 +48,10 @@ class FakeALE:
 ACTIONS = [Action.NOOP, Action.FIRE, Action.RIGHT]
 
 
-def simulator_of(task):
-    envs = open_for_training(task, TaskConfig(), lambda: 0)
+def simulator_of(env_spec):
+    envs = open_for_training(env_spec, EnvironmentConfig(), lambda: 0)
     envs.start()
-    return envs.lanes[0].simulator
+    return envs.running_episodes[0].simulator
 
 
 def started(ale, actions=ACTIONS, **options):
@@ -98,7 +98,7 @@ def test_fire_is_held_for_the_first_step_of_each_life():
 def test_lives_end_learning_episodes_but_the_log_shows_the_whole_game(monkeypatch):
     ale = FakeALE(length=24, frames_per_life=8)
     monkeypatch.setattr(Atari, "state_dict", lambda _: {})
-    monkeypatch.setattr(AtariOrigin, "_create", lambda *_, **__: Atari(ale, ACTIONS, max_noops=0))
+    monkeypatch.setattr(AtariFactory, "_create", lambda *_, **__: Atari(ale, ACTIONS, max_noops=0))
     agent = DQN(final_step=6, evaluate_interval=0)
     resets_before = ale.resets
     agent.train(quiet=True)
@@ -123,9 +123,9 @@ def test_sticky_actions_repeat_the_previous_frame_a_quarter_of_the_time():
     ("env_id", "sticky"), [("BreakoutNoFrameskip-v4", 0), ("ALE/Breakout-v5", 0.25)]
 )
 def test_the_real_game_advances_four_frames_a_step_and_needs_no_fire(env_id, sticky):
-    task = find_task(TaskConfig(env=env_id))
-    assert task.facts["sticky_actions"] == sticky
-    game = simulator_of(task)
+    env_spec = find_env_spec(EnvironmentConfig(env=env_id))
+    assert env_spec.facts["sticky_actions"] == sticky
+    game = simulator_of(env_spec)
     ale = game.env.ale
     assert ale.getInt("max_num_frames_per_episode") == 108_000
     frames, terminals, last = [ale.getEpisodeFrameNumber()], 0, False
@@ -142,7 +142,7 @@ def test_real_frames_match_gymnasiums_preprocessing():
     import gymnasium as gym
 
     theirs = gym.wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"), noop_max=0)
-    ours = make_for_user(find_task(TaskConfig(env="PongNoFrameskip-v4")), None)
+    ours = make_for_user(find_env_spec(EnvironmentConfig(env="PongNoFrameskip-v4")), None)
     ours.max_noops = 0
     theirs.reset(seed=0)
     ours.reset(seed=0)
@@ -153,7 +153,7 @@ def test_real_frames_match_gymnasiums_preprocessing():
 
 
 def test_the_frame_cap_truncates():
-    task = find_task(TaskConfig(env_kwargs={"max_num_frames_per_episode": 50}))
-    game = simulator_of(task)
+    env_spec = find_env_spec(EnvironmentConfig(env_kwargs={"max_num_frames_per_episode": 50}))
+    game = simulator_of(env_spec)
     outcomes = [game.step(0)[3:6] for _ in range(13)]
     assert next(terminal for _, terminal, last in outcomes if last) is False

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
-from twinrl.common.envs.catalog import TaskConfig, find_task
+from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.common.envs.opening import open_for_training
 
 COUNT, ROUNDS = 5, 60
@@ -28,9 +28,9 @@ def plain_play(name, actions):
 def test_rounds_cut_anywhere_give_gymnasiums_steps_and_later_rounds_leave_them_alone(name):
     rng = np.random.default_rng(0)
     actions = rng.integers(2, size=(ROUNDS, COUNT))
-    config = TaskConfig(env=name, env_kwargs={"max_episode_steps": 20}, num_envs=COUNT)
-    task = find_task(config)
-    envs = open_for_training(task, config, itertools.count().__next__)
+    config = EnvironmentConfig(env=name, env_kwargs={"max_episode_steps": 20}, num_envs=COUNT)
+    env_spec = find_env_spec(config)
+    envs = open_for_training(env_spec, config, itertools.count().__next__)
     envs.start()
     received = []
     for row in actions:
@@ -39,7 +39,7 @@ def test_rounds_cut_anywhere_give_gymnasiums_steps_and_later_rounds_leave_them_a
             received.append(envs.receive(rng.integers(1, COUNT + 3)))
 
     def encoded(obs, info):
-        return task.observations.encode(obs), task.actions.legal(info.get("action_mask"))
+        return env_spec.observations.encode(obs), env_spec.actions.legal(info.get("action_mask"))
 
     rows = [step for steps in received for step in steps.transitions()]
     assert any(step.last for step in rows)

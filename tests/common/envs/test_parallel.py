@@ -16,8 +16,10 @@ NO_LEARNING = {"evaluate_interval": 0, "update_start": 10**6, "buffer_size": 200
 
 def test_windows_never_join_environments_or_episodes():
     agent = DQN("Counter-v0", num_envs=2, n_step=2, gamma=0.5, **NO_LEARNING)
-    for lane, length, reward in zip(agent.collector.open().lanes, (2, 3), (1, 10), strict=True):
-        vars(lane.simulator.env.unwrapped).update(lengths=[length], rewards=[reward])
+    for running, length, reward in zip(
+        agent.collector.open().running_episodes, (2, 3), (1, 10), strict=True
+    ):
+        vars(running.simulator.env.unwrapped).update(lengths=[length], rewards=[reward])
     agent.train(12, quiet=True)
     records = stored(agent)
     found = zip(records["obs"][:, 0], records["next_obs"][:, 0], records["reward"], strict=True)

@@ -44,7 +44,7 @@ def test_its_wrappers_work_and_a_run_goes_on(caplog):
         return vec_env.VecFrameStack(env_util.make_vec_env(Camera, 2), 2)
 
     agent = trained("ppo", make(), 40, "run", convs=(2, 8, 8), evaluate_interval=30)
-    assert agent.task.observations.spec.shape == (6, 40, 40)
+    assert agent.env_spec.observations.spec.shape == (6, 40, 40)
     assert package.resume("run", env=make(), final_step=70, quiet=True).step == 70
     assert "not an exact resume" in caplog.text
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import twinrl
 from twinrl.algorithms import find
-from twinrl.backends.traced import TracedNetwork
+from twinrl.backends.imported.network import TracedNetwork
 from twinrl.common.commands.parity import compare_steps
 
 ALGORITHMS = {"dqn": {"double": True}, "ppo": {}, "sac": {"env_kwargs": {"continuous": True}}}

@@ -233,7 +233,7 @@ def test_a_run_opens_without_ray_and_has_its_normalisers(hosts, monkeypatch):
     trained("ppo", env=normalized_climb, env_kwargs=None, logdir="run")
     monkeypatch.setitem(sys.modules, "ray", None)
     with twinrl.load("run") as agent:
-        assert agent.task.moments["obs_rms"]
+        assert agent.env_spec.moments["obs_rms"]
         agent.evaluate(1)
         agent.train(6, quiet=True)
 

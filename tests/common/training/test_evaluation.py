@@ -38,7 +38,7 @@ def test_an_episode_is_the_same_whatever_is_played_beside_it(name, env, settings
     agent = find(name)(
         env, backend=backend_name, evaluate_episodes=20, evaluate_max_steps=25, **settings
     )
-    together, in_turn = agent.evaluate(), play(agent.task, [agent.make_env()], agent.player())
+    together, in_turn = agent.evaluate(), play(agent.env_spec, [agent.make_env()], agent.player())
     assert len(np.unique(together.returns)) > 3
     assert_allclose(together.returns, in_turn.returns, rtol=1e-5)
     assert together.capped == in_turn.capped > 0

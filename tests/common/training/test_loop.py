@@ -146,7 +146,7 @@ def test_bad_keywords(settings, message):
 )
 def test_a_non_finite_number_in_a_batch_is_reported_at_its_own_step(kwargs, message):
     agent = DQN("Counter-v0", num_envs=4, **QUICK)
-    vars(agent.collector.open().lanes[2].simulator.env.unwrapped).update(kwargs)
+    vars(agent.collector.open().running_episodes[2].simulator.env.unwrapped).update(kwargs)
     with pytest.raises(NonFiniteError, match=message):
         agent.train(100, quiet=True)
 
@@ -176,7 +176,9 @@ def test_a_callback_is_called_at_its_very_step_and_what_it_returns_is_an_event(n
     heard = []
 
     def count_steps_taken(event):
-        return {"taken": sum(len(lane.taken) for lane in agent.collector.open().lanes)}
+        return {
+            "taken": sum(len(running.taken) for running in agent.collector.open().running_episodes)
+        }
 
     run_with(agent, Calling(heard.append), Calling(count_steps_taken, every=7))
     assert [event for event in heard if "taken" in event.metrics] == [

@@ -24,7 +24,7 @@ _CROWDED = 0.2
 _LOOKS_TO_CALM = 3
 
 
-class Company:
+class SpinControl:
     """It needs Linux and GNU OpenMP, and leaves alone a wait policy that the user has set."""
 
     def __init__(self) -> None:

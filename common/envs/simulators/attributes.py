@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from twinrl.common.core.plain import from_plain
-from twinrl.common.envs.layers import layers_of
+from twinrl.common.envs.simulators.layers import layers_of
 from twinrl.errors import UsageError
 
 

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from twinrl.backends import norms, ops
+from twinrl.backends.imported.operations import DEFAULT_ONLY, OPERATIONS, scale_and_bias
 from twinrl.backends.layers import Layers
 from twinrl.backends.tensor import Tensor
-from twinrl.backends.traced_ops import DEFAULT_ONLY, OPERATIONS, scale_and_bias
 from twinrl.errors import UsageError
 
 Step: TypeAlias = dict[str, Any]

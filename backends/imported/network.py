@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from twinrl.backends.imported.steps import Replay, check_steps
 from twinrl.backends.layers import Layers, filled
 from twinrl.backends.tensor import Array, Tensor
-from twinrl.backends.traced_steps import Replay, check_steps
 from twinrl.errors import UsageError
 
 #: Of the description's layout. Runs store descriptions, so every version must stay readable.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from twinrl.common.core import masks
-from twinrl.common.envs.layers import is_well_known, layers_of
+from twinrl.common.envs.simulators.layers import is_well_known, layers_of
 
 #: Methods without arguments, or attributes. The first is Stable-Baselines3's.
 NAMES = (*masks.KEYS, "get_action_mask")

@@ -14,7 +14,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from twinrl.backends.torch.recorder import AUGMENTED, Recorder
+from twinrl.backends.torch.imported.recorder import AUGMENTED, Recorder
 from twinrl.errors import UsageError
 
 #: The folders of the code that is not the user's.

@@ -18,8 +18,8 @@ from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.values import shown
 from twinrl.common.envs.chance import ChanceWatch
-from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.simulator import Simulator
+from twinrl.common.envs.simulators.running_episode import RunningEpisode
+from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.common.envs.stable_baselines import FromVecEnv, is_vec_env
 from twinrl.errors import UsageError
 
@@ -30,11 +30,11 @@ class CannotMake(UsageError):
     pass
 
 
-class Origin(ABC):
+class EnvironmentFactory(ABC):
     """An environment that needs more than this has a subclass: see catalog.py."""
 
     simulator_type = Simulator
-    lane_type = Lane
+    episode_type = RunningEpisode
     #: It is Gymnasium's or twinrl's, and so is cheap to copy and is seeded properly.
     is_well_known = False
     #: The presets that are made for it.
@@ -111,7 +111,7 @@ class Origin(ABC):
         return None
 
 
-class Registered(Origin):
+class RegisteredFactory(EnvironmentFactory):
     def __init__(
         self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, spec: EnvSpec
     ) -> None:
@@ -147,7 +147,7 @@ class Registered(Origin):
         return gym.make(unchecked, **keywords)
 
 
-class Function(Origin):
+class FunctionFactory(EnvironmentFactory):
     def __init__(
         self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, function: Callable[..., Any]
     ) -> None:
@@ -167,7 +167,7 @@ class Function(Origin):
         return self.function(**keywords)
 
 
-class Instance(Origin):
+class InstanceFactory(EnvironmentFactory):
     def __init__(self, name: str, kwargs: Mapping[str, Any], wrappers: Wrappers, env: Any) -> None:
         if kwargs:
             raise UsageError(f"--env-kwargs cannot be passed to {name}, which is an instance")

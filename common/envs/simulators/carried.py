@@ -14,8 +14,8 @@ import gymnasium as gym
 from twinrl.backends.state import State
 from twinrl.common.core.plain import from_plain, storable
 from twinrl.common.core.secrets import is_secret
-from twinrl.common.envs.layers import by_name, has_state_dict, is_well_known, layers_of
-from twinrl.common.envs.normalizers import Normalizers
+from twinrl.common.envs.simulators.layers import by_name, has_state_dict, is_well_known, layers_of
+from twinrl.common.envs.simulators.normalizers import Normalizers
 
 #: These keep one Box2D world for all episodes, and the order of its contacts depends on its past.
 _LASTING_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")

@@ -15,16 +15,16 @@ from twinrl.common.core.goals import numbers_in
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
-from twinrl.common.envs.attributes import Attributes
-from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.chance import ChanceWatch
-from twinrl.common.envs.lane import episode_numbers
-from twinrl.common.envs.layers import has_state_dict
-from twinrl.common.envs.normalizers import moments_in
-from twinrl.common.envs.outputs import checked_call, kept, read_ends, read_rewards
-from twinrl.common.envs.scoring import Scoring
-from twinrl.common.envs.vector_infos import Infos, StepInfos, columns_of, info_of
-from twinrl.common.envs.vector_masks import VectorMasks
+from twinrl.common.envs.simulators.attributes import Attributes
+from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.simulators.layers import has_state_dict
+from twinrl.common.envs.simulators.normalizers import moments_in
+from twinrl.common.envs.simulators.outputs import checked_call, kept, read_ends, read_rewards
+from twinrl.common.envs.simulators.running_episode import episode_numbers
+from twinrl.common.envs.simulators.scoring import Scoring
+from twinrl.common.envs.vectors.infos import Infos, StepInfos, columns_of, info_of
+from twinrl.common.envs.vectors.masks import VectorMasks
 from twinrl.errors import UsageError
 
 _ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]

@@ -11,7 +11,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.envs.layers import by_name, is_in_members, layers_of
+from twinrl.common.envs.simulators.layers import by_name, is_in_members, layers_of
 from twinrl.errors import UsageError
 
 _OF_OBSERVATIONS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)

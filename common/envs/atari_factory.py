@@ -15,9 +15,9 @@ from twinrl.common.core.protocols import Envs
 from twinrl.common.core.settings import setting
 from twinrl.common.envs.atari import DEFAULT_STICKINESS, FRAME_SKIP, STACK, make_atari
 from twinrl.common.envs.atari_vector import AtariVectorEnvs
-from twinrl.common.envs.lane import Lane
-from twinrl.common.envs.origins import Registered, Wrappers
-from twinrl.common.envs.simulator import Outcome, Simulator
+from twinrl.common.envs.factories import RegisteredFactory, Wrappers
+from twinrl.common.envs.simulators.running_episode import RunningEpisode
+from twinrl.common.envs.simulators.simulator import Outcome, Simulator
 from twinrl.errors import UsageError
 
 gym.register_envs(ale_py)
@@ -57,7 +57,7 @@ class AtariSimulator(Simulator):
         return frame, mask, info, reward, terminal or info.get("life_lost", False), last, score
 
 
-class AtariLane(Lane):
+class AtariEpisode(RunningEpisode):
     """For a game without wrappers. The emulator's state is all there is, so nothing is replayed."""
 
     def state(self, ask_simulator: bool = True) -> State:
@@ -75,7 +75,7 @@ class AtariLane(Lane):
         return True, None
 
 
-class AtariOrigin(Registered):
+class AtariFactory(RegisteredFactory):
     simulator_type = AtariSimulator
     presets = ("atari",)
     uses_threads = True
@@ -92,7 +92,7 @@ class AtariOrigin(Registered):
             raise UsageError(f"twinrl stacks {STACK} frames of {name} already; drop --frame-stack")
         super().__init__(name, kwargs, wrappers, spec)
         self.is_well_known, self.can_vectorize = not wrappers, False
-        self.lane_type = Lane if wrappers else AtariLane
+        self.episode_type = RunningEpisode if wrappers else AtariEpisode
         self.preprocess = config.preprocess
 
     def _create(self, keywords: dict[str, Any], checked: bool) -> Any:

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from twinrl.common.core.values import as_numbers
-from twinrl.common.envs.layers import is_in_members, layers_of, members_of
+from twinrl.common.envs.simulators.layers import is_in_members, layers_of, members_of
 from twinrl.errors import UsageError
 
 REWARD_WRAPPERS = (

@@ -15,15 +15,15 @@ from twinrl.common.core.goals import has_goals
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
-from twinrl.common.envs.layers import layers_of, members_of
-from twinrl.common.envs.mask_sources import find_getter
-from twinrl.common.envs.normalizers import Normalizers, epsilon_of, moments_in
-from twinrl.common.envs.origins import CannotMake, Function, Origin, innermost
-from twinrl.common.envs.outputs import blaming, checked_call
-from twinrl.common.envs.scoring import REWARD_WRAPPERS, Scoring
+from twinrl.common.envs.factories import CannotMake, EnvironmentFactory, FunctionFactory, innermost
+from twinrl.common.envs.simulators.layers import layers_of, members_of
+from twinrl.common.envs.simulators.mask_sources import find_getter
+from twinrl.common.envs.simulators.normalizers import Normalizers, epsilon_of, moments_in
+from twinrl.common.envs.simulators.outputs import blaming, checked_call
+from twinrl.common.envs.simulators.scoring import REWARD_WRAPPERS, Scoring
 from twinrl.common.envs.stable_baselines import FromVecEnv
-from twinrl.common.envs.vector import autoreset_mode
-from twinrl.common.envs.vector_masks import VectorMasks
+from twinrl.common.envs.vectors.masks import VectorMasks
+from twinrl.common.envs.vectors.vector import autoreset_mode
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -114,21 +114,23 @@ class Spaces(NamedTuple):
         return None
 
 
-class Probe:
+class Traits:
     """Makes a copy, resets it and closes it again. An instance is only reset."""
 
-    def __init__(self, origin: Origin, expected: Mapping[str, Any], nested_images: bool) -> None:
-        self.origin = origin
+    def __init__(
+        self, factory: EnvironmentFactory, expected: Mapping[str, Any], nested_images: bool
+    ) -> None:
+        self.factory = factory
         self._allows_copies: bool | None = None
         with ExitStack() as stack:
-            env = origin.make(stack)
-            if isinstance(origin, Function):
+            env = factory.make(stack)
+            if isinstance(factory, FunctionFactory):
                 self._make_another(env, stack)
-            self.spaces = Spaces.of(env, origin.name)
-            if difference := self.spaces.difference_from(expected, origin.name):
+            self.spaces = Spaces.of(env, factory.name)
+            if difference := self.spaces.difference_from(expected, factory.name):
                 raise UsageError(difference)
             self._examine(env)
-            with blaming(origin.name, "at the first reset"):
+            with blaming(factory.name, "at the first reset"):
                 self._reset(env, Observations(self.spaces.observation, 1, nested_images))
         if expected.get(MASKS):
             self.require_masks()
@@ -136,7 +138,7 @@ class Probe:
     def require_masks(self) -> None:
         if not self.facts.get(MASKS):
             raise UsageError(
-                f"the policy learnt under action masks, but {self.origin.name} offers none. If "
+                f"the policy learnt under action masks, but {self.factory.name} offers none. If "
                 "every action is legal there, give it a mask that says so"
             )
 
@@ -151,7 +153,7 @@ class Probe:
         self.symmetries: list[tuple[Array, Array]] = []
         self.hints = Hints()
         # A wrapper may have changed what these describe.
-        if not self.origin.wrappers:
+        if not self.factory.wrappers:
             self.symmetries = getattr(env.unwrapped, "symmetries", [])
             self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
         self.module = type(env.unwrapped).__module__
@@ -161,7 +163,7 @@ class Probe:
             bool(moments.get(x)) for x in ("obs_rms", "return_rms")
         )
         self.changes_rewards = any(isinstance(x, REWARD_WRAPPERS) for x in _layers_with_a_copy(env))
-        self.facts = self.origin.facts(env)
+        self.facts = self.factory.facts(env)
         if self.normalizes:
             self.facts[EPSILON] = epsilon_of(_layers_with_a_copy(env))
         #: They outlive the copy's closing, so they are taken only from a goal environment.
@@ -195,21 +197,21 @@ class Probe:
     @property
     def allows_copies(self) -> bool:
         """Whether several can be open at once. It is tried only if asked, since that takes time."""
-        if self.origin.instance is not None or self.origin.is_well_known:
-            return self.origin.is_well_known
+        if self.factory.instance is not None or self.factory.is_well_known:
+            return self.factory.is_well_known
         if self._allows_copies is None:
             with ExitStack() as stack:
-                self._make_another(self.origin.make(stack), stack)
+                self._make_another(self.factory.make(stack), stack)
         return bool(self._allows_copies)
 
     def _make_another(self, first: Any, stack: ExitStack) -> None:
         """`stack` is to close `first`, unless that turns out to be the user's own."""
         self._allows_copies = False
         with suppress(CannotMake), ExitStack() as other:
-            self._allows_copies = innermost(self.origin.make(other)) is not innermost(first)
+            self._allows_copies = innermost(self.factory.make(other)) is not innermost(first)
             if not self._allows_copies:
                 # As with `lambda: env`.
-                self.origin.instance = first
+                self.factory.instance = first
                 stack.pop_all()
                 other.pop_all()
 

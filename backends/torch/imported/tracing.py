@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from twinrl.backends.imported.network import VERSION, TracedNetwork
+from twinrl.backends.imported.steps import Step
 from twinrl.backends.tensor import Array
-from twinrl.backends.torch.recorder import Recorder
-from twinrl.backends.torch.tracer import Tracer
-from twinrl.backends.traced import VERSION, TracedNetwork
-from twinrl.backends.traced_steps import Step
+from twinrl.backends.torch.imported.recorder import Recorder
+from twinrl.backends.torch.imported.tracer import Tracer
 from twinrl.errors import UsageError
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")

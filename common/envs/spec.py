@@ -14,40 +14,40 @@ from twinrl.common.core.actions import NO_BOUND, CompositeActions, JointActions,
 from twinrl.common.core.config import Config
 from twinrl.common.core.digests import digest, is_from_a_library
 from twinrl.common.core.observations import Observations
-from twinrl.common.envs.carried import Carried
-from twinrl.common.envs.origins import Origin
-from twinrl.common.envs.probe import MASKS, Probe, Spaces
+from twinrl.common.envs.factories import EnvironmentFactory
+from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.traits import MASKS, Spaces, Traits
 from twinrl.errors import UsageError
 
 #: Numbers that are this many times larger or smaller than 1 are in raw units.
 _RAW = 100
-#: The fact that holds `Task.encoded`, where that is not the environment's spaces.
+#: The fact that holds `EnvironmentSpec.encoded`, where that is not the environment's spaces.
 _OF_WEIGHTS = "spaces_of_weights"
 
 
-class Task:
+class EnvironmentSpec:
     """A stored run's task knows its spaces, and touches the environment only when it must."""
 
     def __init__(
         self,
         config: Config,
-        find_origin: Callable[[], Origin],
-        find_eval_origin: Callable[[], Origin] | None = None,
+        find_factory: Callable[[], EnvironmentFactory],
+        find_eval_factory: Callable[[], EnvironmentFactory] | None = None,
         stored: Mapping[str, Any] | None = None,
     ) -> None:
         self.id = config.env
         #: The statistics of Gymnasium's normalising wrappers, which new copies start from.
         self.moments: State = {}
-        self._find_origin, self._find_eval_origin = find_origin, find_eval_origin
+        self._find_factory, self._find_eval_factory = find_factory, find_eval_factory
         self._stored = stored or {}
         self._newest = config.space_encoding > 1
-        self.spaces = Spaces.recorded_in(self._stored) or self.probe.spaces
+        self.spaces = Spaces.recorded_in(self._stored) or self.traits.spaces
         #: The spaces by which networks read and act. Loaded weights may bring their own.
         self.encoded = Spaces.recorded_in(self._stored.get(_OF_WEIGHTS, {})) or self.spaces
         self.observations = Observations(self.encoded.observation, config.frame_stack, self._newest)
         self.actions = read_actions(self.encoded.action, self._newest)
         #: The policy learns under action masks, and so must not act without one.
-        self.needs_mask = bool((self.probe.facts if stored is None else stored).get(MASKS))
+        self.needs_mask = bool((self.traits.facts if stored is None else stored).get(MASKS))
         #: Targets take the best legal action of the next observation.
         self.needs_next_masks = False
         if stored is None:
@@ -62,25 +62,25 @@ class Task:
 
     def check_environments(self) -> None:
         """Find and check now what training is going to need."""
-        _ = self.probe, self.eval_probe
+        _ = self.traits, self.eval_traits
 
     @functools.cached_property
-    def probe(self) -> Probe:
-        return Probe(self._find_origin(), self._stored, self._newest)
+    def traits(self) -> Traits:
+        return Traits(self._find_factory(), self._stored, self._newest)
 
     @functools.cached_property
-    def eval_probe(self) -> Probe:
-        """It is `probe` itself, unless an environment was given just for evaluation."""
-        if self._find_eval_origin is None:
-            return self.probe
-        in_training = self._stored or self.probe.facts
+    def eval_traits(self) -> Traits:
+        """It is `traits` itself, unless an environment was given just for evaluation."""
+        if self._find_eval_factory is None:
+            return self.traits
+        in_training = self._stored or self.traits.facts
         expected = self.spaces.record() | {MASKS: in_training.get(MASKS)}
-        return Probe(self._find_eval_origin(), expected, self._newest)
+        return Traits(self._find_eval_factory(), expected, self._newest)
 
     @property
-    def has_probe(self) -> bool:
+    def has_traits(self) -> bool:
         """Whether anything has needed the environment yet."""
-        return "probe" in vars(self)
+        return "traits" in vars(self)
 
     @property
     def num_actions(self) -> int:
@@ -94,15 +94,17 @@ class Task:
     @property
     def example(self) -> Array:
         """A first observation. It is blank if nothing has needed the environment yet."""
-        if not self.has_probe:
+        if not self.has_traits:
             return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
-        example: Array = self.observations.with_frames(self.probe.frame(self.observations)[None])[0]
+        example: Array = self.observations.with_frames(self.traits.frame(self.observations)[None])[
+            0
+        ]
         return example
 
     @property
     def has_raw_units(self) -> bool:
         """Whether its first observation, or its bounds, show numbers that need scaling."""
-        if self.observations.has_images or (self.has_probe and self.probe.normalizes):
+        if self.observations.has_images or (self.has_traits and self.traits.normalizes):
             return False
         sizes = [abs(self.example)] if self.observations.spec.dtype == "float32" else []
         for part in self.observations.parts:
@@ -116,7 +118,7 @@ class Task:
     @property
     def facts(self) -> dict[str, Any]:
         """What a run records about the environment, beyond its name."""
-        return {**self.spaces.record(), **self.probe.facts, **self.stored_facts}
+        return {**self.spaces.record(), **self.traits.facts, **self.stored_facts}
 
     @property
     def stored_facts(self) -> dict[str, Any]:
@@ -127,14 +129,14 @@ class Task:
     @functools.cached_property
     def contents(self) -> dict[str, str]:
         """Digests of the user's own code and objects, by setting."""
-        if not self.has_probe:
+        if not self.has_traits:
             return {}
-        origin = self.probe.origin
-        recipes = {"env": origin.recipe}
-        if self._find_eval_origin:
-            recipes["eval_env"] = self.eval_probe.origin.recipe
-        if not all(isinstance(x, type) and is_from_a_library(x) for x in origin.wrappers):
-            recipes["wrapper"] = list(origin.wrappers)
+        factory = self.traits.factory
+        recipes = {"env": factory.recipe}
+        if self._find_eval_factory:
+            recipes["eval_env"] = self.eval_traits.factory.recipe
+        if not all(isinstance(x, type) and is_from_a_library(x) for x in factory.wrappers):
+            recipes["wrapper"] = list(factory.wrappers)
         return {name: digest(recipe) for name, recipe in recipes.items() if recipe is not None}
 
     def fact(self, name: str) -> Any:
@@ -144,11 +146,11 @@ class Task:
     @property
     def suited_presets(self) -> list[str]:
         """The names of presets that suit this environment, best first."""
-        probe = self.probe
-        names = [*probe.origin.presets, *filter(None, [probe.hints.preset])]
+        traits = self.traits
+        names = [*traits.factory.presets, *filter(None, [traits.hints.preset])]
         if self._newest and self.observations.has_images:
             names.append("image")
-        if probe.module.startswith("gymnasium.envs.mujoco"):
+        if traits.module.startswith("gymnasium.envs.mujoco"):
             names.append("mujoco")
         if not self.actions.choices:
             names.append("continuous")
@@ -159,13 +161,13 @@ class Task:
     @property
     def instance(self) -> Any:
         """The user's own environment, if training has one and has looked at it."""
-        return self.probe.origin.instance if self.has_probe else None
+        return self.traits.factory.instance if self.has_traits else None
 
     def num_envs(self, wanted: int) -> int:
         """How many environments there can be, where a preset wants some."""
-        return self.probe.width or (wanted if wanted == 1 or self.probe.allows_copies else 1)
+        return self.traits.width or (wanted if wanted == 1 or self.traits.allows_copies else 1)
 
-    def for_algorithm(self, name: str, kinds: Sequence[str]) -> "Task":
+    def for_algorithm(self, name: str, kinds: Sequence[str]) -> "EnvironmentSpec":
         """The task as an algorithm that takes these kinds of action sees it."""
         actions = self.actions
         if actions.kind in kinds:
@@ -175,9 +177,9 @@ class Task:
             and not actions.num_continuous
             and "discrete" in kinds
         ):
-            task = copy.copy(self)
-            task.actions = JointActions(actions)
-            return task
+            env_spec = copy.copy(self)
+            env_spec.actions = JointActions(actions)
+            return env_spec
         if actions.choices and actions.num_continuous:
             need = "actions that are all discrete or all continuous. Use ppo or a2c"
         elif "discrete" in kinds:

@@ -10,11 +10,11 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
-from twinrl.common.envs.attributes import Attributes
-from twinrl.common.envs.carried import Carried
 from twinrl.common.envs.chance import ChanceWatch
-from twinrl.common.envs.mask_sources import find_getter
-from twinrl.common.envs.outputs import (
+from twinrl.common.envs.simulators.attributes import Attributes
+from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.simulators.mask_sources import find_getter
+from twinrl.common.envs.simulators.outputs import (
     checked_call,
     explain,
     kept,
@@ -22,7 +22,7 @@ from twinrl.common.envs.outputs import (
     read_rewards,
     require_outputs,
 )
-from twinrl.common.envs.scoring import Scoring
+from twinrl.common.envs.simulators.scoring import Scoring
 
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (int, np.floating, np.integer)

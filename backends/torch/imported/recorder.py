@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch.nn import functional
 
-from twinrl.backends.traced_steps import ALL_OPERATIONS, Step, check_call
+from twinrl.backends.imported.steps import ALL_OPERATIONS, Step, check_call
 from twinrl.errors import UsageError
 
 _SYNONYMS = {

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from twinrl.common.core.settings import flag
-from twinrl.common.envs.catalog import TASK_SETTINGS, Objects, TaskConfig
-from twinrl.common.envs.probe import FROM_DATASET, Spaces
-from twinrl.common.envs.task import Task
+from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS, EnvironmentConfig, Objects
+from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import FROM_DATASET, Spaces
 from twinrl.errors import UsageError
 
 #: The `env` of such an agent.
 NO_ENV = "none"
 GUESSED = "guessed"
-_TaskMaker: TypeAlias = Callable[[TaskConfig, Objects], Task]
+_EnvSpecMaker: TypeAlias = Callable[[EnvironmentConfig, Objects], EnvironmentSpec]
 #: The settings of a task that mean something without an environment.
 _WITHOUT_ENV = ("env", "frame_stack", "space_encoding")
 
@@ -22,17 +22,19 @@ def record_of(spaces: Spaces, are_guessed: bool) -> dict[str, Any]:
     return spaces.record() | {FROM_DATASET: GUESSED if are_guessed else "declared"}
 
 
-def or_without_env(make_task: _TaskMaker) -> _TaskMaker:
-    def make(config: TaskConfig, objects: Objects) -> Task:
-        return (TaskWithoutEnv if config.env == NO_ENV else make_task)(config, objects)
+def or_without_env(make_env_spec: _EnvSpecMaker) -> _EnvSpecMaker:
+    def make(config: EnvironmentConfig, objects: Objects) -> EnvironmentSpec:
+        return (SpecWithoutEnv if config.env == NO_ENV else make_env_spec)(config, objects)
 
     return make
 
 
-class TaskWithoutEnv(Task):
-    def __init__(self, config: TaskConfig, objects: Objects) -> None:
-        for name in TASK_SETTINGS:
-            if name not in _WITHOUT_ENV and getattr(config, name) != getattr(TaskConfig, name):
+class SpecWithoutEnv(EnvironmentSpec):
+    def __init__(self, config: EnvironmentConfig, objects: Objects) -> None:
+        for name in ENV_SPEC_SETTINGS:
+            if name not in _WITHOUT_ENV and getattr(config, name) != getattr(
+                EnvironmentConfig, name
+            ):
                 raise UsageError(f"{flag(name)} needs an environment, so give --env too")
         super().__init__(config, _refuse, stored=objects.stored or {})
         self.id = "the dataset"

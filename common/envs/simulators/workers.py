@@ -18,8 +18,8 @@ from typing import IO, Any, NamedTuple, TypeAlias, cast
 import cloudpickle
 
 from twinrl.common.core.values import AtRow
-from twinrl.common.envs.local import LocalEnvs
-from twinrl.common.envs.simulator import Simulator
+from twinrl.common.envs.simulators.local import LocalEnvs
+from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.errors import UsageError
 
 #: Makes the simulators of the given numbers, and leaves closing them to the stack.
@@ -138,7 +138,7 @@ class WorkerEnvs(LocalEnvs):
     """Takes the same steps as `LocalEnvs`, with every process working at once."""
 
     def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
-        simulators = [self.lanes[number].simulator for number in numbers]
+        simulators = [self.running_episodes[number].simulator for number in numbers]
         calls: dict[Worker, list[Call]] = {}
         for simulator, argument in zip(simulators, arguments, strict=True):
             if isinstance(simulator, RemoteSimulator):

@@ -10,9 +10,9 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, require_finite
-from twinrl.common.envs.lane import Lane, look
-from twinrl.common.envs.normalizers import moments_in
-from twinrl.common.envs.simulator import Outcome, Start
+from twinrl.common.envs.simulators.normalizers import moments_in
+from twinrl.common.envs.simulators.running_episode import RunningEpisode, look
+from twinrl.common.envs.simulators.simulator import Outcome, Start
 
 
 class LocalEnvs:
@@ -21,9 +21,12 @@ class LocalEnvs:
     take_turns = True
 
     def __init__(
-        self, lanes: Sequence[Lane], draw_seed: Callable[[], int], close: Callable[[], None]
+        self,
+        running_episodes: Sequence[RunningEpisode],
+        draw_seed: Callable[[], int],
+        close: Callable[[], None],
     ) -> None:
-        self.lanes = lanes
+        self.running_episodes = running_episodes
         self.close = close
         self.pending: Array = np.zeros(0)
         self._draw_seed = draw_seed
@@ -31,14 +34,19 @@ class LocalEnvs:
         self._seeds: list[int] = []
         #: The simulators are where the lanes say.
         self._in_step = True
-        self._numbers = np.arange(len(lanes))
-        self._observations, self._actions = lanes[0].observations, lanes[0].actions
+        self._numbers = np.arange(len(running_episodes))
+        self._observations, self._actions = (
+            running_episodes[0].observations,
+            running_episodes[0].actions,
+        )
 
     def start(self) -> None:
-        for lane, start in zip(self.lanes, self._reset(range(len(self.lanes))), strict=True):
-            lane.begin(start)
+        for running, start in zip(
+            self.running_episodes, self._reset(range(len(self.running_episodes))), strict=True
+        ):
+            running.begin(start)
         self.pending, self._in_step = np.zeros(0), True
-        self._obs, self._mask = look(self.lanes)
+        self._obs, self._mask = look(self.running_episodes)
 
     def look(self) -> tuple[Array, Array]:
         return self._obs.copy(), self._mask.copy()
@@ -48,7 +56,7 @@ class LocalEnvs:
 
     def receive(self, limit: int) -> Steps:
         """All that can fail comes first, so that the lanes record whole batches or nothing."""
-        turn = len(self.lanes) - len(self.pending)
+        turn = len(self.running_episodes) - len(self.pending)
         actions = self.pending[:limit]
         rows = slice(turn, turn + len(actions))
         decoded = self._actions.decode(actions)
@@ -61,7 +69,7 @@ class LocalEnvs:
         next_obs = self._observations.with_frames(self._observations.stack(frames), self._obs[rows])
         ended = [turn + row for row, over in enumerate(last) if over] if any(last) else []
         starts = self._reset_after(turn, ended) if ended else []
-        infos, first = self._record(self.lanes[rows], actions.tolist(), outcomes)
+        infos, first = self._record(self.running_episodes[rows], actions.tolist(), outcomes)
         steps = Steps(
             env=self._numbers[rows],
             obs=self._obs[rows],
@@ -86,7 +94,7 @@ class LocalEnvs:
         results: list[Any] = []
         try:
             for number, argument in zip(numbers, arguments, strict=True):
-                results.append(getattr(self.lanes[number].simulator, method)(argument))
+                results.append(getattr(self.running_episodes[number].simulator, method)(argument))
         except AtRow as error:
             error.row = len(results)
             raise
@@ -108,14 +116,17 @@ class LocalEnvs:
             raise
 
     def _record(
-        self, lanes: Sequence[Lane], actions: Sequence[Any], outcomes: Sequence[Outcome]
+        self,
+        running_episodes: Sequence[RunningEpisode],
+        actions: Sequence[Any],
+        outcomes: Sequence[Outcome],
     ) -> tuple[list[dict[str, Any]], list[bool]]:
         """Return the `infos` and the `first` of these steps."""
         infos, first = [], []
-        for lane, action, outcome in zip(lanes, actions, outcomes, strict=True):
-            infos.append(lane.info)
-            first.append(not lane.taken)
-            lane.record(action, outcome)
+        for running, action, outcome in zip(running_episodes, actions, outcomes, strict=True):
+            infos.append(running.info)
+            first.append(not running.taken)
+            running.record(action, outcome)
         return infos, first
 
     def _change_episodes(
@@ -123,42 +134,45 @@ class LocalEnvs:
     ) -> list[Episode | None]:
         episodes: list[Episode | None] = [None] * (rows.stop - rows.start)
         for number, start in zip(ended, starts, strict=True):
-            episodes[number - rows.start] = self.lanes[number].episode()
-            self.lanes[number].begin(start)
+            episodes[number - rows.start] = self.running_episodes[number].episode()
+            self.running_episodes[number].begin(start)
         return episodes
 
     def _move_on(self, steps: Steps, rows: slice, ended: Sequence[int]) -> None:
         """Bring what `look` shows up to date, in new arrays, since `steps` holds the old ones."""
-        if len(steps) == len(self.lanes) and not ended:
+        if len(steps) == len(self.running_episodes) and not ended:
             self._obs, self._mask = steps.next_obs, steps.next_mask
             return
         self._obs, self._mask = self._obs.copy(), self._mask.copy()
         self._obs[rows], self._mask[rows] = steps.next_obs, steps.next_mask
         for env in ended:
-            self._obs[env], self._mask[env] = self.lanes[env].obs, self.lanes[env].mask
+            self._obs[env], self._mask[env] = (
+                self.running_episodes[env].obs,
+                self.running_episodes[env].mask,
+            )
 
     def state(self) -> State:
-        players = [lane.state(ask_simulator=self._in_step) for lane in self.lanes]
+        players = [running.state(ask_simulator=self._in_step) for running in self.running_episodes]
         unused = {"seeds": list(self._seeds)} if self._seeds else {}
         return {"players": players, "chosen": self.pending} | unused
 
     def restore(self, state: State) -> str | None:
-        pairs = zip(self.lanes, state["players"], strict=True)
-        arrived, doubts = zip(*[lane.restore(saved) for lane, saved in pairs], strict=True)
-        self._obs, self._mask = look(self.lanes)
+        pairs = zip(self.running_episodes, state["players"], strict=True)
+        arrived, doubts = zip(*[running.restore(saved) for running, saved in pairs], strict=True)
+        self._obs, self._mask = look(self.running_episodes)
         self._seeds, self._in_step = list(state.get("seeds", [])), True
         # The first checkpoints had one environment, and so never held a part of a round.
         self.pending = state["chosen"] if all(arrived) and "chosen" in state else np.zeros(0)
         return next(filter(None, doubts), None)
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
-        for lane in self.lanes:
-            lane.set_attributes(dict(values))
+        for running in self.running_episodes:
+            running.set_attributes(dict(values))
 
     def moments(self) -> State:
-        first = self.lanes[0]
+        first = self.running_episodes[0]
         return moments_in(first.simulator.state() if self._in_step else first.start.carried)
 
     def load_moments(self, moments: State) -> None:
-        for lane in self.lanes:
-            lane.simulator.load_moments(moments)
+        for running in self.running_episodes:
+            running.simulator.load_moments(moments)

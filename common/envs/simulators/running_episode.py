@@ -12,7 +12,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode
-from twinrl.common.envs.simulator import Outcome, Simulator, Start
+from twinrl.common.envs.simulators.simulator import Outcome, Simulator, Start
 
 _RESTARTED = (
     "the episode in progress starts again, since the same seed and actions did not lead to the "
@@ -20,7 +20,7 @@ _RESTARTED = (
 )
 
 
-class Lane:
+class RunningEpisode:
     """`obs`, `mask` and `info` are what its next action is chosen from.
 
     What the environment carried into an episode, the seed and the actions lead back to any moment
@@ -147,10 +147,10 @@ class Lane:
         return all(np.array_equal(now, state[name]) for name, now in self._position().items())
 
 
-def look(lanes: Sequence[Lane]) -> tuple[Array, Array]:
+def look(running_episodes: Sequence[RunningEpisode]) -> tuple[Array, Array]:
     """Their observations and their masks, as batches."""
-    obs = lanes[0].observations.stack([lane.obs for lane in lanes])
-    return obs, np.array([lane.mask for lane in lanes])
+    obs = running_episodes[0].observations.stack([running.obs for running in running_episodes])
+    return obs, np.array([running.mask for running in running_episodes])
 
 
 def episode_numbers(info: Mapping[str, Any], score: float, length: int) -> dict[str, float]:

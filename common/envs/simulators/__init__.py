@@ -1,0 +1,1 @@
+"""Environments one by one, in this process or in workers."""

@@ -1,0 +1,1 @@
+"""Vector environments, which step many copies in one call."""
