@@ -1,7 +1,13 @@
 """Run folders that format 1 wrote, and what resuming them must give. Never remake them.
 
-The weights in resumed/ are those of commit 8d6e9c9. For ppo and bootstrapped_dqn it had two
-corrections applied: the normaliser is refitted first in a round, and the heads' losses are summed.
+Commit c99df95 made these runs on torch, and their weights in resumed/: afterstate, bc, cql, crossq,
+iql, r2d2, td3_bc, td7, tqc, dqn-collectors, dqn-hindsight and ppo-recurrent. The offline ones learn
+from the random play in datasets/. One thing was edited: their config.json names it by a relative
+path, where twinrl wrote an absolute one.
+
+The other runs are older, and their weights in resumed/ are those of commit 8d6e9c9. For
+ppo-pendulum and bootstrapped_dqn it had two corrections applied: the normaliser is refitted first
+in a round, and the heads' losses are summed.
 """
 
 import json
@@ -20,8 +26,16 @@ from twinrl.common.runs.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).with_name("format_1")
 VALUES = json.loads((FIXTURES / "expected.json").read_text())
-#: Runs with several environments, stopped in the middle of a round.
-MID_ROUND = sorted(path.stem for path in (FIXTURES / "resumed").iterdir())
+#: Runs with several environments, stopped in the middle of a round, and offline runs.
+MID_ROUND = [
+    pytest.param(path.stem, marks=[pytest.mark.cluster] if "collectors" in path.stem else [])
+    for path in sorted((FIXTURES / "resumed").iterdir())
+]
+
+
+@pytest.fixture(autouse=True)
+def datasets(empty_working_folder):
+    shutil.copytree(FIXTURES / "datasets", "datasets")
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -43,9 +57,17 @@ def test_q_learners_open_and_resume(twinrl, backend_name, name):
 
 
 @pytest.mark.parametrize("name", MID_ROUND)
+def test_a_run_opens_with_its_weights(backend_name, name):
+    with package.load(FIXTURES / name, backend=backend_name) as agent:
+        assert len(agent.evaluate(1).returns) == 1
+        agent.save("saved.safetensors")
+    assert_equal(load_file("saved.safetensors"), load_file(FIXTURES / name / "model.safetensors"))
+
+
+@pytest.mark.parametrize("name", MID_ROUND)
 def test_a_checkpoint_is_read_whole_and_written_back_the_same(name):
     shutil.copytree(FIXTURES / name, "run")
-    package.resume("run", quiet=True)
+    package.resume("run", quiet=True).close()
     before, after = (load_checkpoint(run / "checkpoint") for run in (FIXTURES / name, Path("run")))
     assert_equal(after["agent"], before["agent"])
 
