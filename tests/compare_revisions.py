@@ -235,9 +235,12 @@ def answers(agent):
         obs, info = env.reset(seed=0)
         for _ in range(4):
             mask = info.get("action_mask")
-            for method in ("action_probabilities", "state_values", "q_values"):
-                if hasattr(agent, method):
-                    ask(method, method, obs, mask)
+            for method in ("action_probabilities", "state_values"):
+                ask(method, method, obs, mask)
+            if hasattr(agent, "q_values"):
+                # It once took no mask.
+                takes_mask = "mask" in inspect.signature(agent.q_values).parameters
+                ask("q_values", "q_values", obs, *[mask] if takes_mask else [])
             ask("act sampled", "act", obs, mask, sample=True)
             action = agent.act(obs, mask, state=state)
             found.setdefault("act best", []).append(action)
