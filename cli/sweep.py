@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,16 +14,13 @@ import filelock
 from twinrl import algorithms, runs
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.core.secrets import secrets_in
-from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json
+from twinrl.common.runs.files import read_versioned_json, write_versioned_json
 from twinrl.common.sweeps.file import read_sweep
-from twinrl.common.sweeps.plan import Planner, Trial, at
+from twinrl.common.sweeps.plan import Planner, Trial, at, listed
 from twinrl.common.sweeps.pool import open_pool
 from twinrl.common.sweeps.schedule import run_searches, run_trials
-from twinrl.common.sweeps.search import Search
-from twinrl.common.sweeps.search_advice import require_optuna
-from twinrl.common.sweeps.search_outline import outline
+from twinrl.common.sweeps.search import Search, require_optuna
 from twinrl.common.sweeps.search_plan import SearchPlan, plan_searches
 from twinrl.common.training.cluster import hear_sigterm
 from twinrl.errors import UsageError
@@ -76,7 +72,7 @@ def _sweep(
     left = [trial for trial in trials if not folder.is_finished(storage / trial.name)]
     if args.dry_run:
         for trial in left:
-            print(f"{trial.name} {trial.flags}".rstrip())
+            print(f"{trial.name} {listed(trial.settings)}".rstrip())
     print(f"{len(left):,} of {len(trials):,} trials to run, in {storage}", flush=True)
     if args.dry_run:
         return
@@ -95,7 +91,7 @@ def _search(
     plans: Sequence[SearchPlan], storage: Path, contents: Contents, args: argparse.Namespace
 ) -> None:
     with at(str(args.file)):
-        print("\n".join(outline(plans, storage)), flush=True)
+        print("\n".join(_outline(plans, storage)), flush=True)
     if args.dry_run:
         return
     require_optuna()
@@ -110,14 +106,31 @@ def _search(
         sys.exit(f"not all went well in {', '.join(wrong)}; a failed run has an {folder.ERROR}")
 
 
+def _outline(plans: Sequence[SearchPlan], storage: Path) -> Iterator[str]:
+    """What the searches are going to do, and how far they have come."""
+    for plan in plans:
+        candidates = plan.read_record(storage).candidates
+        left = plan.table.trials - sum(x.state not in ("unfinished", "failed") for x in candidates)
+        yield f"{plan.name} {listed(plan.fixed.settings)}".rstrip()
+        yield from (f"  {name}: {dimension}" for name, dimension in plan.space.items())
+        yield (
+            f"  {left:,} of {plan.table.trials:,} trials to run on seeds {plan.seeds}, "
+            f"{'with' if plan.table.prune else 'without'} pruning, "
+            f"and then the best on seeds {plan.final_seeds}"
+        )
+    yield f"in {storage}"
+    stored = {path.parent.name for path in storage.glob(f"*/{folder.SEARCH}")}
+    for name in sorted(stored - {plan.name for plan in plans}):
+        yield f"the search {name} there has other fixed settings, and is left as it is"
+
+
 @contextmanager
 def _claimed(storage: Path, trials: Sequence[Trial], contents: Contents) -> Iterator[None]:
     storage.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(storage / ".sweep.lock", blocking=False):
-            listed = {"format_version": FORMAT_VERSION, "trials": [t.name for t in trials]}
-            listed["contents"] = {stem: own for stem, own in contents.items() if own}
-            write_atomically(storage / folder.SWEEP, json.dumps(listed, indent=1).encode())
+            names, known = [t.name for t in trials], {stem: x for stem, x in contents.items() if x}
+            write_versioned_json(storage / folder.SWEEP, {"trials": names, "contents": known})
             yield
     except filelock.Timeout:
         raise UsageError(f"another sweep is running in {storage}") from None

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +14,11 @@ from typing import Any
 from twinrl.backends.tensor import Array
 from twinrl.common.reports import curves
 from twinrl.common.reports.atari_baselines import baselines
-from twinrl.common.reports.searches import Search, read_search
 from twinrl.common.runs import folder
 from twinrl.common.runs.experiments import INCIDENTAL, identity
 from twinrl.common.runs.files import read_versioned_json
 from twinrl.common.runs.metrics import METRICS, read_metrics
+from twinrl.common.runs.search_record import SearchRecord
 from twinrl.errors import UsageError
 
 CURVES = {"episode_return": "training return", "eval_return": "evaluation return"}
@@ -25,6 +26,7 @@ CURVES = {"episode_return": "training return", "eval_return": "evaluation return
 _LAST_EPISODES = 20
 #: The state of a run that a search chose among, and whose score is therefore no result.
 TUNING = "tuning"
+_SEARCH_RUN = re.compile(r"(trial|final)\d+_seed\d+")
 #: Settings that have a column of their own, or that no score depends on.
 _NOT_VARIANTS = (INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
 
@@ -69,11 +71,11 @@ class Group:
         return ", ".join(filter(None, [self.algorithm, self.backend, self.variant]))
 
 
-def read_runs(root: Path) -> tuple[list[Run], dict[str, Search]]:
+def read_runs(root: Path) -> tuple[list[Run], dict[str, SearchRecord]]:
     """Return the runs, and the searches that any of them belong to, by name."""
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder")
-    search_in = functools.cache(read_search)
+    search_in = functools.cache(_read_search)
     runs, searches = [], {}
     for path in sorted(set(_run_folders(root, search_in))):
         runs.append(run := _read(path, root))
@@ -82,14 +84,25 @@ def read_runs(root: Path) -> tuple[list[Run], dict[str, Search]]:
         if search := search_in(real.parent):
             searches[os.path.relpath(real.parent, root.resolve().parent)] = search
             if real.name not in search.final_runs:
-                run.state, run.score = TUNING, None
-                run.note = search.notes.get(real.name, "not one of the search's present final runs")
+                run.state, run.score, run.note = TUNING, None, _fate(real.name, search)
     if not runs:
         raise UsageError(f"there are no runs in {root}")
     return runs, searches
 
 
-def _run_folders(root: Path, search_in: Callable[[Path], Search | None]) -> Iterator[Path]:
+def _read_search(path: Path) -> SearchRecord | None:
+    # Users' own folders may have a file of that name too.
+    if (path / folder.SEARCH).is_file() and any(map(_SEARCH_RUN.fullmatch, os.listdir(path))):
+        return SearchRecord.load(path)
+    return None
+
+
+def _fate(run: str, search: SearchRecord) -> str:
+    notes = (f"its trial is {trial.state}" for trial in search.candidates if run in trial.runs)
+    return next(notes, "not one of the search's present final runs")
+
+
+def _run_folders(root: Path, search_in: Callable[[Path], SearchRecord | None]) -> Iterator[Path]:
     seen = set()
     for place, folders, files in os.walk(root, followlinks=True):
         path = Path(place)

@@ -1,5 +1,6 @@
 """What a report says, as tables of plain values."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
@@ -10,7 +11,7 @@ import numpy as np
 from twinrl.common.reports import atari_baselines
 from twinrl.common.reports.estimates import MIN_RUNS, Estimate, iqm, iqm_difference
 from twinrl.common.reports.results import TUNING, Group, Run
-from twinrl.common.reports.searches import Search
+from twinrl.common.runs.search_record import SearchRecord
 
 _SCALES = {
     "human": "On the human scale, 0 is random play and 1 a human's, after "
@@ -29,7 +30,7 @@ class Table(NamedTuple):
 
 
 def make_tables(
-    runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, Search]
+    runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, SearchRecord]
 ) -> list[Table]:
     left_out = [run for run in runs if run.state not in ("finished", TUNING)]
     aggregates = list(_aggregates(groups))
@@ -148,12 +149,14 @@ def _backend_differences(groups: Sequence[Group]) -> Iterator[dict[str, Any]]:
             }
 
 
-def _search(name: str, search: Search) -> dict[str, Any]:
-    counts = Counter(search.states).most_common()
+def _search(name: str, search: SearchRecord) -> dict[str, Any]:
+    counts = Counter(trial.state for trial in search.candidates).most_common()
+    chosen = {} if search.best is None else search.candidates[search.best].settings
+    words = (f"{setting}={json.dumps(value)}" for setting, value in chosen.items())
     return {
         "Search": name,
         "Trials": ", ".join(f"{count} {state}" for state, count in counts),
-        "Chosen settings": search.chosen or "none yet",
+        "Chosen settings": " ".join(words) or "none yet",
     }
 
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.writing import write_atomically
 from twinrl.errors import UsageError
 
 FORMAT_VERSION = 1
@@ -44,3 +45,8 @@ def read_versioned_json(path: Path, *keys: str) -> dict[str, Any]:
     if missing := [key for key in keys if key not in content]:
         raise UsageError(f"{path} is damaged: it has no {missing[0]}")
     return content
+
+
+def write_versioned_json(path: Path, content: dict[str, Any], indent: int | None = 1) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent)
+    write_atomically(path, text.encode())

@@ -11,6 +11,8 @@ from twinrl.common.runs.tensorboard import EventFile
 from twinrl.errors import UsageError
 
 METRICS = "metrics.jsonl"
+#: The evaluation return by step, in the order of the steps.
+Curve = dict[int, float]
 
 
 class MetricsLog:
@@ -65,3 +67,16 @@ def read_metrics(run: Path) -> list[dict[str, Any]]:
             raise UsageError(f"line {number} of {path} is damaged: it is not a record with a step")
         records.append(record)
     return records
+
+
+def read_curve(run: Path) -> Curve:
+    """The evaluations of a run that may still be going."""
+    curve = {}
+    with suppress(FileNotFoundError), (run / METRICS).open("rb") as file:
+        # Most lines are episodes, and parsing them all again at every look would take a core.
+        for line in (x for x in file if b'"eval_return"' in x):
+            # The line may be half written.
+            with suppress(ValueError, KeyError):
+                record = json.loads(line)
+                curve[record["step"]] = record["eval_return"]
+    return curve

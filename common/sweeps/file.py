@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,16 +21,30 @@ _BLOCK_KEYS = (*LISTS, "cpus", "gpus", "flags", "grid")
 _SET_BY = {setting: key for key, setting in LISTS.items()}
 _SET_BY |= {"threads": "cpus", "gpu": "gpus", "device": "gpus", "logdir": "storage"}
 
+#: Each choice is made from all earlier trials, so the cost grows with the square of their number.
+MAX_TRIALS = 10_000
+_SEARCH_DEFAULTS: dict[str, Any] = {"final_seeds": 5, "sampler_seed": 0, "prune": True}
+_SEARCH_KEYS = ("trials", "space", *_SEARCH_DEFAULTS)
+_BOUNDS = {"trials": (1, MAX_TRIALS), "final_seeds": (2, 1000), "sampler_seed": (0, 2**63 - 1)}
+#: Trials can be compared only if these are the same for all.
+_YARDSTICKS = (
+    "final_step",
+    "episodes",
+    "eval_env",
+    "evaluate_interval",
+    "evaluate_episodes",
+    "evaluate_max_steps",
+)
 
-@dataclass(frozen=True)
-class Axis:
-    values: Sequence[Any]
+
+class Axis(NamedTuple):
+    #: A sequence. In a search's space, a range or choices that have yet to be checked.
+    values: Any
     #: Where the file gives them, such as "[[runs]] 2, grid.lr".
     place: str
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Stands for every combination of its axes' values. A fixed flag is an axis with one value."""
 
     axes: dict[str, Axis]
@@ -48,11 +61,18 @@ class Block:
         return math.prod(len(axis.values) for axis in (self.seeds, *self.axes.values()))
 
 
+class SearchTable(NamedTuple):
+    trials: int
+    final_seeds: int
+    sampler_seed: int
+    prune: bool
+    space: dict[str, Axis]
+
+
 class Sweep(NamedTuple):
     blocks: list[Block]
     storage: Path | None
-    #: The [search] table as it is written, or None.
-    search: Any
+    search: SearchTable | None
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -72,7 +92,7 @@ def read_sweep(path: Path) -> Sweep:
         if total > MAX_RUNS:
             raise UsageError(f"it asks for {total:,} runs or more, and the limit is {MAX_RUNS:,}")
     named = path.parent / Path(storage).expanduser() if storage else None
-    return Sweep(blocks, named, top.get("search"))
+    return Sweep(blocks, named, _search(top["search"], blocks[0]) if "search" in top else None)
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -124,14 +144,63 @@ def _flags(table: dict[str, Any], where: str) -> dict[str, Axis]:
             raise UsageError(f"{where}{section}: must be a table, such as {section}.lr = ...")
         for key, value in table.get(section, {}).items():
             place = f"{where}{section}.{key}"
-            name = setting_name(key, place, section)
+            name = _setting_name(key, place, section)
             if name in axes:
                 raise UsageError(f"{place}: is also given as {axes[name].place}")
             axes[name] = _axis(value if section == "grid" else [value], place)
     return axes
 
 
-def setting_name(key: str, place: str, section: str) -> str:
+def _search(table: Any, block: Block) -> SearchTable:
+    if not isinstance(table, dict):
+        raise UsageError("search: must be a table; start it with [search], in single brackets")
+    for key, value in table.items():
+        if key not in _SEARCH_KEYS:
+            is_flag = isinstance(value, dict | list) and key not in ("seeds", "spaces")
+            hint = "; the flags to search go under [search.space]" if is_flag else ""
+            known = f"; [search] takes {', '.join(_SEARCH_KEYS)}"
+            hint = hint or suggestion(key, _SEARCH_KEYS) or known
+            raise UsageError(f"search.{key}: unknown key{hint}")
+    if "trials" not in table:
+        raise UsageError("search.trials is missing; add a line such as trials = 30")
+    given = _SEARCH_DEFAULTS | table
+    for key, (least, most) in _BOUNDS.items():
+        if type(given[key]) is not int or not least <= given[key] <= most:
+            raise UsageError(
+                f"search.{key}: must be a whole number from {least} to {most:,}, not {given[key]!r}"
+            )
+    if not isinstance(given["prune"], bool):
+        raise UsageError(f"search.prune: must be true or false, not {given['prune']!r}")
+    searches = block.size // len(block.seeds.values)
+    total = block.size * given["trials"] + searches * given["final_seeds"]
+    if total > MAX_RUNS:
+        raise UsageError(f"it asks for {total:,} runs, and the limit is {MAX_RUNS:,}")
+    given["space"] = _space(table.get("space"), block)
+    return SearchTable(**given)
+
+
+def _space(table: Any, block: Block) -> dict[str, Axis]:
+    if not (isinstance(table, dict) and table):
+        raise UsageError(
+            "search.space: must be a table of the flags to search; add [search.space], and under "
+            "it a line such as lr = { low = 1e-4, high = 1e-2, log = true }"
+        )
+    space: dict[str, Axis] = {}
+    for key, value in table.items():
+        place = f"search.space.{key}"
+        if key in _SEARCH_KEYS and not isinstance(value, dict | list):
+            raise UsageError(f"{place}: put it under [search], above [search.space]")
+        name = _setting_name(key, place, "search")
+        if other := space.get(name) or block.axes.get(name):
+            raise UsageError(f"{place}: is also given as {other.place}")
+        if name in _YARDSTICKS:
+            raise UsageError(f"{place}: trials are compared by it, so set it in [flags] or [grid]")
+        space[name] = Axis(value, place)
+    # In order, so that the order of the file's lines has no bearing on what is sampled.
+    return dict(sorted(space.items()))
+
+
+def _setting_name(key: str, place: str, section: str) -> str:
     name = key.lstrip("-").replace("-", "_")
     if name == "address":
         raise UsageError(f"{place}: a trial's collectors use the sweep's Ray; give that --address")

@@ -34,10 +34,6 @@ class Trial(NamedTuple):
     gpus: float
     final_step: int
 
-    @property
-    def flags(self) -> str:
-        return listed(self.settings)
-
 
 def listed(settings: dict[str, Any]) -> str:
     """Those that a folder's name does not show."""
@@ -45,24 +41,34 @@ def listed(settings: dict[str, Any]) -> str:
     return " ".join(f"{k}={json.dumps(v)}" for k, v in hidden(settings).items() if k not in named)
 
 
-class Base(NamedTuple):
-    """One combination of a block's values, without a seed."""
+class Combination(NamedTuple):
+    """One of a block's, without a seed."""
 
     #: The algorithm as the file names it, and as a worker finds it.
     written: str
     source: str
     algorithm: type[Agent[Any]]
     settings: dict[str, Any]
+    block: Block
     #: What tells it from the block's others, for an error.
     place: str
 
-    def stem(self, settings: dict[str, Any]) -> str:
-        """The start of a folder's name, given its settings in their plain form."""
-        identity = json.dumps([self.written, hidden(settings)], sort_keys=True)
+    @property
+    def stem(self) -> str:
+        """The start of a folder's name, once the settings are in their plain form."""
+        identity = json.dumps([self.written, hidden(self.settings)], sort_keys=True)
         digest = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        names = self.algorithm.name, settings["env"]
+        names = self.algorithm.name, self.settings["env"]
         words = (re.sub(r"[^\w-]", "-", name, flags=re.A)[-60:] for name in names)
-        return "_".join([*words, settings["backend"], digest])
+        return "_".join([*words, self.settings["backend"], digest])
+
+    def trials(
+        self, stem: str, seeds: Sequence[int], final_step: int, sampled: dict[str, Any]
+    ) -> Iterator[Trial]:
+        cpus, gpus = self.block.cpus, self.block.gpus
+        for seed in seeds:
+            settings = self.settings | sampled | {"seed": seed}
+            yield Trial(f"{stem}_seed{seed}", self.source, settings, cpus, gpus, final_step)
 
 
 class Planner:
@@ -84,26 +90,19 @@ class Planner:
 
     def _expand(self, block: Block) -> Iterator[Trial]:
         seeds = seeds_of(block)
-        for base in self.bases(block, "give it a [[runs]] block of its own"):
-            with at(base.place):
-                config = self.config(base.algorithm, base.settings)
-            settings = {name: getattr(config, name) for name in base.settings}
-            stem = base.stem(settings)
-            self.note_contents(stem, base.algorithm, config)
-            for seed in seeds:
-                own = settings | {"seed": seed}
-                yield Trial(
-                    f"{stem}_seed{seed}",
-                    base.source,
-                    own,
-                    block.cpus,
-                    block.gpus,
-                    config.final_step,
-                )
+        for fixed in self.combinations(block, "give it a [[runs]] block of its own"):
+            with at(fixed.place):
+                config = self.config(fixed.algorithm, fixed.settings)
+            fixed.settings.update({name: getattr(config, name) for name in fixed.settings})
+            self.note_contents(fixed.stem, fixed.algorithm, config)
+            yield from fixed.trials(fixed.stem, seeds, config.final_step, {})
 
-    def bases(self, block: Block, if_unknown: str) -> Iterator[Base]:
+    def combinations(self, block: Block, if_unknown: str) -> Iterator[Combination]:
         """Each value is checked alone first, so that an error has one place."""
-        found = {name: self._algorithm(name, block, if_unknown) for name in _names(block)}
+        names, place = block.axes["algorithm"]
+        if not all(isinstance(name, str) for name in names):
+            raise UsageError(f'{place}: must list names, such as ["dqn", "ppo"]')
+        found = {name: self._algorithm(name, block, if_unknown) for name in names}
         for settings in block.combinations():
             written = settings.pop("algorithm")
             source, algorithm = found[written]
@@ -114,7 +113,8 @@ class Planner:
             if settings.get("dataset"):
                 with at(block.axes["dataset"].place):
                     settings["dataset"] = name_of_dataset(settings["dataset"], self._folder)
-            yield Base(written, source, algorithm, settings, f"{algorithm.name} with {values}")
+            place = f"{algorithm.name} with {values}"
+            yield Combination(written, source, algorithm, settings, block, place)
 
     def _algorithm(self, name: str, block: Block, if_unknown: str) -> tuple[str, type[Agent[Any]]]:
         source = str((self._folder / name).resolve()) if re.search(r"\.py(:|$)", name) else name
@@ -193,13 +193,6 @@ def require_setting(algorithm: type[Agent[Any]], name: str, if_unknown: str) -> 
     if name not in known:
         hint = suggestion(name, known) or f"; {if_unknown}"
         raise UsageError(f"{algorithm.name} has no setting {name!r}{hint}")
-
-
-def _names(block: Block) -> Sequence[str]:
-    axis = block.axes["algorithm"]
-    if not all(isinstance(name, str) for name in axis.values):
-        raise UsageError(f'{axis.place}: must list names, such as ["dqn", "ppo"]')
-    return axis.values
 
 
 @contextmanager

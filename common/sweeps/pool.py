@@ -11,7 +11,7 @@ from twinrl.common.core.secrets import scrubbed
 from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
 from twinrl.common.runs.metrics import latest_record
-from twinrl.common.sweeps.outcomes import Failure
+from twinrl.common.sweeps.outcomes import TrialFailure
 from twinrl.common.sweeps.plan import Trial
 from twinrl.common.sweeps.signals import holding_signals
 from twinrl.common.training import cluster
@@ -98,7 +98,7 @@ class Pool:
         """
         self._stopping.setdefault(trial.name, latest_record(self._storage / trial.name))
 
-    def wait(self, seconds: float) -> list[tuple[Trial, Failure | None]]:
+    def wait(self, seconds: float) -> list[tuple[Trial, TrialFailure | None]]:
         """Return the trials that have ended. One without a failure need not be finished."""
         for result, trial in self._pending.items():
             before = self._stopping.get(trial.name)
@@ -125,7 +125,7 @@ class Pool:
     def _ended(self, seconds: float) -> Any:
         return self._ray.wait(list(self._pending), num_returns=len(self), timeout=seconds)[0]
 
-    def _collect(self, result: Any) -> tuple[Trial, Failure | None]:
+    def _collect(self, result: Any) -> tuple[Trial, TrialFailure | None]:
         trial = self._pending.pop(result)
         self._stopping.pop(trial.name, None)
         try:
@@ -138,14 +138,14 @@ class Pool:
         return trial, None
 
 
-def _noted(error: Exception, run: Path, trial: Trial) -> Failure:
+def _noted(error: Exception, run: Path, trial: Trial) -> TrialFailure:
     cause = getattr(error, "cause", None) or error
     summary = scrubbed(f"{type(cause).__name__}: {cause}", trial.settings).splitlines()[0]
     text = f"{summary}\n\n{scrubbed(str(error), trial.settings)}"
     with suppress(OSError):
         run.mkdir(exist_ok=True)
         write_atomically(run / folder.ERROR, text.encode(errors="replace"))
-    return Failure(summary, isinstance(cause, NonFiniteError))
+    return TrialFailure(summary, isinstance(cause, NonFiniteError))
 
 
 def _say_if_heard(line: str) -> None:

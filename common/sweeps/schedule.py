@@ -30,11 +30,11 @@ def run_trials(pool: Pool, trials: Sequence[Trial], storage: Path) -> int:
 
 def run_searches(pool: Pool, searches: Sequence[Search], storage: Path) -> None:
     """A trial is sampled only when it can start, so that it draws on every result so far."""
-    size = searches[0].plan.cpus, searches[0].plan.gpus
+    block = searches[0].plan.fixed.block
     owners: dict[str, Search] = {}
     with closing(Display(storage, sum(x.outcomes_to_come for x in searches))) as display:
         while True:
-            while pool.has_room(*size) and (search := _next_to_run(searches)):
+            while pool.has_room(block.cpus, block.gpus) and (search := _next_to_run(searches)):
                 run = search.take()
                 owners[run.name] = search
                 pool.start(run)

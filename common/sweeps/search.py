@@ -1,21 +1,30 @@
 """One search: says which runs to start and to stop, and keeps its record. It knows no Ray."""
 
-import json
+import importlib.util
 from collections import Counter, deque
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from twinrl.common.core.values import figure
-from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import folder
-from twinrl.common.sweeps.evaluations import Curve, mean_curve, read_curve, score_at
-from twinrl.common.sweeps.outcomes import Failure, outcome
+from twinrl.common.runs.files import write_versioned_json
+from twinrl.common.runs.metrics import Curve, read_curve
+from twinrl.common.runs.search_record import STATES, Candidate
+from twinrl.common.sweeps.outcomes import TrialFailure, mean_curve, outcome, score_at
 from twinrl.common.sweeps.plan import Trial, listed
-from twinrl.common.sweeps.search_advice import propose, should_prune
 from twinrl.common.sweeps.search_plan import SearchPlan
-from twinrl.common.sweeps.search_record import STATES, Candidate, read_record
 from twinrl.common.sweeps.search_result import RESULT, describe, make_result
+from twinrl.errors import UsageError
+
+_FINISHED_BEFORE_PRUNING = 5
+#: Early evaluations say little about where a run will end.
+_SHARE_BEFORE_PRUNING = 1 / 3
+
+
+def require_optuna() -> None:
+    if importlib.util.find_spec("optuna") is None:
+        raise UsageError('a search needs Optuna: install twinrl with its extra, as ".[search]"')
 
 
 class Search:
@@ -23,7 +32,7 @@ class Search:
 
     def __init__(self, plan: SearchPlan, storage: Path) -> None:
         self.plan, self._storage, self._folder = plan, storage, storage / plan.name
-        self.record = read_record(plan, storage)
+        self.record = plan.read_record(storage)
         self.result: dict[str, Any] | None = None
         #: A line for each trial and final run that has ended. The caller takes them away.
         self.news: list[str] = []
@@ -64,7 +73,7 @@ class Search:
         self._queue = deque(run for run in self._queue if run.name in wanted)
         return [run for name, run in self.running.items() if name not in wanted]
 
-    def end(self, run: Trial, failure: Failure | None) -> None:
+    def end(self, run: Trial, failure: TrialFailure | None) -> None:
         del self.running[run.name]
         self.review()
         returned_early = not (failure or self._is_finished(run))
@@ -97,6 +106,10 @@ class Search:
             return [*lines, "no score yet, since a run is unfinished; the same command goes on"]
         return [*lines, "no score, since no trial finished"]
 
+    @property
+    def _finished(self) -> list[Candidate]:
+        return [x for x in self.record.candidates if x.state == "finished"]
+
     def _count_outcomes(self) -> int:
         to_sample = self.plan.table.trials - len(self.record.candidates)
         final_runs = self.plan.table.final_seeds
@@ -110,6 +123,9 @@ class Search:
         return not stopped and len(self.record.candidates) < self.plan.table.trials
 
     def _sample(self) -> None:
+        # Optuna is an extra, which a sweep and a dry run do without.
+        from twinrl.common.sweeps.search_sampler import propose
+
         candidates = self.record.candidates
         settings = propose(self.plan.space, candidates, self.plan.table.sampler_seed)
         if settings is None:
@@ -121,7 +137,9 @@ class Search:
     def _begin(self, candidate: Candidate) -> None:
         self._choose(None, [])
         try:
-            runs = self._runs("trial", candidate, self.plan.seeds)
+            runs = self.plan.runs(
+                f"trial{candidate.number:03}", candidate.settings, self.plan.seeds
+            )
         except Exception as error:
             # A user's own algorithm may refuse a combination with any error.
             self._close(candidate, "refused", str(error).partition("\n")[0] or repr(error))
@@ -147,8 +165,7 @@ class Search:
         new_steps = [step for step in curve if judged < step < last]
         for step in new_steps:
             candidate.curve[step] = curve[step]
-            others = self.record.candidates
-            if self.plan.table.prune and should_prune(candidate.curve, runs[0].final_step, others):
+            if self._should_prune(candidate.curve, step, runs[0].final_step):
                 self._close(candidate, "pruned", f"at step {step:,}, with {figure(curve[step])}")
                 return
         if not going and curve:
@@ -158,6 +175,13 @@ class Search:
             self._close(candidate, "failed", "a run ended without an evaluation")
         elif new_steps:
             self.record.save(self._folder)
+
+    def _should_prune(self, curve: Curve, step: int, final_step: int) -> bool:
+        """Whether its best evaluation is below the finished trials' median at this step."""
+        if not self.plan.table.prune or step < final_step * _SHARE_BEFORE_PRUNING:
+            return False
+        others = [score_at(other.curve, step) for other in self._finished]
+        return len(others) >= _FINISHED_BEFORE_PRUNING and max(curve.values()) < median(others)
 
     def _close(self, candidate: Candidate, state: str, note: str) -> None:
         candidate.state, candidate.note = state, note
@@ -169,11 +193,10 @@ class Search:
         )
 
     def _begin_final_runs(self) -> None:
-        finished = [x for x in self.record.candidates if x.state == "finished"]
-        if not finished:
+        if not self._finished:
             return
-        best = _best(finished)
-        self._final_runs = self._runs("final", best, self.plan.final_seeds)
+        best, seeds = _best(self._finished), self.plan.final_seeds
+        self._final_runs = self.plan.runs(f"final{best.number:03}", best.settings, seeds)
         self._choose(best.number, [Path(run.name).name for run in self._final_runs])
         self.record.save(self._folder)
         self._queue += (run for run in self._final_runs if not self._is_finished(run))
@@ -188,11 +211,7 @@ class Search:
         waiting = self._queue or any(run.name in self.running for run in self._final_runs)
         if not (waiting or self._paused) and self.record.best is not None:
             self.result = make_result(self.record.best, self._final_runs, self._storage)
-            write_atomically(self._folder / RESULT, json.dumps(self.result, indent=1).encode())
-
-    def _runs(self, kind: str, candidate: Candidate, seeds: list[int]) -> list[Trial]:
-        name, final_step = f"{kind}{candidate.number:03}", self.plan.final_step(candidate.settings)
-        return [self.plan.run(name, candidate.settings, seed, final_step) for seed in seeds]
+            write_versioned_json(self._folder / RESULT, self.result)
 
     def _is_finished(self, run: Trial) -> bool:
         return folder.is_finished(self._storage / run.name)

@@ -5,13 +5,16 @@ import json
 import logging
 import random
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from twinrl.common.core.config import Config
 from twinrl.common.core.settings import checked
-from twinrl.common.sweeps.file import Block
+from twinrl.common.runs.folder import SEARCH
+from twinrl.common.runs.search_record import SearchRecord
+from twinrl.common.sweeps.file import Block, SearchTable
 from twinrl.common.sweeps.plan import (
-    Base,
+    Combination,
     Planner,
     Trial,
     at,
@@ -20,7 +23,6 @@ from twinrl.common.sweeps.plan import (
     seeds_of,
 )
 from twinrl.common.sweeps.search_space import Choices, Space, read_dimension
-from twinrl.common.sweeps.search_table import SearchTable, read_search_table
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -36,12 +38,10 @@ _IF_UNKNOWN = "give that algorithm a file of its own"
 class SearchPlan:
     #: Its folder. The name follows from the settings that are not searched.
     name: str
-    base: Base
+    fixed: Combination
     table: SearchTable
     space: Space
     seeds: list[int]
-    cpus: int
-    gpus: float
     planner: Planner
 
     @property
@@ -50,51 +50,59 @@ class SearchPlan:
         return list(itertools.islice(fresh, self.table.final_seeds))
 
     def config(self, sampled: dict[str, Any], always_build: bool = False) -> Config:
-        return self.planner.config(self.base.algorithm, self.base.settings | sampled, always_build)
+        settings = self.fixed.settings | sampled
+        return self.planner.config(self.fixed.algorithm, settings, always_build)
 
-    def final_step(self, sampled: dict[str, Any]) -> int:
+    def runs(self, name: str, sampled: dict[str, Any], seeds: list[int]) -> list[Trial]:
         """Raise if the algorithm refuses the combination."""
         # The file's check has given the warnings, which every trial would now repeat.
         logging.disable(logging.WARNING)
         try:
-            return self.config(sampled, always_build=True).final_step
+            final_step = self.config(sampled, always_build=True).final_step
         finally:
             logging.disable(logging.NOTSET)
+        return list(self.fixed.trials(f"{self.name}/{name}", seeds, final_step, sampled))
 
-    def run(self, name: str, sampled: dict[str, Any], seed: int, final_step: int) -> Trial:
-        settings = self.base.settings | sampled | {"seed": seed}
-        folder = f"{self.name}/{name}_seed{seed}"
-        return Trial(folder, self.base.source, settings, self.cpus, self.gpus, final_step)
+    def read_record(self, storage: Path) -> SearchRecord:
+        """Refuse one that the file, as it is now, cannot go on with."""
+        path = storage / self.name / SEARCH
+        if not path.exists():
+            if any(path.parent.glob("trial*")):
+                raise UsageError(f"{path} is missing, so the trials beside it cannot be used")
+            return SearchRecord(self.seeds)
+        record = SearchRecord.load(path.parent)
+        if problem := _misfit(record, self):
+            raise UsageError(f"{problem}. Undo that edit, or start anew with another --storage.")
+        return record
 
 
-def plan_searches(planner: Planner, block: Block, written: Any) -> list[SearchPlan]:
-    table, seeds = read_search_table(written, block), sorted(set(seeds_of(block)))
+def plan_searches(planner: Planner, block: Block, table: SearchTable) -> list[SearchPlan]:
+    seeds = sorted(set(seeds_of(block)))
     plans: dict[str, SearchPlan] = {}
-    for base in planner.bases(block, _IF_UNKNOWN):
-        config_type, space = base.algorithm.config_type, {}
-        for name, (value, place) in table.space.items():
+    for fixed in planner.combinations(block, _IF_UNKNOWN):
+        config_type, space = fixed.algorithm.config_type, {}
+        for name, (values, place) in table.space.items():
             with at(place):
-                require_setting(base.algorithm, name, _IF_UNKNOWN)
-                space[name] = read_dimension(config_type, name, value)
-        fixed = {name: checked(config_type, name, value) for name, value in base.settings.items()}
-        name, base = base.stem(fixed), base._replace(settings=fixed)
-        if name in plans:
-            require_same_secrets(plans[name].base.settings, fixed)
-        plans[name] = SearchPlan(name, base, table, space, seeds, block.cpus, block.gpus, planner)
-        with at(base.place):
-            _check(plans[name])
+                require_setting(fixed.algorithm, name, _IF_UNKNOWN)
+                space[name] = read_dimension(config_type, name, values)
+        fixed.settings.update({k: checked(config_type, k, x) for k, x in fixed.settings.items()})
+        plan = SearchPlan(fixed.stem, fixed, table, space, seeds, planner)
+        require_same_secrets(plans.get(plan.name, plan).fixed.settings, fixed.settings)
+        with at(fixed.place):
+            _check(plan)
+        plans[plan.name] = plan
     return list(plans.values())
 
 
 def _check(plan: SearchPlan) -> None:
     """Some combinations may be refused, but a value that fits none is a mistake."""
     config = _first_accepted(plan, {})
-    plan.planner.note_contents(plan.name, plan.base.algorithm, config)
+    plan.planner.note_contents(plan.name, plan.fixed.algorithm, config)
     if not config.evaluate_interval:
         raise UsageError("a search compares evaluations, so evaluate_interval must not be 0")
     if plan.table.prune and config.evaluate_interval >= config.final_step:
         log.warning(
-            f"warning: {plan.base.place} is evaluated only at its end, so no trial can be pruned; "
+            f"warning: {plan.fixed.place} is evaluated only at its end, so no trial can be pruned; "
             f"set evaluate_interval below {config.final_step:,}, or prune = false"
         )
     for name, dimension in plan.space.items():
@@ -106,7 +114,7 @@ def _check(plan: SearchPlan) -> None:
                 if isinstance(dimension, Choices):
                     raise UsageError(problem) from error
                 # The rest of the range may still be good.
-                log.warning(f"warning: {plan.base.place}: {problem}")
+                log.warning(f"warning: {plan.fixed.place}: {problem}")
 
 
 def _first_accepted(plan: SearchPlan, held: dict[str, Any]) -> Config:
@@ -121,3 +129,22 @@ def _first_accepted(plan: SearchPlan, held: dict[str, Any]) -> Config:
                 # A user's own algorithm may refuse a combination with any error.
                 refusals[repr(sampled)] = error
     raise next(iter(refusals.values()))
+
+
+def _misfit(record: SearchRecord, plan: SearchPlan) -> str | None:
+    if record.seeds != plan.seeds:
+        return f"seeds: the trials of {plan.name} are compared on {record.seeds}"
+    if len(record.candidates) > plan.table.trials:
+        return f"search.trials: {plan.name} has {len(record.candidates)} trials already"
+    for candidate in record.candidates:
+        for name in sorted(candidate.settings.keys() | plan.space.keys()):
+            if name not in candidate.settings:
+                return f"search.space.{name}: {plan.name} began without it"
+            if name not in plan.space:
+                return f"search.space.{name}: {plan.name} began with it"
+            if (value := candidate.settings[name]) not in plan.space[name]:
+                return (
+                    f"search.space.{name}: it may grow, but must still hold {json.dumps(value)}, "
+                    f"which trial {candidate.number} of {plan.name} has"
+                )
+    return None

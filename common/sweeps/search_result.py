@@ -10,9 +10,7 @@ from typing import Any
 from twinrl.common.core.secrets import hidden
 from twinrl.common.core.settings import flag
 from twinrl.common.core.values import figure
-from twinrl.common.runs import folder
-from twinrl.common.runs.files import FORMAT_VERSION
-from twinrl.common.sweeps.evaluations import last_score, read_curve
+from twinrl.common.sweeps.outcomes import final_score
 from twinrl.common.sweeps.plan import Trial
 
 RESULT = "best.json"
@@ -20,14 +18,10 @@ RESULT = "best.json"
 
 def make_result(number: int, runs: Sequence[Trial], storage: Path) -> dict[str, Any]:
     """Given the best trial's number, and its final runs, which have finished or failed."""
-    scores = [
-        last_score(read_curve(path)) if folder.is_finished(path) else None
-        for path in (storage / run.name for run in runs)
-    ]
+    scores = [final_score(storage / run.name) for run in runs]
     first = runs[0]._replace(settings=hidden(runs[0].settings))
     counted = [score for score in scores if score is not None]
     return {
-        "format_version": FORMAT_VERSION,
         "trial": number,
         "algorithm": runs[0].algorithm,
         "settings": {name: value for name, value in first.settings.items() if name != "seed"},

@@ -12,13 +12,13 @@ import pytest
 
 from twinrl import algorithms
 from twinrl.common.commands.flags import settings_parser
+from twinrl.common.runs.search_record import Candidate
 from twinrl.common.sweeps.file import read_sweep
-from twinrl.common.sweeps.outcomes import Failure, outcome
+from twinrl.common.sweeps.outcomes import TrialFailure, outcome
 from twinrl.common.sweeps.plan import Planner
 from twinrl.common.sweeps.search import Search
-from twinrl.common.sweeps.search_advice import propose
 from twinrl.common.sweeps.search_plan import plan_searches
-from twinrl.common.sweeps.search_record import Candidate
+from twinrl.common.sweeps.search_sampler import propose
 from twinrl.common.sweeps.search_space import Range
 
 BASE = """algorithms = ["dqn"]
@@ -175,7 +175,10 @@ def test_without_pruning_every_trial_runs_to_its_end():
 
 def test_refusals_and_divergence_are_results_but_a_failure_is_tried_again():
     content = text(9, "batch_size = [8, 64, 512]\nbuffer_size = [100, 200, 1000]", "seeds = 2")
-    troubles = {(8, 100): Failure("NonFiniteError: loss", True), (64, 200): Failure("disk full")}
+    troubles = {
+        (8, 100): TrialFailure("NonFiniteError: loss", True),
+        (64, 200): TrialFailure("disk full"),
+    }
 
     def troubled(search, run):
         if failure := troubles.get((run.settings["batch_size"], run.settings["buffer_size"])):
@@ -225,7 +228,7 @@ def test_a_run_that_returns_before_its_end_is_not_scored():
 def test_a_final_run_that_fails_is_not_passed_over():
     def unlucky(search, run):
         if run.settings["seed"] == 1001:
-            search.end(run, Failure("NonFiniteError: loss", True))
+            search.end(run, TrialFailure("NonFiniteError: loss", True))
         else:
             train(search, run)
 
