@@ -5,7 +5,7 @@ from pathlib import Path
 
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.reports.curves import group_runs
-from twinrl.common.reports.plots import plot_runs, runs_with
+from twinrl.common.reports.plots import plot_runs
 
 
 def main(argv: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     plot_runs(groups, args.output, metrics)
     for metric in metrics:
         for group in groups:
-            if lacking := len(group.runs) - runs_with(metric, [group]):
+            if lacking := len(group.runs) - group.runs_with(metric):
                 which = f"{lacking} of " if lacking < len(group.runs) else ""
                 print(f"note: {metric} was not logged by {which}{group.label}")
     print(f"wrote {args.output}")

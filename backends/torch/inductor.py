@@ -91,7 +91,7 @@ def _with_onednn_products() -> AbstractContextManager[object]:
     """Inductor's own way to call them is for inference, and refuses weights that change."""
     from torch._inductor import ir, lowering, mkldnn_ir
 
-    class Product(mkldnn_ir.LinearUnary):
+    class OnednnProduct(mkldnn_ir.LinearUnary):
         @classmethod
         def require_contiguous(cls, x: Any) -> Any:
             # oneDNN reads a transposed weight where it lies.
@@ -100,7 +100,7 @@ def _with_onednn_products() -> AbstractContextManager[object]:
     def lower(x: Any, *others: Any) -> Any:
         # Inductor's transposition is several times as fast as the one that torch would add.
         rows = ir.ExternKernel.require_contiguous(x)
-        return ir.TensorBox.create(Product.create(rows, *others))  # type: ignore[no-untyped-call]
+        return ir.TensorBox.create(OnednnProduct.create(rows, *others))  # type: ignore[no-untyped-call]
 
     def lower_joined(x: Any, other: Any, weight: Any, bias: Any, operation: str) -> Any:
         """Inductor joins a product to a sum that follows it, as where two gradients meet."""

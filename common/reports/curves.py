@@ -23,7 +23,7 @@ class Band(NamedTuple):
     high: Array
 
 
-class Group(NamedTuple):
+class PlotGroup(NamedTuple):
     """Runs that differ only in their seed."""
 
     label: str
@@ -32,10 +32,12 @@ class Group(NamedTuple):
     def metrics(self) -> set[str]:
         return {name for run in self.runs for record in run for name in record}
 
+    def runs_with(self, metric: str) -> int:
+        return sum(any(metric in record for record in run) for run in self.runs)
+
     def band(self, metric: str) -> Band | None:
         """The mean over runs, and their range. A run counts only at the steps that it covers."""
-        points = [[(r["step"], r[metric]) for r in run if metric in r] for run in self.runs]
-        curves = [np.array(run, np.float64).T for run in points if run]
+        curves = [points for run in self.runs if (points := _points(run, metric)).size]
         if not curves:
             return None
         width = max(steps[-1] for steps, _ in curves) / _POINTS
@@ -47,11 +49,11 @@ class Group(NamedTuple):
 
 def curve(records: Sequence[dict[str, Any]], metric: str) -> Array:
     """Return one run's steps and values, averaged down to about a hundred points."""
-    steps, values = np.array([(r["step"], r[metric]) for r in records if metric in r], float).T
+    steps, values = _points(records, metric)
     return _binned(steps, values, steps[-1] / _POINTS)
 
 
-def group_runs(folders: Sequence[Path]) -> list[Group]:
+def group_runs(folders: Sequence[Path]) -> list[PlotGroup]:
     runs = defaultdict(list)
     for folder in folders:
         config = read_config(folder)
@@ -60,7 +62,7 @@ def group_runs(folders: Sequence[Path]) -> list[Group]:
         runs[key].append(read_metrics(folder))
     described = [json.loads(key) for key in runs]
     return [
-        Group(_label(own, described, len(members)), members)
+        PlotGroup(_label(own, described, len(members)), members)
         for own, members in zip(described, runs.values(), strict=True)
     ]
 
@@ -76,6 +78,10 @@ def _label(own: dict[str, Any], described: list[dict[str, Any]], count: int) -> 
     return f"{own['algorithm']} on {own['env']}{details}" + (
         f" ({count} runs)" if count > 1 else ""
     )
+
+
+def _points(records: Sequence[dict[str, Any]], metric: str) -> Array:
+    return np.array([(r["step"], r[metric]) for r in records if metric in r], np.float64).T
 
 
 def _binned(steps: Array, values: Array, width: float) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 
 from twinrl.common.core.values import figure
 from twinrl.common.reports.estimates import Estimate
-from twinrl.common.reports.tables import Table
+from twinrl.common.reports.tables import ReportTable
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2em auto; max-width: 72em; padding: 0 1em }
@@ -49,7 +49,7 @@ def is_from_a_report(path: Path) -> bool:
         return file.read(256).startswith(_OPENINGS[path.name])
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: ReportTable) -> str:
     """Numbers keep all their digits, and an interval's ends get columns of their own."""
     names = list(table.rows[0])
     split = {name for row in table.rows for name in names if isinstance(row[name], Estimate)}
@@ -69,7 +69,7 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+@-]|[\t\r]", value) else value
 
 
-def as_markdown(tables: Sequence[Table]) -> str:
+def as_markdown(tables: Sequence[ReportTable]) -> str:
     parts = []
     for table in tables:
         names = _columns(table)
@@ -89,7 +89,7 @@ def _markdown_cell(value: Any) -> str:
     return re.sub(special, r"\\\g<0>", printable)
 
 
-def as_html(title: str, tables: Sequence[Table], pictures: Mapping[str, bytes]) -> str:
+def as_html(title: str, tables: Sequence[ReportTable], pictures: Mapping[str, bytes]) -> str:
     """`pictures` holds each environment's curves, as SVG."""
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -109,7 +109,7 @@ def as_html(title: str, tables: Sequence[Table], pictures: Mapping[str, bytes]) 
     return "\n".join([*parts, "</html>\n"])
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: ReportTable) -> str:
     styles = {x: ' class="number"' if _is_numeric(table, x) else "" for x in _columns(table)}
     rows = ["".join(f"<th{style}>{name}</th>" for name, style in styles.items())]
     rows += [
@@ -127,11 +127,11 @@ def _html_cell(value: Any) -> str:
     return escape(_shown(value))
 
 
-def _columns(table: Table) -> list[str]:
+def _columns(table: ReportTable) -> list[str]:
     return [name for name in table.rows[0] if any(_shown(row[name]) for row in table.rows)]
 
 
-def _is_numeric(table: Table, name: str) -> bool:
+def _is_numeric(table: ReportTable, name: str) -> bool:
     return not any(isinstance(row[name], str) for row in table.rows)
 
 

@@ -17,7 +17,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.settings import suggestion
 from twinrl.common.core.writing import replacing
 from twinrl.common.envs.catalog import MILESTONES
-from twinrl.common.reports.curves import Band, Group
+from twinrl.common.reports.curves import Band, PlotGroup
 from twinrl.errors import UsageError
 
 #: A game that has one of these also gets a panel of its actions' shares.
@@ -31,7 +31,7 @@ _PANELS = {
 
 
 @matplotlib.rc_context({"text.parse_math": False})
-def plot_runs(groups: Sequence[Group], path: Path, chosen: Sequence[str] = ()) -> None:
+def plot_runs(groups: Sequence[PlotGroup], path: Path, chosen: Sequence[str] = ()) -> None:
     """Draw the `chosen` metrics, or else the usual ones."""
     present = [group.metrics() - {"step"} for group in groups]
     logged = set().union(*present)
@@ -63,10 +63,6 @@ def plot_runs(groups: Sequence[Group], path: Path, chosen: Sequence[str] = ()) -
     _save(figure, path)
 
 
-def runs_with(metric: str, groups: Sequence[Group]) -> int:
-    return sum(any(metric in record for record in run) for group in groups for run in group.runs)
-
-
 def _require_logged(chosen: Sequence[str], logged: set[str]) -> None:
     for metric in chosen:
         if metric not in logged:
@@ -76,8 +72,9 @@ def _require_logged(chosen: Sequence[str], logged: set[str]) -> None:
             )
 
 
-def _title_of(metric: str, groups: Sequence[Group]) -> str:
-    having, total = runs_with(metric, groups), sum(len(group.runs) for group in groups)
+def _title_of(metric: str, groups: Sequence[PlotGroup]) -> str:
+    having = sum(group.runs_with(metric) for group in groups)
+    total = sum(len(group.runs) for group in groups)
     return textwrap.fill(metric, 45) + (f"\n({having} of {total} runs)" if having < total else "")
 
 

@@ -20,7 +20,7 @@ _SCALES = {
 }
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     #: Of its CSV file.
     name: str
     title: str
@@ -31,12 +31,12 @@ class Table(NamedTuple):
 
 def make_tables(
     runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, SearchRecord]
-) -> list[Table]:
+) -> list[ReportTable]:
     left_out = [run for run in runs if run.state not in ("finished", TUNING)]
     aggregates = list(_aggregates(groups))
     scales = [text for name, text in _SCALES.items() if any(x["Scale"] == name for x in aggregates)]
     return [
-        Table(
+        ReportTable(
             "scores",
             "Final scores",
             "Each finished run's last evaluation. IQM is the interquartile mean, with its 95% "
@@ -44,28 +44,28 @@ def make_tables(
             "intervals are too narrow. Steps a second include evaluation.",
             [_scores(group) for group in groups],
         ),
-        Table(
+        ReportTable(
             "aggregate",
             "Across environments",
             "The IQM of normalised scores, with runs resampled within each environment. Compare "
             f"only rows with the same environments. {' '.join(scales)}",
             aggregates,
         ),
-        Table(
+        ReportTable(
             "backends",
             "Difference between the backends",
             "The IQM on nnabla minus the IQM on torch, with its 95% interval. Final compares the "
             "last evaluation, and Whole run the mean of all of a run's evaluations.",
             list(_backend_differences(groups)),
         ),
-        Table(
+        ReportTable(
             "searches",
             "Searches",
             "A search's trials are in no figure or curve, since the best of many is partly luck. "
             "Only the runs of its chosen settings on fresh seeds are counted.",
             [_search(name, search) for name, search in searches.items()],
         ),
-        Table(
+        ReportTable(
             "left_out",
             "Not counted",
             "These runs are in no figure or curve.",
@@ -74,8 +74,8 @@ def make_tables(
     ]
 
 
-def runs_table(runs: Sequence[Run]) -> Table:
-    return Table("runs", "Every run", "", [_run(run) for run in runs])
+def runs_table(runs: Sequence[Run]) -> ReportTable:
+    return ReportTable("runs", "Every run", "", [_run(run) for run in runs])
 
 
 def _scores(group: Group) -> dict[str, Any]:

@@ -23,8 +23,8 @@ from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs import checkpoint
 from twinrl.common.runs.files import FORMAT_VERSION, read_versioned_json, require_utf8
 from twinrl.common.runs.metrics import METRICS, MetricsLog
+from twinrl.common.runs.movable_folder import MovableFolder
 from twinrl.common.runs.weights import BEST, LATEST, read_stamp
-from twinrl.common.runs.whereabouts import Whereabouts
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -89,8 +89,8 @@ class RunFolder:
             self._cleanup.enter_context(filelock.FileLock(path / _LOCK, blocking=False))
         except filelock.Timeout:
             raise UsageError(f"another process is writing the run {path}") from None
-        self._whereabouts = Whereabouts(path, _LOCK)
-        self._cleanup.callback(self._whereabouts.close)
+        self._place = MovableFolder(path, _LOCK)
+        self._cleanup.callback(self._place.close)
 
     @classmethod
     def create(cls, path: Path, bookmark: Bookmark | None = None) -> "RunFolder":
@@ -122,7 +122,7 @@ class RunFolder:
     @property
     def path(self) -> Path:
         """Where it is now, which another run's folder may no longer be taken for."""
-        return self._whereabouts.path()
+        return self._place.path()
 
     def write(self, write_in: Callable[[Path], object]) -> None:
         """Call it with the folder's path, and again if the folder moved under it."""
@@ -282,9 +282,8 @@ def claim_default_folder(algorithm: str) -> Path:
 @functools.cache
 def _versions() -> dict[str, str]:
     """Read once, since it is slow and the packages in use stay as they were imported."""
-    found = {
-        d.name.lower().replace("_", "-"): d
-        for n in _PACKAGES
-        for d in metadata.distributions(name=n)
-    }
-    return {"python": platform.python_version()} | {name: d.version for name, d in found.items()}
+    versions = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from twinrl.common.reports.curves import Group, group_runs
+from twinrl.common.reports.curves import PlotGroup, group_runs
 from twinrl.common.runs.metrics import read_metrics
 
 CARTPOLE = "dqn --env CartPole-v1 --final-step 300 --update-start 100"
@@ -78,5 +78,5 @@ def test_seeds_share_a_band_and_a_cut_line_is_passed_over(twinrl):
 
 def test_a_band_spans_the_runs_that_reach_each_step():
     runs = [{10: 1, 20: 2, 30: 9}, {10: 3, 20: 6}]
-    group = Group("", [[{"step": step, "x": x} for step, x in run.items()] for run in runs])
+    group = PlotGroup("", [[{"step": step, "x": x} for step, x in run.items()] for run in runs])
     assert_allclose(group.band("x"), [[10, 20, 30], [2, 4, 9], [1, 2, 9], [3, 6, 9]])

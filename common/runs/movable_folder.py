@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 
-class Whereabouts:
+class MovableFolder:
     """`inside` names a file of the folder. Holding it open lets the system say where it is."""
 
     def __init__(self, folder: Path, inside: str) -> None:
