@@ -5,6 +5,7 @@ The library is built ahead of time, so a call has no Python between its kernels.
 
 import functools
 import hashlib
+import io
 import logging
 import os
 import shutil
@@ -66,8 +67,23 @@ def build(work: Callable[..., None], tensors: Sequence[torch.Tensor]) -> Callabl
     file = cache_folder() / f"{_fingerprint(module, tensors)}.pt2"
     if not file.exists():
         _compile(module, tensors, file)
-    library = torch._inductor.aoti_load_package(str(file), run_single_threaded=True)
-    return functools.partial(library.loader.run, list(tensors))
+    return functools.partial(_load(file).loader.run, list(tensors))
+
+
+def _load(file: Path) -> Any:
+    """torch unpacks it into a temporary folder, which a run that is killed would leave behind.
+
+    A library that is loaded no longer needs its file, so the folder goes at once.
+    """
+    from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+    # Loading needs this too, and the first call would keep the folder there for seconds.
+    pick_vec_isa()
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        mock.patch.dict(os.environ, TMPDIR=folder),
+    ):
+        return torch._inductor.aoti_load_package(str(file), run_single_threaded=True)
 
 
 def _compile(module: fx.GraphModule, tensors: Sequence[torch.Tensor], file: Path) -> None:
@@ -77,13 +93,17 @@ def _compile(module: fx.GraphModule, tensors: Sequence[torch.Tensor], file: Path
     log.warning(f"compiling a graph, which is then kept in {file.parent}")
     file.parent.mkdir(parents=True, exist_ok=True)
     program = torch.export.export(module, tuple(tensors), strict=False)
+    # In memory, so that a run that is killed meanwhile leaves no draft.
+    package = io.BytesIO()
+    try:
+        with _with_onednn_products():
+            torch._inductor.aoti_compile_and_package(program, package_path=package)
+    except InductorError as error:
+        raise UsageError(f"--compile failed, so use --no-compile. {error}") from error
     # It is moved into place once it is whole, since other runs share the folder.
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder, _with_onednn_products():
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         draft = Path(folder, file.name)
-        try:
-            torch._inductor.aoti_compile_and_package(program, package_path=str(draft))
-        except InductorError as error:
-            raise UsageError(f"--compile failed, so use --no-compile. {error}") from error
+        draft.write_bytes(package.getvalue())
         draft.replace(file)
 
 

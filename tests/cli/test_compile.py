@@ -2,9 +2,11 @@
 
 import json
 import logging
+import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from numpy.testing import assert_equal
 from short_runs import ATARI, short
 from watching import outcome
@@ -32,6 +34,29 @@ def test_a_compiled_run_is_recorded_resumes_exactly_and_opens_without_a_compiler
     assert twinrl("eval run").status == 0
     assert "--no-compile" in twinrl("resume run --final-step 210").err
     assert twinrl("resume run --final-step 210 --no-compile").status == 0
+
+
+def test_a_compiled_run_holds_no_temporary_file_that_a_kill_would_leave(monkeypatch, tmp_path):
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    # Inductor's own cache is meant to stay, and is slow to fill again.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", cache_dir())
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    agent = find("dqn")("CartPole-v1", hidden=[8], batch_size=8, update_start=20, compile=True)
+    agent.train(30, quiet=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_kill_while_it_compiles_would_leave_no_draft(monkeypatch, tmp_path):
+    def compiling(*args, **options):
+        assert not list(inductor.cache_folder().iterdir())
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", compiling)
+    with pytest.raises(KeyboardInterrupt):
+        inductor.build(lambda x: x.add_(1), [torch.zeros(2)])
 
 
 @pytest.mark.parametrize(
