@@ -30,7 +30,8 @@ SETTINGS = ["source", "env", "eval_env", "wrapper", "network"]
 
 @pytest.fixture(autouse=True)
 def _leave_no_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    # `python -m pytest` adds the checkout, whose logs/ would be imported in place of the test's.
+    monkeypatch.setattr(sys, "path", [x for x in sys.path if not Path(x, "logs").exists()])
     yield
     for name in [x for x in sys.modules if x.partition(".")[0] in ("brought", "logs")]:
         del sys.modules[name]
