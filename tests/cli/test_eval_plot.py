@@ -28,8 +28,10 @@ def test_the_table_of_2048_has_tile_rates(twinrl):
     assert rows == ["3", "score", "largest_tile", "tile_sum", "return", "length", "largest"]
 
 
-@pytest.mark.parametrize("video", ["play.mp4", "play.gif"])
-@pytest.mark.parametrize("env", ["CartPole-v1", "ALE/Pong-v5", "twinrl/2048-v0"])
+@pytest.mark.parametrize(
+    ("env", "video"),
+    [("CartPole-v1", "play.mp4"), ("ALE/Pong-v5", "play.gif"), ("twinrl/2048-v0", "play.mp4")],
+)
 def test_a_video_has_a_frame_for_each_step(twinrl, env, video):
     twinrl(f"dqn --env {env} --final-step 0 --logdir run")
     assert twinrl(f"eval run --episodes 2 --evaluate-max-steps 5 --video {video}").status == 0

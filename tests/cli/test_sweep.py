@@ -16,6 +16,7 @@ from numpy.testing import assert_equal
 from safetensors.numpy import load_file
 
 from twinrl.algorithms.dqn import DQN
+from twinrl.common.core.limits import usable_cpus
 from twinrl.common.runs.checkpoint import load_checkpoint
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.plan import Trial
@@ -24,10 +25,13 @@ from twinrl.common.sweeps.signals import holding_signals
 from twinrl.common.training.cluster import loopback_only
 
 SMALL = {"object_store_memory": 80 * 2**20}
-SETTINGS = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
-SWEEP = 'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\n' + "".join(
-    f"{name} = {value}\n" for name, value in SETTINGS.items()
-)
+LONG = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}
+SHORT = {"final_step": 800, "update_start": 100, "update_interval": 2, "evaluate_episodes": 1}
+
+
+def sweep_file(settings):
+    flags = "".join(f"{name} = {value}\n" for name, value in settings.items())
+    return f'algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\n[flags]\n{flags}'
 
 
 @contextmanager
@@ -100,12 +104,12 @@ def assert_on_loopback(process):
     assert set(hosts) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def assert_stops_in_order(process, send, number, runs):
+def assert_stops_in_order(process, runs):
     started = process.children(recursive=True)
     # As when a terminal closes.
     process.stdout.close()
-    send(process.pid, number)
-    assert process.wait(120) == 128 + number
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(120) == 143
     # Left to themselves, Ray's agents would stay for a minute.
     deadline = time.monotonic() + 20
     while left := list(filter(is_alive, started)):
@@ -131,17 +135,33 @@ def assert_only_gpu_trials_get_new_workers(address):
     assert third != fourth
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    run = tmp_path_factory.mktemp("unbroken")
-    DQN("CartPole-v1", **SETTINGS).train(logdir=run, quiet=True)
-    return load_file(run / "model.safetensors")
+def unbroken(settings):
+    DQN("CartPole-v1", **settings).train(logdir="unbroken", quiet=True)
+    return load_file("unbroken/model.safetensors")
 
 
-def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twinrl, unbroken):
+SLOW = """
+import os, time
+import gymnasium as gym
+
+steps = 0
+
+class Slow(gym.Wrapper):
+    def step(self, action):
+        global steps
+        steps += 1
+        if steps > int(os.environ.get("SLOW_AFTER", 9999)):
+            time.sleep(0.1)
+        return super().step(action)
+"""
+
+
+def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twinrl):
     Path("broken.py").write_text("import toy_envs")
+    Path("slow.py").write_text(SLOW)
+    sound = sweep_file(SHORT | {"wrapper": ["slow:Slow"]})
     failing = '[[runs]]\n[[runs]]\nenvs = "broken:Counter-v0"\nflags.env_kwargs.bad_obs_at = 2'
-    Path("sweep.toml").write_text(SWEEP + failing)
+    Path("sweep.toml").write_text(sound + failing)
     # Were Ray to ask a cloud's metadata server, or report its usage, the request would come here.
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
@@ -149,11 +169,12 @@ def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twin
         env |= {"http_proxy": address, "https_proxy": address, "no_proxy": "127.0.0.1,localhost"}
         path = [str(Path(__file__).parents[1]), *filter(None, [env.get("PYTHONPATH")])]
         env["PYTHONPATH"] = os.pathsep.join(path)
-        with sweep(env=env) as first:
-            wait_for(lambda: run_past(1500), first)
+        with sweep(env=env | {"SLOW_AFTER": "400"}) as first:
+            good = wait_for(lambda: run_past(200), first)
             assert_on_loopback(first)
             os.killpg(first.pid, signal.SIGINT)
             assert first.wait(120) == 130
+        assert load_checkpoint(good / "checkpoint")["step"] < SHORT["final_step"]
         with sweep(env=env) as second:
             out = second.communicate(timeout=180)[0]
         proxy.setblocking(False)
@@ -161,25 +182,10 @@ def test_a_stopped_sweep_finishes_what_is_left_and_a_failure_stops_no_other(twin
             proxy.accept()
     assert second.returncode == 1
     assert "FAILED: NonFiniteError: training stopped at step 2" in out
-    (good,) = Path("é $(x)").glob("dqn_CartPole*")
-    assert_equal(load_file(good / "model.safetensors"), unbroken)
-    Path("sweep.toml").write_text(SWEEP)
+    assert_equal(load_file(good / "model.safetensors"), unbroken(SHORT))
+    Path("sweep.toml").write_text(sound)
     assert "0 of 1 trials to run" in twinrl("sweep sweep.toml --storage 'é $(x)'").out
     assert "| failed |" in twinrl("report 'é $(x)'").out
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="two trials need two cores")
-def test_sigterm_to_the_whole_group_lets_the_trials_save_and_leaves_no_process():
-    endless = "seeds = 2\nflags = { final_step = 1e9, checkpoint_interval = 0 }"
-    Path("sweep.toml").write_text(f'algorithms = "dqn"\nenvs = "CartPole-v1"\n{endless}')
-
-    def both_runs():
-        runs = list(filter(latest_record, Path("é $(x)").glob("dqn*")))
-        return len(runs) == 2 and runs
-
-    with sweep() as process:
-        runs = wait_for(both_runs, process)
-        assert_stops_in_order(process, os.killpg, signal.SIGTERM, runs)
 
 
 PAID = """
@@ -204,7 +210,7 @@ class Paid(gym.Env):
 SEARCH = """
 algorithms = "dqn"
 envs = "paid:Paid"
-flags = { final_step = 900, evaluate_interval = 100 }
+flags = { final_step = 900, evaluate_interval = 100, checkpoint_interval = 0 }
 [search]
 trials = 6
 final_seeds = 2
@@ -212,9 +218,11 @@ space.env_kwargs = [{pay = 0}, {pay = 1}, {pay = 2}, {pay = 3}, {pay = 4}, {pay 
 """
 
 
-def test_a_search_goes_on_after_sighup_and_stops_a_pruned_trial(twinrl):
+def test_a_search_goes_on_after_sigterm_to_its_whole_group_and_stops_a_pruned_trial(twinrl):
+    # Two runs at once, where there are the cores for them.
+    seeds = [0, 1][: usable_cpus()]
     Path("paid.py").write_text(PAID)
-    Path("sweep.toml").write_text(SEARCH)
+    Path("sweep.toml").write_text(f"seeds = {seeds}{SEARCH}")
     folder = Path("é $(x)", twinrl("sweep sweep.toml --dry-run").out.split()[0])
     folder.mkdir(parents=True)
     # Format 1, as the manual gives it. Only the trial that pays nothing is left to sample.
@@ -223,20 +231,34 @@ def test_a_search_goes_on_after_sighup_and_stops_a_pruned_trial(twinrl):
         | {"note": "", "curve": [[100, pay], [900, pay]], "runs": []}
         for pay in range(1, 6)
     ]
-    record = {"format_version": 1, "seeds": [0], "trials": trials, "best": None, "final_runs": []}
+    record = {"format_version": 1, "seeds": seeds, "trials": trials, "best": None, "final_runs": []}
     (folder / "search.json").write_text(json.dumps(record))
-    run = folder / "trial005_seed0"
+    runs = [folder / f"trial005_seed{seed}" for seed in seeds]
     with sweep(env=os.environ | {"SLOW_AFTER": "20"}) as first:
-        wait_for(lambda: latest_record(run), first)
-        assert_stops_in_order(first, os.kill, signal.SIGHUP, [run])
+        wait_for(lambda: all(map(latest_record, runs)), first)
+        assert_stops_in_order(first, runs)
     with sweep(env=os.environ | {"SLOW_AFTER": "310"}) as second:
         out = second.communicate(timeout=240)[0]
     assert second.returncode == 0, out
     assert "pruned: at step 300" in out
-    assert 300 <= load_checkpoint(run / "checkpoint")["step"] < 900
-    assert not (run / "error.txt").exists()
+    for run in runs:
+        assert 300 <= load_checkpoint(run / "checkpoint")["step"] < 900
+        assert not (run / "error.txt").exists()
     assert "trial 4 on 2 fresh seeds: mean 5.0, standard deviation 0.0" in out
     assert """--env-kwargs '{"pay": 5}' --seed 1000""" in out
+
+
+def test_sighup_is_held_until_the_trials_can_be_stopped():
+    held = []
+
+    def hang_up():
+        with holding_signals():
+            signal.raise_signal(signal.SIGHUP)
+            held.append(True)
+
+    with pytest.raises(SystemExit, match="129"):
+        hang_up()
+    assert held
 
 
 def test_sighup_stays_ignored_under_nohup():
@@ -249,8 +271,8 @@ def test_sighup_stays_ignored_under_nohup():
 
 
 @pytest.mark.cluster
-def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
-    Path("sweep.toml").write_text(SWEEP)
+def test_a_trial_outlives_its_worker_and_then_its_node(twinrl):
+    Path("sweep.toml").write_text(sweep_file(LONG))
     with cluster() as nodes:
         first = nodes.add_node(num_cpus=1, **SMALL)
         raylet = psutil.Process(first.all_processes["raylet"][0].process.pid)
@@ -268,12 +290,12 @@ def test_a_trial_outlives_its_worker_and_then_its_node(twinrl, unbroken):
             out = driver.communicate(timeout=240)[0]
         assert_only_gpu_trials_get_new_workers(nodes.address)
     assert driver.returncode == 0, out
-    assert_equal(load_file(run / "model.safetensors"), unbroken)
+    assert_equal(load_file(run / "model.safetensors"), unbroken(LONG))
 
 
 @pytest.mark.cluster
 def test_the_embedded_ray_counts_only_the_cores_that_it_may_use(twinrl):
-    Path("sweep.toml").write_text("cpus = 2\n" + SWEEP)
+    Path("sweep.toml").write_text("cpus = 2\n" + sweep_file(LONG))
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:

@@ -60,11 +60,14 @@ def test_a_file_in_the_working_folder_stands_in_for_no_package(marker):
     assert not marker.exists()
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize(
+from_inside_and_outside = pytest.mark.parametrize(
     ("working_folder", "run", "module"),
     [("logs/run", ".", "brought"), (".", "logs/run", "logs.run.brought")],
 )
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@from_inside_and_outside
 def test_code_inside_a_run_needs_trust(
     twinrl, marker, monkeypatch, setting, working_folder, run, module
 ):
@@ -74,9 +77,18 @@ def test_code_inside_a_run_needs_trust(
     for line in (f"eval {run}", f"resume {run}", f"export {run} --format h5 --output w.h5"):
         status, _, err = twinrl(line)
         assert (status, "brought.py" in err, "--trust" in err) == (2, True, True)
-    assert twinrl(f"plot {run} --output a.png").status == twinrl(f"report {run}").status == 0
     assert not marker.exists()
     assert (twinrl(f"eval {run} --trust").status, marker.exists()) == (0, True)
+
+
+@from_inside_and_outside
+def test_plots_and_reports_run_no_code(twinrl, marker, monkeypatch, working_folder, run, module):
+    Path("logs/run/brought.py").write_text(CODE.format(marker=str(marker)))
+    for setting in SETTINGS:
+        name_in_config(setting, module)
+    monkeypatch.chdir(working_folder)
+    assert twinrl(f"plot {run} --output a.png").status == twinrl(f"report {run}").status == 0
+    assert not marker.exists()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -133,13 +134,20 @@ def test_no_name_costs_mlflow_a_metric():
 
 
 @pytest.mark.parametrize("tracker", ["wandb", "mlflow"])
-def test_no_secret_reaches_a_tracker(tracker, monkeypatch):
+def test_no_secret_reaches_a_tracker(twinrl, tracker, monkeypatch):
     monkeypatch.delenv("WANDB_X_DISABLE_META")
-    Path("own.py").write_text(
+    Path("locked_env.py").write_text(
         "import gymnasium\ndef make(token): return gymnasium.make('CartPole-v1')"
     )
-    line = f"-m twinrl dqn --env own:make --final-step 5 --track {tracker} --env-kwargs"
-    subprocess.run([sys.executable, *line.split(), '{"token": "sk-4f9a77e1"}'], check=True)
+    line = f"dqn --env locked_env:make --final-step 5 --track {tracker} --env-kwargs"
+    words = [*line.split(), '{"token": "sk-4f9a77e1"}']
+    if tracker == "wandb":
+        # It has a process of its own, which could read the real command line.
+        subprocess.run([sys.executable, "-m", "twinrl", *words], check=True)
+    else:
+        monkeypatch.setattr(sys, "argv", ["twinrl", *words])
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        assert twinrl(shlex.join(words)).status == 0
     files = contents("wandb" if tracker == "wandb" else "mlruns")
     assert any(b"<secret>" in data for data in files.values())
     assert not [path for path, data in contents(".").items() if b"sk-4f9a77e1" in data]
