@@ -31,7 +31,7 @@ _DEEPEST = 40
 
 
 def digest(thing: Any) -> str:
-    return hashlib.sha256(repr(_Walk().describe(thing)).encode()).hexdigest()[:12]
+    return hashlib.sha256(repr(_Describer().describe(thing)).encode()).hexdigest()[:12]
 
 
 def is_from_a_library(thing: Any) -> bool:
@@ -43,7 +43,7 @@ def is_from_a_library(thing: Any) -> bool:
     return file is not None and naming.is_installed(Path(file))
 
 
-class _Walk:
+class _Describer:
     def __init__(self) -> None:
         #: Each object is held, or another could take its id.
         self._seen: dict[int, tuple[Any, Any]] = {}

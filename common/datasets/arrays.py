@@ -10,7 +10,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.values import BadValue, shown
 from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
 from twinrl.common.datasets.guessing import guess_spaces
-from twinrl.common.datasets.table import Column, Table
+from twinrl.common.datasets.table import Column, StepTable
 from twinrl.common.envs.traits import Spaces
 
 log = logging.getLogger(__name__)
@@ -25,10 +25,10 @@ class ArrayDataset(Dataset):
             self.size = table.size
 
     @contextmanager
-    def _table(self) -> Iterator[Table]:
+    def _table(self) -> Iterator[StepTable]:
         with self._open_arrays() as arrays:
             try:
-                yield Table(arrays)
+                yield StepTable(arrays)
             except BadValue as error:
                 raise self.refusal(str(error)) from error
 
@@ -43,7 +43,7 @@ class ArrayDataset(Dataset):
                 log.warning(f"warning: these columns are not used: {shown(unused)}")
             yield from self._pieces(table, spaces)
 
-    def _pieces(self, table: Table, spaces: Spaces) -> Iterator[Rows]:
+    def _pieces(self, table: StepTable, spaces: Spaces) -> Iterator[Rows]:
         observations = table.leaves("observations", spaces.observation)
         actions = table.leaves("actions", spaces.action)
         has_next = "next_observations" in table

@@ -11,7 +11,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import MAX_JOINT_ACTIONS
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import BadValue
-from twinrl.common.datasets.table import Column, Table
+from twinrl.common.datasets.table import Column, StepTable
 from twinrl.common.envs.traits import Spaces
 
 _ROWS = 2**16
@@ -23,7 +23,7 @@ class _Extent(NamedTuple):
     is_whole: bool
 
 
-def guess_spaces(table: Table, kinds: Sequence[str]) -> Spaces:
+def guess_spaces(table: StepTable, kinds: Sequence[str]) -> Spaces:
     """`kinds` are the kinds of action that the algorithm takes."""
     later = table.parts("next_observations")
 

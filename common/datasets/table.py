@@ -24,7 +24,7 @@ _HINTS = {
 }
 
 
-class Table:
+class StepTable:
     """The parts of a Dict or a Tuple are named as in `observations/position` or `actions/0`."""
 
     def __init__(self, arrays: Mapping[str, Column]) -> None:

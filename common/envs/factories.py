@@ -17,10 +17,11 @@ from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.values import shown
-from twinrl.common.envs.chance import ChanceWatch
+from twinrl.common.envs.simulators.chance import ChanceWatch
+from twinrl.common.envs.simulators.layers import is_vec_env
 from twinrl.common.envs.simulators.running_episode import RunningEpisode
 from twinrl.common.envs.simulators.simulator import Simulator
-from twinrl.common.envs.stable_baselines import FromVecEnv, is_vec_env
+from twinrl.common.envs.vectors.stable_baselines import FromVecEnv
 from twinrl.errors import UsageError
 
 Wrappers = Sequence[Callable[[Any], Any]]

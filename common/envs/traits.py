@@ -21,8 +21,8 @@ from twinrl.common.envs.simulators.mask_sources import find_getter
 from twinrl.common.envs.simulators.normalizers import Normalizers, epsilon_of, moments_in
 from twinrl.common.envs.simulators.outputs import blaming, checked_call
 from twinrl.common.envs.simulators.scoring import REWARD_WRAPPERS, Scoring
-from twinrl.common.envs.stable_baselines import FromVecEnv
 from twinrl.common.envs.vectors.masks import VectorMasks
+from twinrl.common.envs.vectors.stable_baselines import FromVecEnv
 from twinrl.common.envs.vectors.vector import autoreset_mode
 from twinrl.errors import UsageError
 

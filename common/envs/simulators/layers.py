@@ -7,8 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from twinrl.common.envs.stable_baselines import FromVecEnv
-
 
 def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the bare environment."""
@@ -20,6 +18,14 @@ def layers_of(env: Any) -> list[Any]:
 
 def is_well_known(layer: Any) -> bool:
     return type(layer).__module__.startswith(("gymnasium.", "ale_py.", "twinrl."))
+
+
+def is_vec_env(thing: Any, kind: str = "VecEnv") -> bool:
+    """Whether it is of this class of Stable-Baselines3's, without importing that library."""
+    return any(
+        base.__name__ == kind and base.__module__.startswith("stable_baselines3.")
+        for base in type(thing).__mro__
+    )
 
 
 def has_state_dict(layer: Any) -> bool:
@@ -52,4 +58,5 @@ def is_in_members(bare: Any, name: str) -> bool:
     """Whether each of a vector environment's members has this attribute, wherever they are."""
     if isinstance(bare, gym.vector.SyncVectorEnv | gym.vector.AsyncVectorEnv):
         return all(bare.call("has_wrapper_attr", name))
-    return isinstance(bare, FromVecEnv) and bare.members_have(name)
+    # The adapter for Stable-Baselines3 has this method.
+    return hasattr(type(bare), "members_have") and bool(bare.members_have(name))

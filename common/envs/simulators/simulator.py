@@ -10,9 +10,9 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.observations import Observations
-from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.simulators.attributes import Attributes
 from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.simulators.chance import ChanceWatch
 from twinrl.common.envs.simulators.mask_sources import find_getter
 from twinrl.common.envs.simulators.outputs import (
     checked_call,

@@ -16,8 +16,8 @@ from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import AtRow, BadValue
 from twinrl.common.envs.simulators.layers import is_in_members, members_of
 from twinrl.common.envs.simulators.mask_sources import NAMES, find_getter
-from twinrl.common.envs.stable_baselines import FromVecEnv
 from twinrl.common.envs.vectors.infos import info_of
+from twinrl.common.envs.vectors.stable_baselines import FromVecEnv
 
 
 class VectorMasks:

@@ -15,9 +15,9 @@ from twinrl.common.core.goals import numbers_in
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
-from twinrl.common.envs.chance import ChanceWatch
 from twinrl.common.envs.simulators.attributes import Attributes
 from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.simulators.chance import ChanceWatch
 from twinrl.common.envs.simulators.layers import has_state_dict
 from twinrl.common.envs.simulators.normalizers import moments_in
 from twinrl.common.envs.simulators.outputs import checked_call, kept, read_ends, read_rewards

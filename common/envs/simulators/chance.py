@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from twinrl.common.core.leaves import Space, leaves
-from twinrl.common.envs.simulators.layers import layers_of
-from twinrl.common.envs.stable_baselines import is_vec_env
+from twinrl.common.envs.simulators.layers import is_vec_env, layers_of
 
 log = logging.getLogger(__name__)
 

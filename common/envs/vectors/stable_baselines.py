@@ -8,18 +8,12 @@ from gymnasium.vector.utils import batch_space
 
 from twinrl.common.core.goals import has_goals
 from twinrl.common.core.values import BadValue
+from twinrl.common.envs.simulators.layers import is_vec_env
 from twinrl.common.envs.simulators.outputs import read_ends
 from twinrl.common.envs.vectors.infos import columns_of
 from twinrl.errors import UsageError
 
 _TRUNCATED, _LAST_OBS = "TimeLimit.truncated", "terminal_observation"
-
-
-def is_vec_env(thing: Any, kind: str = "VecEnv") -> bool:
-    return any(
-        base.__name__ == kind and base.__module__.startswith("stable_baselines3.")
-        for base in type(thing).__mro__
-    )
 
 
 class FromVecEnv(gym.vector.VectorEnv[Any, Any, Any]):
