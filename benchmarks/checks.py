@@ -27,7 +27,7 @@ WORK = {
 
 def unchecked_step(self, action):
     obs, reward, terminated, truncated, info = self._step(action)
-    frame, mask = self._observations.encode(obs), self._mask(obs, info)
+    frame, mask = self._encode(obs), self._mask(obs, info, self._get_mask)
     return frame, mask, info, reward, terminated, terminated or truncated, reward
 
 

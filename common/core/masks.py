@@ -19,7 +19,7 @@ def read_flags(mask: Any, size: int) -> Array:
     legal = _flags(mask)
     if legal.shape != (size,):
         raise BadValue(f"the action mask has shape {legal.shape}, but there are {size} actions")
-    return legal if legal.any() else ~legal
+    return legal if np.count_nonzero(legal) else ~legal
 
 
 def join_part_masks(mask: Any, space: Space, sizes: Sequence[int]) -> Array:

@@ -14,6 +14,8 @@ from twinrl.common.core.observation_parts import Part
 from twinrl.common.core.values import as_numbers, require_finite
 from twinrl.errors import UsageError
 
+_HOLDS = "an observation holds"
+
 
 class Observations:
     """An image becomes (channels, height, width), and everything else a vector.
@@ -101,10 +103,11 @@ class Observations:
         return slice(self.frames * part.start, self.frames * (part.start + part.size))
 
     def stack(self, encoded: Sequence[Array]) -> Array:
-        return self.check(np.array(encoded))
+        """Frames from `encode` as a batch, which is checked."""
+        return require_finite(np.array(encoded), _HOLDS)
 
     def check(self, batch: Array) -> Array:
-        return require_finite(batch, "an observation holds")
+        return require_finite(batch, _HOLDS)
 
     def encode_batch(self, obs: Any) -> tuple[Array, bool]:
         """Encode what a user gives: one observation, a list, or a vector environment's batch.

@@ -1,4 +1,4 @@
-"""Atari as a task: its settings, its lost lives, and the ways to step many games."""
+"""Atari as an environment: its settings, its lost lives, and the ways to step many games."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -63,13 +63,13 @@ class AtariEpisode(RunningEpisode):
     def state(self, ask_simulator: bool = True) -> State:
         if not ask_simulator or self._attribute_state():
             return super().state(ask_simulator)
-        return self._position() | {"atari": self.simulator.state()["Atari"]}
+        return self._position() | {"atari": self.simulator.carried.state()["Atari"]}
 
     def restore(self, state: State) -> tuple[bool, str | None]:
         if "atari" not in state:
             return super().restore(state)
         self.reset(state["seed"])
-        self.simulator.load_state({"Atari": state["atari"]})
+        self.simulator.carried.load_state({"Atari": state["atari"]})
         self.obs, self.score, self.taken = state["obs"], state["score"], list(state["actions"])
         self.paid = self.score
         return True, None

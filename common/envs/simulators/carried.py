@@ -32,6 +32,8 @@ class Carried:
             layers += [layer for inner in layers[-1].envs for layer in layers_of(inner)]
         self.normalizers = Normalizers(env)
         self._keepers = by_name(layer for layer in layers if has_state_dict(layer))
+        #: If not, its `state` is always empty.
+        self.has_state = bool(self._keepers or self.normalizers)
 
     def state(self) -> State:
         kept = {

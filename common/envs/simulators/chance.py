@@ -66,6 +66,14 @@ class ChanceWatch:
             )
 
 
+def reset_and_step(
+    env: Any, watch: ChanceWatch | None
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    if watch is None:
+        return env.reset, env.step
+    return watch.watching(env.reset, env), watch.watching(env.step, env)
+
+
 def _spaces_of(env: Any) -> list[Space]:
     return [
         leaf for space in (env.observation_space, env.action_space) for _, leaf in leaves(space)

@@ -1,7 +1,8 @@
 """`Envs` over a list of Gymnasium environments."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,18 +33,17 @@ class LocalEnvs:
         self._draw_seed = draw_seed
         #: Seeds that were drawn for episodes which have not begun, because of a failure.
         self._seeds: list[int] = []
-        #: The simulators are where the lanes say.
+        #: The simulators are where their running episodes say.
         self._in_step = True
-        self._numbers = np.arange(len(running_episodes))
-        self._observations, self._actions = (
-            running_episodes[0].observations,
-            running_episodes[0].actions,
-        )
+        self._count = len(running_episodes)
+        self._numbers = np.arange(self._count)
+        self._simulators = [running.simulator for running in running_episodes]
+        first = running_episodes[0]
+        self._observations, self._decode = first.observations, first.actions.decode
 
     def start(self) -> None:
-        for running, start in zip(
-            self.running_episodes, self._reset(range(len(self.running_episodes))), strict=True
-        ):
+        starts = self._reset(range(self._count))
+        for running, start in zip(self.running_episodes, starts, strict=True):
             running.begin(start)
         self.pending, self._in_step = np.zeros(0), True
         self._obs, self._mask = look(self.running_episodes)
@@ -55,24 +55,25 @@ class LocalEnvs:
         self.pending = actions
 
     def receive(self, limit: int) -> Steps:
-        """All that can fail comes first, so that the lanes record whole batches or nothing."""
-        turn = len(self.running_episodes) - len(self.pending)
+        """All that can fail comes first, so that episodes record whole batches or nothing."""
+        turn = self._count - len(self.pending)
         actions = self.pending[:limit]
         rows = slice(turn, turn + len(actions))
-        decoded = self._actions.decode(actions)
+        decoded = self._decode(actions)
         self._in_step = False
-        outcomes = self._each("step", range(rows.start, rows.stop), decoded)
+        outcomes = self._each("step", range(turn, rows.stop), decoded)
         frames, next_mask, next_infos, rewards, terminal, last, _ = zip(*outcomes, strict=True)
         reward = np.array(rewards)
         if not math.isfinite(sum(rewards)):
             require_finite(reward, "a reward is")
-        next_obs = self._observations.with_frames(self._observations.stack(frames), self._obs[rows])
-        ended = [turn + row for row, over in enumerate(last) if over] if any(last) else []
-        starts = self._reset_after(turn, ended) if ended else []
-        infos, first = self._record(self.running_episodes[rows], actions.tolist(), outcomes)
+        obs, next_obs = self._obs[rows], self._observations.stack(frames)
+        if self._observations.frames > 1:
+            next_obs = self._observations.with_frames(next_obs, obs)
+        starts = self._reset_ended(turn, last) if any(last) else {}
+        infos, first, episodes = self._record(rows, actions.tolist(), outcomes, starts)
         steps = Steps(
             env=self._numbers[rows],
-            obs=self._obs[rows],
+            obs=obs,
             mask=self._mask[rows],
             action=actions,
             reward=reward,
@@ -83,9 +84,12 @@ class LocalEnvs:
             last=np.array(last, bool),
             infos=infos,
             next_infos=next_infos,
-            episodes=self._change_episodes(rows, ended, starts),
+            episodes=episodes,
         )
-        self._move_on(steps, rows, ended)
+        if len(actions) == self._count and not starts:
+            self._obs, self._mask = next_obs, steps.next_mask
+        else:
+            self._move_on(steps, rows, starts)
         self.pending, self._in_step = self.pending[limit:], True
         return steps
 
@@ -94,7 +98,7 @@ class LocalEnvs:
         results: list[Any] = []
         try:
             for number, argument in zip(numbers, arguments, strict=True):
-                results.append(getattr(self.running_episodes[number].simulator, method)(argument))
+                results.append(getattr(self._simulators[number], method)(argument))
         except AtRow as error:
             error.row = len(results)
             raise
@@ -108,48 +112,38 @@ class LocalEnvs:
         del self._seeds[: len(numbers)]
         return starts
 
-    def _reset_after(self, turn: int, ended: Sequence[int]) -> list[Start]:
+    def _reset_ended(self, turn: int, last: Sequence[bool]) -> dict[int, Start]:
+        """The next episode's start, by the number of each environment whose step was its last."""
+        ended = list(itertools.compress(itertools.count(turn), last))
         try:
-            return self._reset(ended)
+            return dict(zip(ended, self._reset(ended), strict=True))
         except AtRow as error:
             error.row, error.args = ended[error.row] - turn, (f"in the next reset, {error}",)
             raise
 
     def _record(
-        self,
-        running_episodes: Sequence[RunningEpisode],
-        actions: Sequence[Any],
-        outcomes: Sequence[Outcome],
-    ) -> tuple[list[dict[str, Any]], list[bool]]:
-        """Return the `infos` and the `first` of these steps."""
+        self, rows: slice, actions: list[Any], outcomes: list[Outcome], starts: dict[int, Start]
+    ) -> tuple[list[dict[str, Any]], list[bool], list[Episode | None]]:
+        """Return the `infos`, `first` and `episodes` of these steps."""
         infos, first = [], []
+        running_episodes = self.running_episodes[rows]
         for running, action, outcome in zip(running_episodes, actions, outcomes, strict=True):
             infos.append(running.info)
             first.append(not running.taken)
             running.record(action, outcome)
-        return infos, first
-
-    def _change_episodes(
-        self, rows: slice, ended: Sequence[int], starts: Sequence[Start]
-    ) -> list[Episode | None]:
-        episodes: list[Episode | None] = [None] * (rows.stop - rows.start)
-        for number, start in zip(ended, starts, strict=True):
+        episodes: list[Episode | None] = [None] * len(actions)
+        for number, start in starts.items():
             episodes[number - rows.start] = self.running_episodes[number].episode()
             self.running_episodes[number].begin(start)
-        return episodes
+        return infos, first, episodes
 
-    def _move_on(self, steps: Steps, rows: slice, ended: Sequence[int]) -> None:
+    def _move_on(self, steps: Steps, rows: slice, restarted: Iterable[int]) -> None:
         """Bring what `look` shows up to date, in new arrays, since `steps` holds the old ones."""
-        if len(steps) == len(self.running_episodes) and not ended:
-            self._obs, self._mask = steps.next_obs, steps.next_mask
-            return
         self._obs, self._mask = self._obs.copy(), self._mask.copy()
         self._obs[rows], self._mask[rows] = steps.next_obs, steps.next_mask
-        for env in ended:
-            self._obs[env], self._mask[env] = (
-                self.running_episodes[env].obs,
-                self.running_episodes[env].mask,
-            )
+        for number in restarted:
+            running = self.running_episodes[number]
+            self._obs[number], self._mask[number] = running.obs, running.mask
 
     def state(self) -> State:
         players = [running.state(ask_simulator=self._in_step) for running in self.running_episodes]
@@ -171,8 +165,8 @@ class LocalEnvs:
 
     def moments(self) -> State:
         first = self.running_episodes[0]
-        return moments_in(first.simulator.state() if self._in_step else first.start.carried)
+        return moments_in(first.simulator.carried.state() if self._in_step else first.start.carried)
 
     def load_moments(self, moments: State) -> None:
-        for running in self.running_episodes:
-            running.simulator.load_moments(moments)
+        for simulator in self._simulators:
+            simulator.carried.normalizers.load_moments(moments)

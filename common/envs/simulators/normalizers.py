@@ -46,6 +46,9 @@ class Normalizers:
             found += [_Inside(bare, names)] if names else []
         self._wrappers = by_name(found, _NAME)
 
+    def __bool__(self) -> bool:
+        return bool(self._wrappers)
+
     def state(self) -> State:
         return {key: _state_of(wrapper) for key, wrapper in self._wrappers.items()}
 

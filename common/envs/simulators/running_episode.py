@@ -24,7 +24,7 @@ class RunningEpisode:
     """`obs`, `mask` and `info` are what its next action is chosen from.
 
     What the environment carried into an episode, the seed and the actions lead back to any moment
-    of it. The lane keeps them, so a run can be saved even after its simulator has failed.
+    of it. It keeps them, so a run can be saved even after its simulator has failed.
     """
 
     obs: Array
@@ -61,7 +61,7 @@ class RunningEpisode:
             self._attributes = self._attributes | self._changes.pop(0)[1]
 
     def set_attributes(self, values: State) -> None:
-        self.simulator.set_attributes(values)
+        self.simulator.attributes.set(values)
         self._changes.append((len(self.taken), values))
 
     def step(self, action: Any, decoded: Any) -> tuple[float, bool]:
@@ -86,7 +86,8 @@ class RunningEpisode:
     def state(self, ask_simulator: bool = True) -> State:
         optional = {"carried": self.start.carried, **self._attribute_state()}
         if ask_simulator:
-            optional |= {"now": self.simulator.state(), "checksums": self.simulator.checksums()}
+            carried = self.simulator.carried
+            optional |= {"now": carried.state(), "checksums": carried.checksums()}
         return self._position() | {name: value for name, value in optional.items() if value}
 
     def _attribute_state(self) -> State:
@@ -111,11 +112,11 @@ class RunningEpisode:
         self._restart(state)
         arrived = self._replay_with_changes(state) and self._is_at(state)
         # Something other than its steps may have changed it since the episode began.
-        self.simulator.load_state(state.get("now", {}))
+        self.simulator.carried.load_state(state.get("now", {}))
         if not arrived:
             self.reset(state["seed"])
             return False, _RESTARTED
-        return True, self.simulator.doubt(carried, state.get("checksums", {}))
+        return True, self.simulator.carried.doubt(carried, state.get("checksums", {}))
 
     def _restart(self, state: State) -> None:
         """Go back to the beginning of the saved episode."""
@@ -123,8 +124,8 @@ class RunningEpisode:
         if self._attributes:
             # They may not exist before a first reset.
             self.simulator.reset(state["seed"])
-        self.simulator.return_to_attributes(self._attributes)
-        self.simulator.load_state(state.get("carried", {}))
+        self.simulator.attributes.return_to(self._attributes)
+        self.simulator.carried.load_state(state.get("carried", {}))
         self.reset(state["seed"])
 
     def _replay_with_changes(self, state: State) -> bool:

@@ -1,7 +1,6 @@
 """Environments in other processes. Threads would not help: a step holds Python's lock."""
 
 import faulthandler
-import functools
 import os
 import pickle
 import signal
@@ -13,6 +12,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from operator import attrgetter
 from typing import IO, Any, NamedTuple, TypeAlias, cast
 
 import cloudpickle
@@ -24,7 +24,7 @@ from twinrl.errors import UsageError
 
 #: Makes the simulators of the given numbers, and leaves closing them to the stack.
 Opener: TypeAlias = Callable[[Sequence[int], ExitStack], list[Simulator]]
-#: A simulator's place in its worker, the name of its method, and the arguments.
+#: A simulator's place in its worker, the dotted name of a method, and the arguments.
 Call: TypeAlias = tuple[int, str, tuple[Any, ...]]
 
 _SECONDS_TO_CLOSE = 20
@@ -106,16 +106,16 @@ def unless_failed(result: Any) -> Any:
 
 
 class RemoteSimulator:
-    """Stands in for one of a worker's simulators."""
+    """Stands in for one of a worker's simulators, or for its attribute at `path`."""
 
-    def __init__(self, worker: Worker, place: int) -> None:
-        self.worker, self.place = worker, place
+    def __init__(self, worker: Worker, place: int, path: tuple[str, ...] = ()) -> None:
+        self.worker, self.place, self._path = worker, place, path
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        return functools.partial(self._call, method)
+    def __getattr__(self, name: str) -> "RemoteSimulator":
+        return RemoteSimulator(self.worker, self.place, (*self._path, name))
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        self.worker.send([(self.place, method, arguments)])
+    def __call__(self, *arguments: Any) -> Any:
+        self.worker.send([(self.place, ".".join(self._path), arguments)])
         return unless_failed(self.worker.receive()[0])
 
 
@@ -138,16 +138,13 @@ class WorkerEnvs(LocalEnvs):
     """Takes the same steps as `LocalEnvs`, with every process working at once."""
 
     def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
-        simulators = [self.running_episodes[number].simulator for number in numbers]
         calls: dict[Worker, list[Call]] = {}
-        for simulator, argument in zip(simulators, arguments, strict=True):
-            if isinstance(simulator, RemoteSimulator):
-                calls.setdefault(simulator.worker, []).append(
-                    (simulator.place, method, (argument,))
-                )
+        for number, argument in zip(numbers, arguments, strict=True):
+            if isinstance(remote := self._simulators[number], RemoteSimulator):
+                calls.setdefault(remote.worker, []).append((remote.place, method, (argument,)))
         for worker, request in calls.items():
             worker.send(request)
-        # This process's own lanes come first, and then each worker's.
+        # This process's own simulators come first, and then each worker's.
         own = len(numbers) - sum(map(len, calls.values()))
         results = super()._each(method, numbers[:own], arguments[:own])
         for worker in calls:
@@ -195,7 +192,7 @@ def _carry_out(calls: Sequence[Call], simulators: Sequence[Simulator]) -> list[A
     results = []
     try:
         for place, method, arguments in calls:
-            results.append(getattr(simulators[place], method)(*arguments))
+            results.append(attrgetter(method)(simulators[place])(*arguments))
     except Exception as error:
         results.append(Failure.of(error))
     return results

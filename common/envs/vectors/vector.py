@@ -17,7 +17,7 @@ from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
 from twinrl.common.envs.simulators.attributes import Attributes
 from twinrl.common.envs.simulators.carried import Carried
-from twinrl.common.envs.simulators.chance import ChanceWatch
+from twinrl.common.envs.simulators.chance import ChanceWatch, reset_and_step
 from twinrl.common.envs.simulators.layers import has_state_dict
 from twinrl.common.envs.simulators.normalizers import moments_in
 from twinrl.common.envs.simulators.outputs import checked_call, kept, read_ends, read_rewards
@@ -75,11 +75,7 @@ class VectorEnvs:
         self._attributes, self._attribute_values = Attributes(env), dict[str, Any]()
         self._observations, self._actions, self._draw_seed = observations, actions, draw_seed
         self._masks = VectorMasks(env, observations.space, actions)
-        self._methods = {"reset": env.reset, "step": env.step}
-        if watch:
-            self._methods = {
-                name: watch.watching(call, env) for name, call in self._methods.items()
-            }
+        self._reset_env, self._step_env = reset_and_step(env, watch)
         self._mode, self._scoring = autoreset_mode(env), Scoring(env)
         self._needs_next_masks = needs_next_masks
         self._numbers = np.arange(self.count)
@@ -91,7 +87,7 @@ class VectorEnvs:
 
     def _reset(self, seed: int) -> None:
         self._seed, self._last_carried = seed, self.carried.state_before_reset(seed)
-        frames, mask, self._info = self._view(*self._call("reset", seed=seed))
+        frames, mask, self._info = self._view(*checked_call(self._reset_env, "reset", seed=seed))
         self._scoring.take(np.zeros(self.count))
         zeros = (np.zeros(self.count, dtype) for dtype in (np.float64, np.int64, bool))
         self._at = Position(self._observations.with_frames(frames), mask, *zeros)
@@ -118,7 +114,7 @@ class VectorEnvs:
 
     def _step(self, actions: Array, decoded: Any) -> Steps:
         at, earlier_info = self._at, self._info
-        obs, paid, terminated, truncated, info = self._call("step", decoded)
+        obs, paid, terminated, truncated, info = checked_call(self._step_env, "step", decoded)
         reward = require_finite(read_rewards(paid, (self.count,)), "a reward is")
         terminal = read_ends("terminated", terminated, (self.count,))
         last = terminal | read_ends("truncated", truncated, (self.count,))
@@ -164,7 +160,9 @@ class VectorEnvs:
             return self._final(shown, last, terminal), shown
         if self._mode is AutoresetMode.NEXT_STEP:
             return shown, shown
-        new = self._view(*self._call("reset", options={"reset_mask": last.copy()}))
+        new = self._view(
+            *checked_call(self._reset_env, "reset", options={"reset_mask": last.copy()})
+        )
         frames, mask = _where(last, new.frames, shown.frames), _where(last, new.mask, shown.mask)
         infos = [info_of(new.info if ended else shown.info, env) for env, ended in enumerate(last)]
         return shown, _View(frames, mask, columns_of(infos))
@@ -214,9 +212,6 @@ class VectorEnvs:
                 f'the autoreset mode is {self._mode.value}, but the info {has} "final_obs" at the '
                 'end of an episode; correct metadata["autoreset_mode"]'
             )
-
-    def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        return checked_call(self._methods[method], method, *arguments, **keywords)
 
     def _view(self, obs: Any, info: Mapping[str, Any]) -> _View:
         frames = self._observations.encode_rows(obs, self.count)
