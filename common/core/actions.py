@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from twinrl.backends import Spec, Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.core.leaves import Space, leaves, put_together
+from twinrl.common.core.leaves import SUPPORTED, Space, bounds, leaves, put_together
 from twinrl.common.core.masks import join_part_masks, read_flags
 from twinrl.common.core.values import BadValue, as_numbers, first_row, require_finite, shown
 from twinrl.errors import UsageError
@@ -249,18 +249,13 @@ def is_continuous(space: Space) -> TypeGuard[spaces.Box]:
 
 
 def _options(leaf: Space) -> tuple[Array, Array] | None:
-    if isinstance(leaf, spaces.Discrete):
-        return np.ravel(leaf.start), np.ravel(leaf.n)
-    if isinstance(leaf, spaces.MultiDiscrete) and leaf.nvec.size:
-        return leaf.start.ravel(), leaf.nvec.ravel()
-    if isinstance(leaf, spaces.MultiBinary):
-        return np.zeros(math.prod(leaf.shape), np.int64), np.full(math.prod(leaf.shape), 2)
     if is_continuous(leaf):
         return None
-    if isinstance(leaf, spaces.Box) and leaf.low.size:
-        counts = leaf.high.astype(np.float64).ravel() - leaf.low.ravel() + 1
-        if counts.max() <= MAX_INTEGER_OPTIONS:
-            return leaf.low.astype(np.int64).ravel(), counts.astype(np.int64)
+    if isinstance(leaf, SUPPORTED) and spaces.flatdim(leaf):
+        low, high = map(np.ravel, bounds(leaf))
+        counts = high.astype(np.float64) - low + 1
+        if not isinstance(leaf, spaces.Box) or counts.max() <= MAX_INTEGER_OPTIONS:
+            return low.astype(np.int64), counts.astype(np.int64)
     raise UsageError(
         f"the action space {shown(leaf)} is not supported. Wrap the environment so that it takes "
         f"Discrete, MultiDiscrete or MultiBinary actions, a Box of floats or of at most "
@@ -273,15 +268,10 @@ def _whole_numbers(leaf: Space, column: Array, first: Any, count: Any) -> Array:
     given = column.reshape(len(column), -1)
     numbers = given.astype(np.float64) - first
     is_option = (numbers >= 0) & (numbers < count) & (numbers == np.floor(numbers))
-    _refuse_outside(leaf, given, ~is_option)
+    if (wrong := ~is_option).any():
+        problem = f"an action holds {given[wrong][0]}, which is outside {shown(leaf)}"
+        raise BadValue(problem).at(first_row(wrong))
     return np.asarray(numbers, np.int64)
-
-
-def _refuse_outside(space: Space, batch: Array, wrong: Array) -> None:
-    if wrong.any():
-        error = BadValue(f"an action holds {batch[wrong][0]}, which is outside {shown(space)}")
-        error.row = first_row(wrong)
-        raise error
 
 
 def _cut(batch: Array, count: int) -> tuple[Array, Array]:

@@ -1,16 +1,19 @@
 """A Dict or Tuple space as the list of the plain spaces in it, and values likewise."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
+from twinrl.backends.tensor import Array, Shape
 from twinrl.common.core.values import BadValue, shown
 
 Space: TypeAlias = spaces.Space[Any]
 #: The keys and positions that lead to a part. It is empty for a space that has no parts.
 Path: TypeAlias = tuple[Any, ...]
+#: The kinds of leaf that twinrl reads.
+SUPPORTED = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def children(space: Space) -> dict[Any, Space]:
@@ -19,12 +22,35 @@ def children(space: Space) -> dict[Any, Space]:
     return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
 
 
+def with_children(space: Space, parts: Iterable[Space]) -> Space:
+    """A Dict or a Tuple like `space`, of other parts."""
+    if isinstance(space, spaces.Dict):
+        # A list of pairs keeps its order, where the keys of a dict would be sorted.
+        return spaces.Dict(list(zip(space.keys(), parts, strict=True)))
+    return spaces.Tuple(parts)
+
+
 def leaves(space: Space, path: Path = ()) -> Iterator[tuple[Path, Space]]:
     """In the order in which `gymnasium.spaces.flatten` joins them."""
     if not children(space):
         yield path, space
     for key, child in children(space).items():
         yield from leaves(child, (*path, key))
+
+
+def bounds(leaf: Any) -> tuple[Array, Array]:
+    """The lowest and the highest value of each entry of a supported leaf, in its shape."""
+    if isinstance(leaf, spaces.Box):
+        return leaf.low, leaf.high
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.zeros(leaf.shape, np.int64), np.ones(leaf.shape, np.int64)
+    low = np.asarray(leaf.start, np.int64)
+    return low, low + np.int64(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
+
+
+def squeezed(shape: Shape | None) -> Shape:
+    """Without its axes of length 1, which change no meaning."""
+    return tuple(size for size in shape or () if size != 1)
 
 
 def subscripts(path: Path) -> str:

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from twinrl.backends import Tensor
 from twinrl.backends.tensor import Array, Shape
-from twinrl.common.core.leaves import Path, Space, subscripts
+from twinrl.common.core.leaves import SUPPORTED, Path, Space, bounds, squeezed, subscripts
 from twinrl.common.core.values import BadValue, as_numbers, first_row, require_finite, shown
 from twinrl.errors import UsageError
 
@@ -36,8 +36,7 @@ class Image(NamedTuple):
 
 class Part:
     def __init__(self, path: Path, space: Space, start: int, colour_stacks: bool) -> None:
-        plain = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-        if not isinstance(space, plain) or not spaces.flatdim(space):
+        if not isinstance(space, SUPPORTED) or not spaces.flatdim(space):
             raise UsageError(
                 f"the observation space{subscripts(path)} {shown(space)} is not supported. Wrap "
                 "the environment so that it gives Box, Discrete, MultiDiscrete or MultiBinary "
@@ -65,12 +64,11 @@ class Part:
             self.image = _as_image(space.shape, self.is_bytes, colour_stacks)
             if self.is_bytes:
                 self.top, self._whole = max(int(space.high.max()), 1), (0, 255)
-        elif isinstance(space, spaces.MultiBinary):
-            self._whole = 0, 1
         else:
-            counts = np.int64(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            self.counts, self.lowest = np.ravel(counts), np.ravel(space.start)
-            self._whole = np.int64(space.start), np.int64(space.start) + counts - 1
+            self._whole = bounds(space)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self.lowest, highest = map(np.ravel, bounds(space))
+            self.counts = highest - self.lowest + 1
             self._offsets = self.counts.cumsum() - self.counts - self.lowest
 
     def read(self, value: Any, rows: Shape = ()) -> Array:
@@ -83,7 +81,7 @@ class Part:
         if array.shape != shape:
             # An axis of length 1 changes no meaning, except that a bare Box would become a batch.
             is_bare_box = isinstance(self.space, spaces.Box) and not self.path
-            if is_bare_box or _squeezed(array.shape) != _squeezed(shape):
+            if is_bare_box or squeezed(array.shape) != squeezed(shape):
                 raise BadValue(
                     f"{self.name} has shape {array.shape}, but its space {shown(self.space)} "
                     f"needs {shape}"
@@ -110,16 +108,10 @@ class Part:
         if np.count_nonzero(wrong):
             row = first_row(wrong)
             found = batch[row] if batch[row].size <= 12 else batch[wrong][0]
-            error = BadValue(
+            raise BadValue(
                 f"{self.name} holds {shown(found)}, which is outside {shown(self.space)}; "
                 "correct the value or the space"
-            )
-            error.row = row
-            raise error
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
+            ).at(row)
 
 
 def _as_image(shape: Shape, is_bytes: bool, colour_stacks: bool) -> Image | None:

@@ -98,6 +98,13 @@ class Observations:
         stacks: Array = np.concatenate(pieces, axis=1)
         return stacks.reshape(len(new), *self.spec.resolve())
 
+    def stacks_of(self, oldest: Array, *later: Array) -> Array:
+        """Stacks from a batch of frames for each of their places."""
+        stacks = self.with_frames(oldest)
+        for frames in later:
+            stacks = self.with_frames(frames, stacks)
+        return stacks
+
     def columns_of(self, part: Part) -> slice:
         """Where all the frames of a part lie in the flat observation."""
         return slice(self.frames * part.start, self.frames * (part.start + part.size))
@@ -125,11 +132,8 @@ class Observations:
         if self.frames == 1:
             return self.check(self._encode(values, rows)), not rows
         frames = self._encode(values, (*rows, self.frames))
-        stacks = None
-        for frame in frames.reshape(-1, self.frames, *self._frame_shape).swapaxes(0, 1):
-            stacks = self.with_frames(frame, stacks)
-        assert stacks is not None
-        return self.check(stacks), not rows
+        by_age = frames.reshape(-1, self.frames, *self._frame_shape).swapaxes(0, 1)
+        return self.check(self.stacks_of(*by_age)), not rows
 
     def _batch_shape(self, values: Sequence[Any]) -> tuple[int, ...]:
         """The length of the axis that every part has in front of its own, if there is one."""

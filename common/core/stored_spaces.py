@@ -9,7 +9,16 @@ from gymnasium import spaces
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import is_continuous
-from twinrl.common.core.leaves import Path, Space, children, leaves, subscripts
+from twinrl.common.core.leaves import (
+    Path,
+    Space,
+    bounds,
+    children,
+    leaves,
+    squeezed,
+    subscripts,
+    with_children,
+)
 from twinrl.common.core.plain import from_plain, to_plain
 from twinrl.common.core.values import shown
 from twinrl.errors import UsageError
@@ -102,24 +111,28 @@ def misfit(data: Space, env: Space, for_actions: bool, whose: str = "dataset's")
 
     A dataset's spaces may be guesses, so they need only fit. The reason ends a sentence on `env`.
     """
-    own, other = ({tuple(map(str, path)): x for path, x in leaves(s)} for s in (data, env))
-    if own.keys() != other.keys():
+    own, others = _leaves_by_name(data), _leaves_by_name(env)
+    if own.keys() != others.keys():
         return f"is {shown(env)}, whose parts are not those of the {whose} {shown(data)}"
     for path, leaf in own.items():
-        sizes = [[n for n in x.shape or () if n != 1] for x in (leaf, other[path])]
-        if sizes[0] != sizes[1] or (for_actions and not _is_within(leaf, other[path])):
-            found = (
-                f"has {shown(other[path])} at {subscripts(path)}" if path else f"is {shown(env)}"
-            )
+        other = others[path]
+        is_alike = squeezed(leaf.shape) == squeezed(other.shape)
+        if not is_alike or (for_actions and not _is_within(leaf, other)):
+            found = f"has {shown(other)} at {subscripts(path)}" if path else f"is {shown(env)}"
             return f"{found}, which does not fit the {whose} {shown(leaf)}"
     return None
+
+
+def _leaves_by_name(space: Space) -> dict[Path, Space]:
+    """A dataset knows keys and positions only as text."""
+    return {tuple(map(str, path)): leaf for path, leaf in leaves(space)}
 
 
 def observations_for(weights: Space, env: Space) -> Space:
     """How to read an environment's observations for weights, or why they cannot be read so."""
     if problem := misfit(weights, env, False, "weights'"):
         raise UsageError(f"the observation space {problem}")
-    given = {tuple(map(str, path)): leaf for path, leaf in leaves(env)}
+    given = _leaves_by_name(env)
     for path, leaf in leaves(weights):
         other = given[tuple(map(str, path))]
         fits = _is_plain_numbers(leaf) or _is_within(other, leaf)
@@ -134,12 +147,7 @@ def actions_for(weights: Space, env: Space, path: Path = ()) -> Space:
         raise _unfit("action", path, env, weights)
     if children(env):
         pairs = zip(children(env).items(), children(weights).values(), strict=True)
-        parts = [(key, actions_for(own, part, (*path, key))) for (key, part), own in pairs]
-        return (
-            spaces.Dict(parts)
-            if isinstance(env, spaces.Dict)
-            else spaces.Tuple(dict(parts).values())
-        )
+        return with_children(env, (actions_for(own, x, (*path, key)) for (key, x), own in pairs))
     if misfit(weights, env, True):
         raise _unfit("action", path, env, weights)
     if isinstance(weights, spaces.Box) and is_continuous(env):
@@ -160,20 +168,10 @@ def _unfit(kind: str, path: Path, env: Space, weights: Space) -> UsageError:
 def _is_within(inner: Space, outer: Space) -> bool:
     if len({np.issubdtype(space.dtype, np.floating) for space in (inner, outer)}) > 1:
         return False
-    (low, high), (lowest, highest) = _range(inner), _range(outer)
+    # In float32, so that a bound equals itself in any precision.
+    both = (*bounds(inner), *bounds(outer))
+    low, high, lowest, highest = (np.ravel(x).astype(np.float32) for x in both)
     return bool((lowest <= low).all() and (high <= highest).all())
-
-
-def _range(leaf: Any) -> tuple[Array, Array]:
-    """In float32, so that a bound equals itself in any precision."""
-    low: Any = 0
-    high: Any = 1
-    if isinstance(leaf, spaces.Box):
-        low, high = leaf.low, leaf.high
-    elif not isinstance(leaf, spaces.MultiBinary):
-        low = leaf.start
-        high = low + (leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec) - 1
-    return np.ravel(low).astype(np.float32), np.ravel(high).astype(np.float32)
 
 
 def outline(text: str) -> list[str]:

@@ -14,6 +14,10 @@ class AtRow(Exception):
 
     row = 0
 
+    def at(self, row: int) -> "AtRow":
+        self.row = row
+        return self
+
     def about(self, message: str) -> Exception:
         """The same kind of error with a fuller message, and no row left to explain."""
         return NonFiniteError(message) if isinstance(self, NonFiniteError) else UsageError(message)
@@ -63,7 +67,5 @@ def require_finite(batch: Array, saying: str) -> Array:
     """Return `batch`, or raise an error of `saying` and the first value that is not finite."""
     if batch.dtype.kind == "f" and np.count_nonzero(np.isfinite(batch)) < batch.size:
         wrong = ~np.isfinite(batch)
-        error = NonFiniteRow(f"{saying} {batch[wrong][0]}")
-        error.row = first_row(wrong)
-        raise error
+        raise NonFiniteRow(f"{saying} {batch[wrong][0]}").at(first_row(wrong))
     return batch

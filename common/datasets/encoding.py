@@ -11,12 +11,14 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions, is_continuous
-from twinrl.common.core.leaves import Space, leaves, put_together, subscripts
+from twinrl.common.core.leaves import Space, leaves, put_together, squeezed, subscripts
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import AtRow, BadValue, first_row, require_finite, shown
 from twinrl.common.datasets.dataset import Dataset, Rows
 from twinrl.common.envs.traits import Spaces
+
+_LEARNT_FROM = ("obs", "next_obs", "action", "reward", "terminal", "last", "mask", "next_mask")
 
 
 class Reading:
@@ -39,8 +41,7 @@ class Reading:
         self.clipped = 0
         self.total_reward = 0.0
         self.has_masks = False
-        self._checksums = dict.fromkeys(("obs", "next_obs", "action", "reward", "terminal"), 0)
-        self._checksums |= dict.fromkeys(("last", "mask", "next_mask"), 0)
+        self._checksums = dict.fromkeys(_LEARNT_FROM, 0)
 
     @property
     def checksum(self) -> str:
@@ -78,7 +79,7 @@ class Reading:
         steps.last = steps.last | np.append(unfinished[1:], is_next)
         kept = ~unfinished
         if count := int(np.count_nonzero(kept)):
-            columns = {name: getattr(steps, name)[kept] for name in (*self._checksums, "first")}
+            columns = {name: getattr(steps, name)[kept] for name in (*_LEARNT_FROM, "first")}
             yield self._counted(_steps(count, infos=[{}] * count, **columns))
 
     def _counted(self, steps: Steps) -> Steps:
@@ -156,12 +157,8 @@ class Reading:
         rows = np.arange(len(earlier), len(joined))
         starts = np.maximum.accumulate(np.where(first, rows, 0))
         self._earlier = joined[max(starts[-1], len(joined) - depth + 1) :]
-        stacks = None
-        for back in reversed(range(depth)):
-            frame = joined[np.maximum(rows - back, starts)]
-            stacks = self._observations.with_frames(frame, stacks)
-        assert stacks is not None
-        return stacks
+        by_age = (joined[np.maximum(rows - back, starts)] for back in reversed(range(depth)))
+        return self._observations.stacks_of(*by_age)
 
     def _masks(self, given: Array | None, observations: Sequence[Array]) -> Array:
         actions, count = self._actions, len(observations[0])
@@ -179,9 +176,7 @@ class Reading:
 
     def _require_legal(self, action: Array, mask: Array) -> None:
         if self.has_masks and np.any(wrong := ~mask[np.arange(len(mask)), action]):
-            error = BadValue("the mask forbids the action that was taken")
-            error.row = first_row(wrong)
-            raise error
+            raise BadValue("the mask forbids the action that was taken").at(first_row(wrong))
 
 
 def _steps(count: int, **columns: Any) -> Steps:
@@ -195,7 +190,7 @@ def _shaped(space: Space, columns: Sequence[Array]) -> list[Array]:
         shape, found = leaf.shape or (), column.shape[1:]
         if column.dtype.kind not in "biuf":
             raise BadValue(f"a row{subscripts(path)} holds {column.dtype}, not numbers")
-        if [n for n in found if n != 1] != [n for n in shape if n != 1]:
+        if squeezed(found) != squeezed(shape):
             raise BadValue(
                 f"a row{subscripts(path)} has shape {found}, but {shown(leaf)} needs {shape}"
             )

@@ -6,10 +6,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from twinrl.common.core.values import shown
-from twinrl.common.datasets import hdf5, npz
+from twinrl.common.datasets import array_files
 from twinrl.common.datasets.arrays import ArrayDataset
 from twinrl.common.datasets.dataset import Dataset
 from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id
@@ -49,8 +47,7 @@ def find_dataset(given: Any) -> Dataset:
         )
     path = folder_of(name) if is_id(name) else Path(name)
     if path.is_file():
-        opened = hdf5.opened if h5py.is_hdf5(path) else npz.opened
-        return ArrayDataset(name, lambda: opened(path))
+        return ArrayDataset(name, lambda: array_files.opened(path))
     if path.is_dir():
         # Minari's own `data_path` is the inner folder.
         return MinariDataset(name, path.parent if (path / METADATA.name).exists() else path)

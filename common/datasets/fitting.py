@@ -46,7 +46,7 @@ def require_fit(dataset: Dataset, env_spec: EnvironmentSpec) -> None:
 
 
 def read_for(dataset: Dataset, env_spec: EnvironmentSpec) -> tuple[Reading, State]:
-    """Read it as the task's environment would give it. Return any statistics that this needs."""
+    """Read it as the environment would give it. Return any statistics that this needs."""
     moments = dataset.moments or {}
     convert: Callable[[Rows], Rows] | None = screens_for(dataset, env_spec)
     normalizes = env_spec.has_traits and env_spec.traits.normalizes

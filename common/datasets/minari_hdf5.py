@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from gymnasium import spaces
 
-from twinrl.common.core.leaves import Space, children
+from twinrl.common.core.leaves import Space, leaves, put_together
 from twinrl.common.envs.traits import Spaces
 
 
@@ -22,8 +22,14 @@ def name_of_part(key: str | int) -> str:
     return key if isinstance(key, str) else f"_index_{key}"
 
 
+def arrays_of(kind: str, space: Space) -> Iterator[tuple[str, Space]]:
+    """Each leaf of the "observations" or the "actions", after its name within an episode."""
+    for path, leaf in leaves(space):
+        yield "/".join([kind, *map(name_of_part, path)]), leaf
+
+
 def read_episodes(
-    path: Path, numbers: Iterable[int], spaces_: Spaces, info_keys: Collection[str] | None
+    path: Path, spaces_: Spaces, info_keys: Collection[str] | None, numbers: Iterable[int]
 ) -> Iterator[dict[str, Any]]:
     """As Minari's storages give them, but with only these entries of their infos, if not None."""
     with h5py.File(path, "r") as file:
@@ -31,8 +37,8 @@ def read_episodes(
             group = h5py.h5g.open(file.id, f"episode_{number}".encode())
             yield {
                 "id": number,
-                "observations": _read(group, "observations", spaces_.observation),
-                "actions": _read(group, "actions", spaces_.action),
+                "observations": _nested(group, "observations", spaces_.observation),
+                "actions": _nested(group, "actions", spaces_.action),
                 "infos": _infos(group, info_keys),
                 **{key: _read(group, key) for key in ("rewards", "terminations", "truncations")},
             }
@@ -51,13 +57,11 @@ def _whole(group: h5py.Group) -> dict[str, Any]:
     return {key: _whole(x) if isinstance(x, h5py.Group) else x[()] for key, x in group.items()}
 
 
+def _nested(group: Any, kind: str, space: Space) -> Any:
+    return put_together(space, (_read(group, name, leaf) for name, leaf in arrays_of(kind, space)))
+
+
 def _read(group: Any, name: str, space: Space | None = None) -> Any:
-    if space is not None and children(space):
-        parts = {
-            key: _read(group, f"{name}/{name_of_part(key)}", part)
-            for key, part in children(space).items()
-        }
-        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
     stored = h5py.h5d.open(group, name.encode())
     if space is not None and len(space.shape or ()) > 1 and _holds_files(stored, space):
         from PIL import Image

@@ -3,8 +3,9 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +18,14 @@ from twinrl.common.core.leaves import take_apart
 from twinrl.common.core.values import BadValue
 from twinrl.common.datasets.dataset import Dataset, Rows, rows_in_a_piece
 from twinrl.common.datasets.joining import joined
-from twinrl.common.datasets.minari_folder import (
-    EPISODES,
-    OWN,
-    from_minari,
-    read_metadata,
-    waiting,
-)
+from twinrl.common.datasets.minari_folder import EPISODES, OWN, from_minari, read_metadata, waiting
 from twinrl.common.datasets.minari_hdf5 import read_episodes
-from twinrl.common.datasets.recorded_env import (
-    NORMALIZERS,
-    RecordedEnv,
-    recorded_env,
-)
+from twinrl.common.datasets.recorded_env import NORMALIZERS, RecordedEnv, recorded_env
 from twinrl.common.envs.traits import EPSILON, Spaces
 from twinrl.common.envs.vectors.infos import Infos
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
-
-Reader = Callable[[Sequence[int]], Iterable[Mapping[str, Any]]]
 
 _SPACES = ("observation_space", "action_space")
 #: HDF5 keeps about 20 kB for each episode that it has read, until its file is closed.
@@ -95,18 +84,15 @@ class MinariDataset(Dataset):
         numbers = range(self._metadata["total_episodes"])
         if self._chosen is not None:
             numbers = self._chosen.episode_indices
-        read = self._reader(spaces)
+        if self._metadata["data_format"] == "hdf5":
+            own = self.spaces or spaces
+            # The rewards for other goals may depend on any entry of the infos.
+            keys = None if has_goals(own.observation) else masks.KEYS
+            read = functools.partial(read_episodes, self._folder / EPISODES, own, keys)
+        else:
+            read = self._storage(spaces).get_episodes
         for start in range(0, len(numbers), _EPISODES_AT_A_TIME):
             yield from read(numbers[start : start + _EPISODES_AT_A_TIME])
-
-    def _reader(self, spaces: Spaces) -> Reader:
-        own = self.spaces or spaces
-        if self._metadata["data_format"] != "hdf5":
-            read: Reader = self._storage(spaces).get_episodes
-            return read
-        # The rewards for other goals may depend on any entry of the infos.
-        keys = None if has_goals(own.observation) else masks.KEYS
-        return lambda numbers: read_episodes(self._folder / EPISODES, numbers, own, keys)
 
     def rows(self, spaces: Spaces) -> Iterator[Rows]:
         if waiting(self._folder):
@@ -116,12 +102,8 @@ class MinariDataset(Dataset):
             )
         count, total = rows_in_a_piece(spaces.observation), 0
         with self._reading():
-            pieces = (
-                x
-                for episode in self._episodes(spaces)
-                for x in self._pieces(episode, spaces, count)
-            )
-            for rows in joined(pieces, count):
+            episodes = (self._pieces(episode, spaces, count) for episode in self._episodes(spaces))
+            for rows in joined(chain.from_iterable(episodes), count):
                 total += len(rows.rewards)
                 yield rows
         if total != self.size:

@@ -18,7 +18,7 @@ from gymnasium import spaces
 from PIL import Image
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core.leaves import Space, children, leaves
+from twinrl.common.core.leaves import Space, children, with_children
 from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_folder import (
     METADATA,
@@ -28,7 +28,7 @@ from twinrl.common.datasets.minari_folder import (
     is_id,
     waiting,
 )
-from twinrl.common.datasets.minari_hdf5 import name_of_part
+from twinrl.common.datasets.minari_hdf5 import arrays_of, name_of_part
 from twinrl.common.datasets.minari_store import Store
 from twinrl.common.datasets.tape import Taped
 from twinrl.common.envs.traits import Spaces
@@ -49,8 +49,11 @@ class Writer:
         """`own` says what the episodes are played in. Those of one dataset must agree in it."""
         self.folder, dataset_id = _place(name)
         self._name, self._append, self._store = name, append, Store(self.folder)
-        self._spaces = Spaces(*map(_as_minari_can_hold, spaces_))
-        self._pictures = {name for name, leaf in _arrays(self._spaces) if _is_picture(leaf)}
+        observation, action = map(_as_minari_can_hold, spaces_)
+        self._arrays = dict(
+            [*arrays_of("observations", observation), *arrays_of("actions", action)]
+        )
+        self._pictures = {name for name, leaf in self._arrays.items() if _is_picture(leaf)}
         serialize = from_minari("serialization").serialize_space
         self.metadata: dict[str, Any] = {
             "dataset_id": dataset_id,
@@ -58,8 +61,8 @@ class Writer:
             "data_format": "hdf5",
             "total_episodes": 0,
             "total_steps": 0,
-            "observation_space": serialize(self._spaces.observation),
-            "action_space": serialize(self._spaces.action),
+            "observation_space": serialize(observation),
+            "action_space": serialize(action),
             OWN: json.loads(json.dumps({**own, "spaces": spaces_.record()["spaces"]})),
         }
         #: How many of its episodes are safe on disk, and how many are only in `_file`.
@@ -99,7 +102,7 @@ class Writer:
         # Which arrays are pictures once depended on Minari's version, and a dataset keeps its way.
         with h5py.File(self._store.example(), "r") as file:
             first = file["episode_0"]
-            self._pictures = {x for x, _ in _arrays(self._spaces) if first[x].dtype == object}
+            self._pictures = {name for name in self._arrays if first[name].dtype == object}
 
     def _start_file(self) -> None:
         self._memory = io.BytesIO()
@@ -160,20 +163,15 @@ def _place(name: str) -> tuple[Path, str]:
 
 
 def _as_minari_can_hold(space: Space) -> Space:
-    if children(space):
-        if not all(isinstance(key, str) and "/" not in key for key in _keys_in(space)):
-            raise UsageError(f"Minari needs the keys of {space} to be text without slashes")
-        parts = {key: _as_minari_can_hold(part) for key, part in children(space).items()}
+    if parts := children(space):
         is_dict = isinstance(space, spaces.Dict)
-        return spaces.Dict(list(parts.items())) if is_dict else spaces.Tuple(parts.values())
+        if is_dict and not all(isinstance(key, str) and "/" not in key for key in parts):
+            raise UsageError(f"Minari needs the keys of {space} to be text without slashes")
+        return with_children(space, map(_as_minari_can_hold, parts.values()))
     # Some versions of Minari would take it for an image, and others would not.
     if _could_be_a_picture(space) and not _is_picture(space):
         return spaces.Box(0, 255, space.shape, np.uint16)
     return space
-
-
-def _keys_in(space: Space) -> list[Any]:
-    return list(space.keys()) if isinstance(space, spaces.Dict) else []
 
 
 def _could_be_a_picture(space: Space) -> bool:
@@ -186,13 +184,6 @@ def _could_be_a_picture(space: Space) -> bool:
 def _is_picture(space: Space) -> bool:
     """Grey or RGB, which every version of Minari reads as image files."""
     return _could_be_a_picture(space) and (space.shape or ())[2:] in ((), (3,))
-
-
-def _arrays(spaces_: Spaces) -> Iterator[tuple[str, Space]]:
-    """Each leaf, after its name within an episode."""
-    for kind, space in zip(("observations", "actions"), spaces_, strict=True):
-        for path, leaf in leaves(space):
-            yield "/".join([kind, *map(name_of_part, path)]), leaf
 
 
 def _as_png(frame: Array) -> Array:

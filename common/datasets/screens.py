@@ -32,10 +32,9 @@ class Screens:
 
 
 def screens_for(dataset: Dataset, env_spec: EnvironmentSpec) -> Screens | None:
-    """If the dataset holds raw screens, and the task is an Atari game."""
-    if not (
-        dataset.spaces and env_spec.has_traits and isinstance(env_spec.traits.factory, AtariFactory)
-    ):
+    """If the dataset holds raw screens, and the environment is an Atari game."""
+    factory = env_spec.traits.factory if env_spec.has_traits else None
+    if not (dataset.spaces and isinstance(factory, AtariFactory)):
         return None
     if (dataset.spaces.observation.shape or ())[1:] not in ((_SCREEN_WIDTH,), (_SCREEN_WIDTH, 3)):
         return None
@@ -44,4 +43,4 @@ def screens_for(dataset: Dataset, env_spec: EnvironmentSpec) -> Screens | None:
             f"it has a frameskip of {dataset.frame_skip}, but twinrl plays Atari with "
             f"{FRAME_SKIP}. An offline agent can still learn from it, with --env none"
         )
-    return Screens(env_spec.traits.factory.preprocess)
+    return Screens(factory.preprocess)

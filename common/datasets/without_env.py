@@ -1,4 +1,4 @@
-"""The task of an agent that has a dataset, and no environment."""
+"""The environment spec of an agent that has a dataset, and no environment."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
@@ -13,7 +13,7 @@ from twinrl.errors import UsageError
 NO_ENV = "none"
 GUESSED = "guessed"
 _EnvSpecMaker: TypeAlias = Callable[[EnvironmentConfig, Objects], EnvironmentSpec]
-#: The settings of a task that mean something without an environment.
+#: The settings of an environment spec that mean something without an environment.
 _WITHOUT_ENV = ("env", "frame_stack", "space_encoding")
 
 

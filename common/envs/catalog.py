@@ -1,4 +1,4 @@
-"""From what a user gave as an environment to a task. Only it knows the special environments."""
+"""From what a user gave as an environment to its spec. Only it knows the special ones."""
 
 import functools
 import importlib
@@ -26,7 +26,7 @@ from twinrl.errors import UsageError
 GAME_SETTINGS = (*atari_factory.SETTINGS, "symmetries")
 #: The settings that say only how the training environments are run.
 RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari", "vectorize")
-#: The settings that decide what the task is, and so which preset suits it.
+#: The settings that decide what the environment is, and so which preset suits it.
 ENV_SPEC_SETTINGS = (
     "env",
     "env_kwargs",

@@ -1,4 +1,4 @@
-"""Opens a task's environments: for training, for evaluation, or for the user."""
+"""Opens environments: for training, for evaluation, or for the user."""
 
 import copy
 import functools
@@ -71,45 +71,43 @@ def open_for_training(
     env_spec: EnvironmentSpec, config: Config, draw_seed: Callable[[], int]
 ) -> Envs:
     """`draw_seed` gives each episode its seed. If one cannot be made, the others are closed."""
-    traits, factory = env_spec.traits, env_spec.traits.factory
+    traits = env_spec.traits
     require_fit(traits, config)
-    if own := factory.own_envs(config, draw_seed):
+    if own := traits.factory.own_envs(config, draw_seed):
         return own
     with ExitStack() as stack:
-        if traits.width or config.vectorize:
-            if config.vectorize:
-                env = factory.make_vector(config.num_envs, stack)
-            else:
-                env = make(traits, env_spec.moments, stack, "human" if config.render else None)
-            watch = None if _is_all_gymnasiums(env) else factory.watch
-            envs = VectorEnvs(
-                env,
-                env_spec.observations,
-                env_spec.actions,
-                draw_seed,
-                watch,
-                env_spec.needs_next_masks,
-            )
-            envs.close = stack.pop_all().close
-            return envs
-        here, *elsewhere = _shares(factory, config)
-        simulators = []
-        if config.render:
-            env = make(traits, env_spec.moments, stack, "human")
-            simulators.append(
-                factory.simulator_type(env, env_spec.observations, env_spec.actions, None)
-            )
-        opener = functools.partial(
-            _open, factory, env_spec.observations, env_spec.actions, env_spec.moments
-        )
-        simulators += opener(here[len(simulators) :], stack)
-        simulators += open_in_workers(opener, elsewhere, stack)
-        running_episodes = [
-            running_episode_of(env_spec, traits, simulator) for simulator in simulators
-        ]
-        return (WorkerEnvs if elsewhere else LocalEnvs)(
-            running_episodes, draw_seed, stack.pop_all().close
-        )
+        open_envs = _open_vector if traits.width or config.vectorize else _open_simulators
+        envs = open_envs(env_spec, config, draw_seed, stack)
+        envs.close = stack.pop_all().close
+        return envs
+
+
+def _open_vector(
+    env_spec: EnvironmentSpec, config: Config, draw_seed: Callable[[], int], stack: ExitStack
+) -> Envs:
+    factory, spaces = env_spec.traits.factory, (env_spec.observations, env_spec.actions)
+    if config.vectorize:
+        env = factory.make_vector(config.num_envs, stack)
+    else:
+        env = make(env_spec.traits, env_spec.moments, stack, "human" if config.render else None)
+    watch = None if _is_all_gymnasiums(env) else factory.watch
+    return VectorEnvs(env, *spaces, draw_seed, watch, env_spec.needs_next_masks)
+
+
+def _open_simulators(
+    env_spec: EnvironmentSpec, config: Config, draw_seed: Callable[[], int], stack: ExitStack
+) -> Envs:
+    traits, spaces = env_spec.traits, (env_spec.observations, env_spec.actions)
+    here, *elsewhere = _shares(traits.factory, config)
+    simulators = []
+    if config.render:
+        env = make(traits, env_spec.moments, stack, "human")
+        simulators.append(traits.factory.simulator_type(env, *spaces, None))
+    opener = functools.partial(_open, traits.factory, *spaces, env_spec.moments)
+    simulators += opener(here[len(simulators) :], stack)
+    simulators += open_in_workers(opener, elsewhere, stack)
+    running_episodes = [running_episode_of(env_spec, traits, x) for x in simulators]
+    return (WorkerEnvs if elsewhere else LocalEnvs)(running_episodes, draw_seed)
 
 
 def require_fit(traits: Traits, config: Config) -> None:
@@ -137,10 +135,8 @@ def require_fit(traits: Traits, config: Config) -> None:
 
 
 def _require_fit_for_collectors(traits: Traits, config: Config) -> None:
-    name, remedy = (
-        traits.factory.name,
-        "Give a function that makes one new environment at each call.",
-    )
+    name = traits.factory.name
+    remedy = "Give a function that makes one new environment at each call."
     if traits.width:
         raise UsageError(f"--collectors cannot split {name}, a vector environment. {remedy}")
     if traits.factory.instance is not None:

@@ -26,7 +26,7 @@ _OF_WEIGHTS = "spaces_of_weights"
 
 
 class EnvironmentSpec:
-    """A stored run's task knows its spaces, and touches the environment only when it must."""
+    """That of a stored run knows its spaces, and touches the environment only when it must."""
 
     def __init__(
         self,
@@ -168,7 +168,7 @@ class EnvironmentSpec:
         return self.traits.width or (wanted if wanted == 1 or self.traits.allows_copies else 1)
 
     def for_algorithm(self, name: str, kinds: Sequence[str]) -> "EnvironmentSpec":
-        """The task as an algorithm that takes these kinds of action sees it."""
+        """The environment as an algorithm that takes these kinds of action sees it."""
         actions = self.actions
         if actions.kind in kinds:
             return self

@@ -34,8 +34,10 @@ class Attributes:
     def _get(self, name: str) -> Any:
         if (owner := self._owner(name)) is not None:
             return getattr(owner, name)
-        if self._holds_several and all(self._env.unwrapped.call("has_wrapper_attr", name)):
-            return self._env.unwrapped.call("get_wrapper_attr", name)[0]
+        bare = self._env.unwrapped
+        holds_several = isinstance(bare, VectorEnv) and hasattr(bare, "call")
+        if holds_several and all(bare.call("has_wrapper_attr", name)):
+            return bare.call("get_wrapper_attr", name)[0]
         raise UsageError(f"the environment has no attribute {name!r} to set")
 
     def _put(self, name: str, value: Any) -> None:
@@ -47,7 +49,3 @@ class Attributes:
     def _owner(self, name: str) -> Any:
         """The outermost layer that has it. By `dir`, since a wrapper may forward attributes."""
         return next((layer for layer in layers_of(self._env) if name in dir(layer)), None)
-
-    @property
-    def _holds_several(self) -> bool:
-        return isinstance(self._env, VectorEnv) and hasattr(self._env.unwrapped, "call")

@@ -1,11 +1,36 @@
 """An environment as its wrappers, and what is inside them."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import gymnasium as gym
+
+Listener = TypeVar("Listener", bound="StepListener")
+
+
+class StepListener(ABC):
+    """Takes the place of a layer's `step`, to see what it returns before the layers around it."""
+
+    def __init__(self, step: Callable[[Any], Any]) -> None:
+        self._step = step
+
+    @classmethod
+    def on(cls: type[Listener], layer: Any) -> Listener:
+        if not isinstance(layer.step, cls):
+            layer.step = cls(layer.step)
+        listener: Listener = layer.step
+        return listener
+
+    def __call__(self, action: Any) -> Any:
+        result = self._step(action)
+        self.hear(result)
+        return result
+
+    @abstractmethod
+    def hear(self, result: Any) -> None: ...
 
 
 def layers_of(env: Any) -> list[Any]:

@@ -22,13 +22,11 @@ class LocalEnvs:
     take_turns = True
 
     def __init__(
-        self,
-        running_episodes: Sequence[RunningEpisode],
-        draw_seed: Callable[[], int],
-        close: Callable[[], None],
+        self, running_episodes: Sequence[RunningEpisode], draw_seed: Callable[[], int]
     ) -> None:
         self.running_episodes = running_episodes
-        self.close = close
+        #: Whoever made the environments sets it.
+        self.close: Callable[[], None] = lambda: None
         self.pending: Array = np.zeros(0)
         self._draw_seed = draw_seed
         #: Seeds that were drawn for episodes which have not begun, because of a failure.

@@ -1,13 +1,12 @@
-"""The task's own score, from beneath any wrappers that change rewards for training."""
+"""The environment's own score, from beneath any wrappers that change rewards for training."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from twinrl.common.core.values import as_numbers
-from twinrl.common.envs.simulators.layers import is_in_members, layers_of, members_of
+from twinrl.common.envs.simulators.layers import StepListener, is_in_members, layers_of, members_of
 from twinrl.errors import UsageError
 
 REWARD_WRAPPERS = (
@@ -21,28 +20,17 @@ _BOUNDARIES = (
 )
 
 
-class _Meter:
-    """Takes the place of a layer's `step`, and adds up the rewards that come out of it."""
+class _Meter(StepListener):
+    """Adds up the rewards that come out of a layer."""
 
-    def __init__(self, step: Callable[[Any], Any]) -> None:
-        self._step = step
-        self._total: Any = 0.0
+    _total: Any = 0.0
 
-    @classmethod
-    def on(cls, layer: Any) -> "_Meter":
-        if not isinstance(layer.step, cls):
-            layer.step = cls(layer.step)
-        meter: _Meter = layer.step
-        return meter
-
-    def __call__(self, action: Any) -> Any:
-        result = self._step(action)
+    def hear(self, result: Any) -> None:
         reward = as_numbers(result[1])
         if reward is None or self._total is None:
             self._total = None
         else:
             self._total = self._total + reward.astype(np.float64)
-        return result
 
     def take(self) -> Any:
         total, self._total = self._total, 0.0

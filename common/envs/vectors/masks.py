@@ -14,7 +14,7 @@ from twinrl.common.core import masks
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.values import AtRow, BadValue
-from twinrl.common.envs.simulators.layers import is_in_members, members_of
+from twinrl.common.envs.simulators.layers import StepListener, is_in_members, members_of
 from twinrl.common.envs.simulators.mask_sources import NAMES, find_getter
 from twinrl.common.envs.vectors.infos import info_of
 from twinrl.common.envs.vectors.stable_baselines import FromVecEnv
@@ -85,7 +85,9 @@ class VectorMasks:
             return own
         getters = [find_getter(member) for member in members_of(bare)]
         if any(getters):
-            self._members = list(map(_Member.on, members_of(bare), getters))
+            self._members = [_Member.on(member) for member in members_of(bare)]
+            for member, getter in zip(self._members, getters, strict=True):
+                member.ask = getter
             return lambda: [member.mask() for member in self._members]
         if isinstance(bare, FromVecEnv) and hasattr(type(bare.venv), "action_masks"):
             return cast("Callable[[], Any]", bare.venv.action_masks)
@@ -95,32 +97,20 @@ class VectorMasks:
         return None
 
 
-class _Member:
-    """Takes the place of a member's `step`, to ask for a last mask before the member is reset."""
+class _Member(StepListener):
+    """Asks a member for its last mask, before the vector environment resets it."""
 
-    def __init__(self, step: Callable[[Any], Any]) -> None:
-        self._step = step
-        self._ask: Callable[[], Any] | None = None
-        self._has_ended = False
-        self.last: Any = None
+    ask: Callable[[], Any] | None = None
+    last: Any = None
+    _has_ended = False
 
-    @classmethod
-    def on(cls, env: Any, ask: Callable[[], Any] | None) -> "_Member":
-        if not isinstance(env.step, cls):
-            env.step = cls(env.step)
-        member: _Member = env.step
-        member._ask = ask
-        return member
-
-    def __call__(self, action: Any) -> Any:
-        result = self._step(action)
+    def hear(self, result: Any) -> None:
         terminated, truncated = result[2:4]
         self._has_ended = bool(terminated or truncated)
         self.last = copy.deepcopy(self.mask()) if truncated and not terminated else None
-        return result
 
     def mask(self) -> Any:
         """Other libraries never ask at an episode's end, so a method may look past its data."""
         with suppress(LookupError) if self._has_ended else nullcontext():
-            return self._ask() if self._ask else None
+            return self.ask() if self.ask else None
         return None

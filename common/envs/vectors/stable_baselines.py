@@ -70,12 +70,10 @@ class FromVecEnv(gym.vector.VectorEnv[Any, Any, Any]):
         if _LAST_OBS in info:
             return info[_LAST_OBS]
         if is_truncated or has_goals(self.single_observation_space):
-            error = BadValue(
+            raise BadValue(
                 f'an episode ended without info["{_LAST_OBS}"], which is needed at a time limit '
                 "and for goals; put the episode's last observation there"
-            )
-            error.row = env
-            raise error
+            ).at(env)
         # Nothing counts after a termination, so any observation will do.
         return list(gym.vector.utils.iterate(self.observation_space, obs))[env]
 

@@ -1,13 +1,17 @@
-"""Reads the arrays of an .npz file a piece at a time, and never unpickles one."""
+"""Opens the arrays of an .npz or HDF5 file, to be read a piece at a time and never unpickled.
+
+Damage may show only while the arrays are read, so that belongs in the `with` block too.
+"""
 
 import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import h5py
 import numpy as np
 
 from twinrl.backends.tensor import Array
@@ -54,9 +58,23 @@ class StoredArray:
         return np.frombuffer(self._file.read(count * self.dtype.itemsize), self.dtype, count)
 
 
+def opened(path: Path) -> AbstractContextManager[dict[str, Any]]:
+    return _hdf5(path) if h5py.is_hdf5(path) else _npz(path)
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[dict[str, StoredArray]]:
-    """Damage may show only while the arrays are read, so that belongs in the block too."""
+def _hdf5(path: Path) -> Iterator[dict[str, h5py.Dataset]]:
+    try:
+        with h5py.File(path, "r") as file:
+            names: list[str] = []
+            file.visit(names.append)
+            yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+    except OSError as error:
+        raise UsageError(f"cannot read {path} as an HDF5 file ({error})") from error
+
+
+@contextmanager
+def _npz(path: Path) -> Iterator[dict[str, StoredArray]]:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if name.endswith(".npy")]
