@@ -23,7 +23,8 @@ def test_every_supported_space_is_learnt(space):
         threads=1,
         evaluate_interval=0,
     )
-    agent.train(150, quiet=True)
+    # The large images are slow to update on, and are learnt within 30 steps.
+    agent.train(50 if space.startswith("channels") else 150, quiet=True)
     signals = agent.make_env().unwrapped.signals
     assert [agent.act(signal) for signal in signals] == [5, 6]
     assert agent.act(signals).tolist() == [5, 6]

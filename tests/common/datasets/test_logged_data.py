@@ -29,11 +29,9 @@ def filled(name, **settings):
     return agent
 
 
-def test_continuous_actions_that_were_logged_as_whole_numbers(backend_name):
+def test_continuous_actions_that_were_logged_as_whole_numbers():
     obs = np.eye(2)[np.arange(200) % 2]
-    agent = find("iql")(
-        dataset=steps(obs, np.int64(obs @ [[15, 6], [9, 80]])), backend=backend_name
-    )
+    agent = find("iql")(dataset=steps(obs, np.int64(obs @ [[15, 6], [9, 80]])))
     agent.train(200, quiet=True)
     assert_allclose(agent.act(obs[:2]), [[15, 6], [9, 80]], atol=2)
     with pytest.raises(UsageError, match="store them as floats"):

@@ -18,6 +18,7 @@ from watching import contents, stored
 
 from twinrl.algorithms import find
 from twinrl.common.core.leaves import take_apart
+from twinrl.common.datasets import minari_reading
 from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.errors import UsageError
 
@@ -231,14 +232,15 @@ def test_a_dataset_that_minari_wrote(data_format):
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow"])
-def test_hundreds_of_episodes_are_read_once_each_and_in_order(data_format):
+def test_episodes_are_read_once_each_and_in_order(data_format, monkeypatch):
+    monkeypatch.setattr(minari_reading, "_EPISODES_AT_A_TIME", 5)
     obs, action = np.zeros((2, 4), np.float32), np.array([0])
     same = {"observations": obs, "actions": action, "terminations": [True], "truncations": [False]}
-    buffers = [EpisodeBuffer(rewards=[x], **same) for x in range(210)]
+    buffers = [EpisodeBuffer(rewards=[x], **same) for x in range(23)]
     env = gym.make("CartPole-v1")
     whole = minari.create_dataset_from_buffers("many-v0", buffers, env, data_format=data_format)
     odd = whole.filter_episodes(lambda episode: episode.rewards[0] % 2 == 1)
-    for dataset, rewards in ((whole, range(210)), (odd, range(1, 210, 2))):
+    for dataset, rewards in ((whole, range(23)), (odd, range(1, 23, 2))):
         agent = find("cql")(dataset=dataset, batch_size=2)
         agent.prepare()
         assert stored(agent)["reward"].tolist() == list(rewards)

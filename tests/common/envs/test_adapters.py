@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_equal
 from scripted_envs import Scripted, doubled, script
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from step_rows import rows_given_to
 from user_envs import Coin, quick, trained
 from watching import values_in
 
@@ -37,9 +38,7 @@ WAYS = {
 def rows_seen(**settings):
     """Each row that the learner is given, and the episodes that are logged."""
     with quick("dqn", **settings, update_start=10**6) as agent:
-        rows, absorb = [], agent.absorb
-        agent.absorb = lambda steps: (rows.extend(steps.transitions()), absorb(steps))
-        episodes = []
+        rows, episodes = rows_given_to(agent), []
         agent.train(90, quiet=True, callbacks=[lambda event: episodes.extend(event.episodes)])
     return rows, episodes
 

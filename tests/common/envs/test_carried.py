@@ -130,8 +130,8 @@ def score_in(env, agent):
 
 
 @pytest.mark.parametrize("env", ["NormalizedClimb-v0", normalized_climb()], ids=["id", "instance"])
-def test_normalisers_keep_their_statistics_for_evaluation_and_act(env, backend_name):
-    settings = {"gamma": 0, "n_step": 1, "lr": 0.02, "update_interval": 2, "backend": backend_name}
+def test_normalisers_keep_their_statistics_for_evaluation_and_act(env):
+    settings = {"gamma": 0, "n_step": 1, "lr": 0.02, "update_interval": 2}
     agent = trained("dqn", env, 1000, "run", **settings)
     loaded = package.load("run", env=normalized_climb)
     for one in (agent, loaded):

@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
+from step_rows import rows_of
 
 from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.common.envs.opening import open_for_training
@@ -41,7 +42,7 @@ def test_rounds_cut_anywhere_give_gymnasiums_steps_and_later_rounds_leave_them_a
     def encoded(obs, info):
         return env_spec.observations.encode(obs), env_spec.actions.legal(info.get("action_mask"))
 
-    rows = [step for steps in received for step in steps.transitions()]
+    rows = [step for steps in received for step in rows_of(steps)]
     assert any(step.last for step in rows)
     for step, plain in zip(rows, plain_play(name, actions), strict=True):
         env, before, reward, after, terminal, last = plain

@@ -57,8 +57,18 @@ FAULTS = [
 ]
 
 
-@pytest.mark.parametrize("at", [1, 43])
-@pytest.mark.parametrize(("space", "fault", "message"), FAULTS)
+#: Before any step there is least to save. These are found at different points of the step.
+FIRST_FAULTS = [
+    (VECTOR, giving(0, np.array([np.nan, 0])), "an observation holds nan"),
+    (VECTOR, giving(1, np.inf), "a reward is inf"),
+    (VECTOR, lambda *result: None, "step returned None"),
+]
+
+
+@pytest.mark.parametrize(
+    ("space", "fault", "message", "at"),
+    [*((*x, 43) for x in FAULTS), *((*x, 1) for x in FIRST_FAULTS)],
+)
 def test_a_bad_step_is_named_and_all_before_it_is_saved(space, fault, message, at):
     with pytest.raises((UsageError, NonFiniteError), match=message) as raised:
         trained("dqn", Faulty(fault, at, space), 99, "run")
@@ -105,6 +115,26 @@ def test_a_bad_first_reset_is_refused_at_once(reset, message):
     reset.__qualname__ = "Old.reset"
     with pytest.raises(UsageError, match=f"at the first reset: .*{message}.*environment: <Old>"):
         quick("dqn", env)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda obs, info: obs, r"reset returned \[.*\], not \(observation, info\)"),
+        (lambda obs, info: (obs, info, 0), "reset returned 3 values"),
+        (lambda obs, info: (obs, None), "reset returned None as its info"),
+        (lambda obs, info: (obs * np.nan, info), "an observation holds nan"),
+    ],
+)
+def test_a_bad_later_reset_is_named_by_the_step_before_it(change, message):
+    class Tiring(Coin):
+        def reset(self, **arguments):
+            has_played = getattr(self, "t", 0) > 0
+            result = super().reset(**arguments)
+            return change(*result) if has_played else result
+
+    with pytest.raises((UsageError, NonFiniteError), match=f"step 5: .*{message}"):
+        trained("dqn", Tiring, 9)
 
 
 class Flaky(Coin):

@@ -3,6 +3,7 @@
 import psutil
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from step_rows import rows_given_to
 from watching import stored
 
 import twinrl
@@ -76,8 +77,7 @@ def test_a_dead_game_process_is_reported():
 @pytest.mark.parametrize("vector_atari", [False, True])
 def test_stacks_follow_one_game_each(vector_atari):
     agent = DQN(**SHORT_GAMES, **NO_LEARNING, num_envs=3, threads=1, vector_atari=vector_atari)
-    steps, observe = [], agent.observe
-    agent.observe = lambda step: (steps.append(step), observe(step))
+    steps = rows_given_to(agent)
     agent.train(150, quiet=True)
     assert sum(step.last for step in steps) >= 3
     for step, later in zip(steps, steps[3:], strict=False):

@@ -88,9 +88,9 @@ def test_dict_observations_and_every_family_train(mode, name):
     assert agent.update.count
 
 
-def test_ppo_learns_gymnasiums_own_vector_cartpole(backend_name):
+def test_ppo_learns_gymnasiums_own_vector_cartpole():
     envs = gym.make_vec("CartPole-v1", 64, vectorization_mode="vector_entry_point")
-    agent = package.algorithms.find("ppo")(envs, backend=backend_name, evaluate_interval=0)
+    agent = package.algorithms.find("ppo")(envs, evaluate_interval=0)
     agent.train(30_000, quiet=True)
     assert agent.evaluate().mean_return > 200
 
@@ -124,13 +124,13 @@ class SavingCartPoles(CartPoleVectorEnv):
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
-def test_one_that_saves_itself_resumes_exactly_in_mid_round(name, backend_name, caplog):
+def test_one_that_saves_itself_resumes_exactly_in_mid_round(name, caplog):
     def make():
         return gym.wrappers.vector.NormalizeObservation(SavingCartPoles(5, max_episode_steps=7))
 
-    trained(name, make(), 103, "run", backend=backend_name, evaluate_interval=40)
+    trained(name, make(), 103, "run", evaluate_interval=40)
     resumed = package.resume("run", env=make(), final_step=200, quiet=True)
-    assert_equal(resumed.state(), trained(name, make(), 200, backend=backend_name).state())
+    assert_equal(resumed.state(), trained(name, make(), 200).state())
     assert not caplog.text
 
 

@@ -15,9 +15,9 @@ from twinrl.common.runs.checkpoint import load_checkpoint
 from twinrl.errors import UsageError
 
 
-def test_any_number_of_workers_gives_the_same_run_across_a_resume(backend_name):
+def test_any_number_of_workers_gives_the_same_run_across_a_resume():
     settings = {"num_envs": 3, "wrapper": [RisingPay, gym.wrappers.NormalizeObservation]}
-    settings |= {"backend": backend_name, "evaluate_interval": 50}
+    settings["evaluate_interval"] = 50
     with trained("ppo", Curriculum, 71, "run", workers=2, **settings):
         assert len(psutil.Process().children()) >= 2
     with package.resume("run", workers=1, final_step=150, quiet=True) as resumed:

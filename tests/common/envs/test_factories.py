@@ -28,9 +28,9 @@ def open_copies():
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
-def test_every_way_to_name_an_environment_gives_the_same_run(name, backend_name):
+def test_every_way_to_name_an_environment_gives_the_same_run(name):
     ways = ["CoinToss-v0", "user_envs:CoinToss-v0", "user_envs:Coin", Coin, lambda: Coin(), Coin()]
-    settings = {"num_envs": 1, "backend": backend_name, "evaluate_interval": 23}
+    settings = {"num_envs": 1, "evaluate_interval": 23}
     first, *others = (trained(name, env, 100, **settings) for env in ways)
     for other in others:
         assert_equal(other.state(), first.state())
@@ -135,8 +135,8 @@ def test_python_closes_them_after_an_error_and_when_an_agent_is_dropped(open_cop
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
-def test_a_simulator_with_one_copy_trains_as_if_it_had_many(name, open_copies, backend_name):
-    settings = {"evaluate_interval": 33, "backend": backend_name}
+def test_a_simulator_with_one_copy_trains_as_if_it_had_many(name, open_copies):
+    settings = {"evaluate_interval": 33}
     alone = functools.partial(Counted, alone=True)
     with trained(name, alone, 100, "alone", **settings) as agent:
         state = agent.state()
@@ -226,12 +226,12 @@ def test_a_given_environment_with_other_spaces_is_refused(attribute, space, mess
             open_run("run", env=other)
 
 
-def test_a_run_on_an_instance_goes_on_with_another(twinrl, backend_name):
-    trained("ppo", Coin(), 43, "run", backend=backend_name)
+def test_a_run_on_an_instance_goes_on_with_another(twinrl):
+    trained("ppo", Coin(), 43, "run")
     with pytest.raises(UsageError, match=r"<Coin> was given from Python.* env="):
         package.resume("run")
     resumed = package.resume("run", env=Coin(), final_step=90, quiet=True)
-    assert_equal(resumed.state(), trained("ppo", Coin(), 90, backend=backend_name).state())
+    assert_equal(resumed.state(), trained("ppo", Coin(), 90).state())
     assert package.load("run", env=Coin()).evaluate().returns == resumed.evaluate().returns
     assert twinrl("eval run --env user_envs:Coin").status == 0
     assert twinrl("resume run --env user_envs:Coin --final-step 99").status == 0
