@@ -34,7 +34,7 @@ _running: "set[subprocess.Popen[bytes]]" = set()
 
 
 class Worker:
-    """A process that holds simulators. It closes them when its input ends, for any reason."""
+    """A process that holds simulators. It closes them when it is told to, or its input ends."""
 
     def __init__(self, opener: Opener, numbers: Sequence[int]) -> None:
         try:
@@ -176,8 +176,8 @@ def serve() -> None:
             _write([Failure.of(error)], replies)
             return
         _write([None], replies)
-        while True:
-            _reply(_carry_out(pickle.load(requests), simulators), replies)
+        while (calls := pickle.load(requests)) is not None:
+            _reply(_carry_out(calls, simulators), replies)
 
 
 def _end_if_orphaned(parent: int) -> None:
@@ -213,6 +213,9 @@ def _write(message: Any, pipe: IO[bytes]) -> None:
 def _stop(process: "subprocess.Popen[bytes]") -> None:
     _running.discard(process)
     with process:
+        # Its input may never end, since any process that was forked meanwhile holds the pipe.
+        with suppress(BrokenPipeError):
+            _write(None, cast(IO[bytes], process.stdin))
         try:
             process.communicate(timeout=_SECONDS_TO_CLOSE)
         except subprocess.TimeoutExpired:

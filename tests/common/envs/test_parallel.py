@@ -54,6 +54,8 @@ def test_atari_plays_the_same_on_any_number_of_cores_and_across_a_resume(tmp_pat
     resumed = twinrl.resume(tmp_path, final_step=100, threads=2, quiet=True)
     assert alone.statistics.episodes >= 3
     assert_equal(resumed.state(), alone.state())
+    shared.close()
+    resumed.close()
 
 
 def test_closing_ends_the_game_processes():

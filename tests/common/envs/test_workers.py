@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -57,3 +58,14 @@ def test_a_workers_failure_is_reported_and_the_work_is_saved(fault, kind, messag
     with pytest.raises(kind, match=message):
         trained("dqn", Failing, 20, "run", num_envs=2, workers=1)
     assert load_checkpoint(Path("run/checkpoint"))["step"] == 8
+
+
+def test_a_worker_closes_its_environments_although_a_forked_process_holds_its_pipe(tmp_path):
+    class Closing(Coin):
+        def close(self):
+            (tmp_path / f"closed by {os.getpid()}").touch()
+
+    agent = trained("dqn", Closing, 2, workers=1)
+    with closing(gym.vector.AsyncVectorEnv([Coin])):
+        agent.close()
+    assert len(list(tmp_path.glob("closed by *"))) == 2
