@@ -5,20 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from twinrl.backends import Layers, Spec, Tensor, ops
+from twinrl import kit
+from twinrl.backends import Layers, Network, Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.diagnostics import log_values
-from twinrl.common.agents.greedy import GreedyAgent, GreedyConfig
-from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
-from twinrl.common.agents.presets import Presets, with_image
-from twinrl.common.commands import script
-from twinrl.common.core.config import ENV_HELP
-from twinrl.common.core.settings import flag, setting
-from twinrl.common.envs.afterstates import afterstates_of
-from twinrl.common.envs.atari_factory import SETTINGS as OF_ATARI
-from twinrl.common.nets.n_tuples import NTuples
-from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
-from twinrl.errors import UsageError
 
 #: The environment's method takes single boards, and gives rewards in its own units.
 REFUSED = ("frame_stack", "recurrent", "clip_rewards", "normalize_rewards")
@@ -27,30 +16,36 @@ NOT_WITH_TABLES = ("network", "normalize_obs")
 
 
 @dataclass(frozen=True, kw_only=True)
-class AfterstateConfig(GreedyConfig, OnPolicyConfig, NetworkConfig):
-    env: str = setting("twinrl/2048-v0", ENV_HELP)
-    td_lambda: float = setting(
+class AfterstateConfig(kit.EpsilonConfig, kit.OnPolicyConfig, kit.NetworkConfig):
+    env: str = kit.setting("twinrl/2048-v0", kit.ENV_HELP)
+    td_lambda: float = kit.setting(
         0.5, "lambda of the return; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
     )
-    n_tuples: bool = setting(
+    n_tuples: bool = kit.setting(
         False, "value boards by n-tuple tables, in place of hidden layers", on_load="match"
     )
-    symmetries: bool = setting(
-        False, "share n-tuple tables among turned and mirrored boards", on_load="match"
+    symmetries: bool = kit.setting(
+        False,
+        "share n-tuple tables among turned and mirrored boards",
+        on_load="match",
+        needs="n_tuples",
     )
+
+    @property
+    def own_network(self) -> str | None:
+        return "--n-tuples" if self.n_tuples else super().own_network
 
     def check(self) -> None:
         super().check()
-        for name in REFUSED:
-            if getattr(self, name) != getattr(OnPolicyConfig, name):
-                raise UsageError(f"afterstate cannot use {flag(name)}")
         for name in NOT_WITH_TABLES:
             if self.n_tuples and getattr(self, name):
-                raise UsageError(f"{flag(name)} cannot be used with --n-tuples; add --no-n-tuples")
+                raise kit.UsageError(
+                    f"--{name.replace('_', '-')} cannot be used with --n-tuples; add --no-n-tuples"
+                )
 
 
 _BASE = {"optimizer": "adam", "clip_norm": 0, "evaluate_epsilon": 0, "final_lr_scale": 0.05}
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "2048": {
         **_BASE,
         "n_tuples": True,
@@ -87,7 +82,23 @@ PRESETS: Presets = {
 }
 
 
-class Afterstate(OnPolicyAgent[AfterstateConfig], GreedyAgent[AfterstateConfig]):
+class AfterstatePolicy(kit.Greedy):
+    def __init__(self, builder: kit.Builder, value: Network) -> None:
+        super().__init__(builder, value)
+        self._env_spec, self._value = builder.env_spec, value
+
+    def values(self, obs: Array) -> Array:
+        boards, rewards = kit.afterstates_of(self._env_spec, obs)
+        later = super().values(boards.reshape(-1, *obs.shape[1:]))
+        values: Array = rewards + later.reshape(rewards.shape)
+        return values
+
+    def export(self, obs: Tensor) -> dict[str, Tensor]:
+        """The rules stay with the environment, so an export is given afterstates."""
+        return {"value": self._value(obs)}
+
+
+class Afterstate(kit.Agent[AfterstateConfig]):
     """TD(λ) on afterstates, for board games (Szubert and Jaśkowski, 2014).
 
     An action's value is its reward, which the environment foretells, plus its afterstate's value.
@@ -95,62 +106,52 @@ class Afterstate(OnPolicyAgent[AfterstateConfig], GreedyAgent[AfterstateConfig])
 
     name = "afterstate"
     config_type = AfterstateConfig
-    presets = with_image(PRESETS, {"hidden": (256,), "lr": 2.5e-4})
-    unused_settings = (*REFUSED, *OF_ATARI, "recurrent_size", "sequence_length")
+    presets = kit.presets.with_image(PRESETS, {"hidden": (256,), "lr": 2.5e-4})
+    unused_settings = (*REFUSED, "preprocess", "vector_atari", "recurrent_size", "sequence_length")
+    learner: kit.RolloutLearner
 
-    def build_policy(self) -> None:
+    def make_policy(self) -> kit.Policy:
         if not isinstance(self.env_spec.spaces.observation, spaces.Box):
-            raise UsageError(
+            raise kit.UsageError(
                 f"afterstate needs boards in a Box, which {self.env_spec.id} does not give"
             )
         forward = self._tables() if self.config.n_tuples else self._network
         self.value = self.make_network("value", forward, self.env_spec.observations.spec)
-        self.build_exploration()
-        self._values = self.compile(self.value)
+        return AfterstatePolicy(self.builder, self.value)
 
-    def _tables(self) -> NTuples:
+    def _tables(self) -> kit.NTuples:
         known = self.env_spec.traits.symmetries if self.config.symmetries else []
         if self.config.symmetries and not known:
-            raise UsageError(f"{self.env_spec.id} has no symmetries; add --no-symmetries")
-        return NTuples(self.env_spec.observations, [cells for cells, _ in known])
+            raise kit.UsageError(f"{self.env_spec.id} has no symmetries; add --no-symmetries")
+        return kit.NTuples(self.env_spec.observations, [cells for cells, _ in known])
 
     def _network(self, layers: Layers, boards: Tensor) -> Tensor:
-        body = self.body(self.config.network)
-        hidden = HiddenLayers(layers, self.config, self.env_spec.observations, body)
+        hidden = self.hidden_layers(layers)
         features = hidden.features(self.inputs(boards), self.config.hidden)
         return hidden.linear("output", features, 1).reshape(-1)
 
-    def build_learner(self) -> None:
-        super().build_learner()
-        inputs = self.batch_specs("obs", target=Spec(()))
-        self.update = self.make_update(self.loss, inputs, [self.value], self.generator("noise"))
+    def plan(self) -> kit.Plan:
+        return [kit.Train("update", self.loss, [self.value])]
+
+    def make_learner(self) -> kit.RolloutLearner:
+        parts = self.builder, self.plan(), self.preparers(), self.policy.extras
+        return kit.RolloutLearner(*parts, self.targets, ["target"])
 
     def prepare(self) -> None:
-        afterstates_of(self.env_spec, self.env_spec.example[None])
+        kit.afterstates_of(self.env_spec, self.env_spec.example[None])
         super().prepare()
 
-    def exploiting_values(self, obs: Array) -> Array:
-        boards, rewards = afterstates_of(self.env_spec, obs)
-        later = self._values(obs=boards.reshape(-1, *obs.shape[1:]))
-        values: Array = rewards + later.reshape(rewards.shape)
-        return values
-
-    def loss(self, obs: Tensor, target: Tensor) -> dict[str, Tensor]:
+    def loss(self, batch: kit.Batch) -> dict[str, Tensor]:
         """Here `obs` holds afterstates."""
-        log_values(self.value(obs), target)
-        return {"loss": 0.5 * ops.square(self.value(obs) - target).mean()}
+        kit.log_values(self.value(batch.obs), batch.target)
+        return {"loss": 0.5 * ops.square(self.value(batch.obs) - batch.target).mean()}
 
-    def training_columns(self) -> dict[str, Array]:
-        returns, _ = self.returns(self.values_of, self.config.td_lambda)
-        stored = self.rollout.columns
-        boards, rewards = afterstates_of(self.env_spec, stored["obs"])
-        taken = np.arange(len(returns)), stored["action"]
+    def targets(self, rollout: dict[str, Array]) -> dict[str, Array]:
+        returns, _ = self.learner.returns(rollout, self.values_of, self.config.td_lambda)
+        boards, rewards = kit.afterstates_of(self.env_spec, rollout["obs"])
+        taken = np.arange(len(returns)), rollout["action"]
         return {"obs": boards[taken], "target": returns - rewards[taken]}
-
-    def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        """The rules stay with the environment, so an export is given afterstates."""
-        return {"value": self.value(obs)}
 
 
 if __name__ == "__main__":
-    script.main(Afterstate)
+    kit.main(Afterstate)

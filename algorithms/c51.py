@@ -1,43 +1,24 @@
 """C51: learn each action's return as probabilities on a row of atoms."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from twinrl import kit
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.atoms import AtomsConfig, covering, widening_for
-from twinrl.common.agents.diagnostics import log_values
-from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import (
-    ATARI_PAPERS,
-    DISTRIBUTIONAL_ADAM,
-    VECTOR,
-    Presets,
-    with_image_and_goals,
-)
-from twinrl.common.agents.q_learning import QAgent
-from twinrl.common.agents.resolution import EnvSpecMaker
-from twinrl.common.commands import script
-from twinrl.common.core.steps import Steps
-from twinrl.common.envs.catalog import find_env_spec
-from twinrl.common.envs.spec import EnvironmentSpec
-from twinrl.common.memory.recent_returns import RecentReturns
-from twinrl.common.nets.heads import ValueLayers
 
 
 @dataclass(frozen=True, kw_only=True)
-class C51Config(AtomsConfig):
+class C51Config(kit.AtomsConfig):
     pass
 
 
-PRESETS: Presets = {
-    "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM,
-    "vector": VECTOR | {"v_min": -100, "v_max": 100, "widen_atoms": "both"},
+PRESETS: kit.Presets = {
+    "atari": kit.presets.ATARI_PAPERS | kit.presets.DISTRIBUTIONAL_ADAM,
+    "vector": kit.presets.VECTOR | {"v_min": -100, "v_max": 100, "widen_atoms": "both"},
     "soft": {
         "hidden": (64, 64),
         "v_min": -500,
@@ -74,73 +55,48 @@ def project(returns: Tensor, probabilities: Tensor, atoms: Tensor | Array) -> Te
     return ops.concatenate([stays, nothing], 1) + ops.concatenate([nothing, rises], 1)
 
 
-class C51(QAgent[C51Config]):
+class C51(kit.QAgent[C51Config]):
     """Categorical distributional Q-learning (Bellemare et al., 2017)."""
 
     name = "c51"
     config_type = C51Config
-    presets = with_image_and_goals(PRESETS)
+    presets = kit.presets.with_image_and_goals(PRESETS)
 
-    @classmethod
-    def resolve(
-        cls, settings: Mapping[str, Any], make_env_spec: EnvSpecMaker = find_env_spec
-    ) -> tuple[C51Config, EnvironmentSpec]:
-        config, env_spec = super().resolve(settings, make_env_spec)
-        return replace(config, widen_atoms=widening_for(settings, config.widen_atoms)), env_spec
+    def make_policy(self) -> kit.Policy:
+        self.atoms = kit.Atoms(self.builder)
+        return super().make_policy()
 
-    @property
-    def atoms(self) -> Array:
-        if self._moving_atoms:
-            return self._moving_atoms.state()["returns"]
-        return np.linspace(self.config.v_min, self.config.v_max, self.config.num_atoms)
-
-    def _atoms(self) -> Tensor | Array:
-        return self._moving_atoms() if self._moving_atoms else self.atoms
-
-    def build_policy(self) -> None:
-        config, self._moving_atoms = self.config, None
-        if config.widen_atoms not in ("off", "neither"):
-            self._moving_atoms = self.make_network("atoms", config.atoms_network)
-        if config.widen_atoms != "off":
-            recent = RecentReturns(config.num_envs, config.gamma, config.clip_rewards)
-            self._recent_returns = self.keep("recent returns", recent)
-        super().build_policy()
+    def plan(self) -> kit.Plan:
         self._probabilities = self.compile(lambda obs: ops.exp(self.q(obs, noise=False)))
+        return [*self.atoms.widening(), *super().plan()]
 
-    def absorb(self, steps: Steps) -> None:
-        super().absorb(steps)
-        widening = self.config.widen_atoms
-        if widening != "off" and (ended := self._recent_returns.add(steps)):
-            wider = covering(self.atoms, np.concatenate(ended), self._recent_returns, widening)
-            if self._moving_atoms and wider is not None:
-                self._moving_atoms.load_state({"returns": wider})
-
-    def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
+    def network(self, net: kit.ValueLayers, obs: Tensor) -> Tensor:
         return ops.log_softmax(net.head(net.torso(obs), self.config.num_atoms))
 
     def values(self, outputs: Tensor) -> Tensor:
-        return (ops.exp(outputs) * self._atoms()[None, None]).sum(axis=2)
+        return (ops.exp(outputs) * self.atoms()[None, None]).sum(axis=2)
 
-    def loss(self, batch: Batch) -> Loss:
+    def loss(self, batch: kit.Batch) -> kit.Loss:
         log_probabilities = ops.take(self.q(batch.obs), batch.action)
         next_outputs = self.target(batch.next_obs)
         reward, select = self.backup(batch, next_outputs)
-        returns = reward[:, None] + batch.discount[:, None] * self._atoms()[None]
-        target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self._atoms()))
+        returns = reward[:, None] + batch.discount[:, None] * self.atoms()[None]
+        target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self.atoms()))
         cross_entropy = -(target * log_probabilities).sum(axis=1)
-        log_values(ops.exp(log_probabilities), target, lambda p: p @ self.atoms)
-        return Loss(cross_entropy, priority=cross_entropy)
+        kit.log_values(ops.exp(log_probabilities), target, lambda p: p @ self.atoms.array)
+        return kit.Loss(cross_entropy, priority=cross_entropy)
 
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:
         """Return the atoms, and each action's probabilities on them for `obs`: (actions, atoms)."""
-        return self.atoms * self.reward_scale(), self.call_on(self._probabilities, obs)
+        batch, is_single = self.env_spec.observations.encode_batch(obs)
+        probabilities = self._probabilities(obs=batch)
+        atoms = self.atoms.array * self.weights.reward_scale()
+        return atoms, probabilities[0] if is_single else probabilities
 
     def plot_return_distribution(self, obs: Any, path: str | os.PathLike[str]) -> None:
         """Draw each action's return distribution for one `obs`, to a PNG, SVG or PDF at `path`."""
-        from twinrl.common.reports.plots import plot_distributions
-
-        plot_distributions(*self.return_distribution(obs), Path(path))
+        kit.plot_distributions(*self.return_distribution(obs), path)
 
 
 if __name__ == "__main__":
-    script.main(C51)
+    kit.main(C51)

@@ -3,22 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from twinrl import kit
 from twinrl.backends import Adam, Layers, Tensor, ops
 from twinrl.backends.optimizers import Optimizer
-from twinrl.common.agents.continuous import ContinuousAgent
-from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import MUJOCO, Presets
-from twinrl.common.agents.soft_actor import SoftActorAgent, SoftActorConfig
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
-from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossQConfig(SoftActorConfig):
-    policy_delay: int = setting(3, "critic updates for each actor update", at_least=1)
-    adam_beta1: float = setting(0.5, "Adam's momentum", at_least=0, at_most=0.999)
-    renorm_start: int = setting(
+class CrossQConfig(kit.SoftActorConfig):
+    policy_delay: int = kit.setting(3, "critic updates for each actor update", at_least=1)
+    adam_beta1: float = kit.setting(
+        0.5, "Adam's momentum", at_least=0, at_most=0.999, needs=kit.one_of("optimizer", "adam")
+    )
+    renorm_start: int = kit.setting(
         100_000,
         "updates of a network before its batch norms become batch renorms",
         at_least=0,
@@ -27,10 +23,10 @@ class CrossQConfig(SoftActorConfig):
 
     def check(self) -> None:
         super().check()
-        if self.tau != SoftActorConfig.tau:
-            raise UsageError("crossq has no target networks, so --tau does not apply")
         if self.batch_size < 2:
-            raise UsageError("crossq normalises over a batch, so --batch-size must be at least 2")
+            raise kit.UsageError(
+                "crossq normalises over a batch, so --batch-size must be at least 2"
+            )
 
     def make_optimizer(self) -> Optimizer:
         optimizer = super().make_optimizer()
@@ -39,19 +35,19 @@ class CrossQConfig(SoftActorConfig):
         return optimizer
 
 
-PRESETS: Presets = {
-    **ContinuousAgent.presets,
-    "mujoco": MUJOCO | {"lr": 1e-3, "critic_hidden": (512, 512)},
+PRESETS: kit.Presets = {
+    **kit.ContinuousAgent.presets,
+    "mujoco": kit.presets.MUJOCO | {"lr": 1e-3, "critic_hidden": (512, 512)},
 }
 
 
-class CrossQ(SoftActorAgent[CrossQConfig]):
+class CrossQ(kit.SoftActorAgent[CrossQConfig]):
     """Soft actor-critic with batch norm and no target networks (Bhatt et al., 2024)."""
 
     name = "crossq"
     config_type = CrossQConfig
     presets = PRESETS
-    unused_settings = (*SoftActorAgent.unused_settings, "tau")
+    unused_settings = (*kit.SoftActorAgent.unused_settings, "tau")
     has_target_critics = False
 
     def actor_network(self, layers: Layers, obs: Tensor) -> Tensor:
@@ -74,7 +70,7 @@ class CrossQ(SoftActorAgent[CrossQConfig]):
             x = hidden.activate(name, hidden.linear(name, x, width))
         return hidden.linear("output", layers.batch_renorm("output_renorm", x, start), outputs)
 
-    def critic_loss(self, batch: Batch) -> Loss:
+    def critic_loss(self, batch: kit.Batch) -> kit.Loss:
         next_action, log_prob = self.sample(batch.next_obs)
         # The two kinds of action differ in distribution, so the norms must see them together.
         obs = ops.concatenate([batch.obs.to_float(), batch.next_obs.to_float()], axis=0)
@@ -90,4 +86,4 @@ class CrossQ(SoftActorAgent[CrossQConfig]):
 
 
 if __name__ == "__main__":
-    script.main(CrossQ)
+    kit.main(CrossQ)

@@ -2,34 +2,29 @@
 
 from dataclasses import dataclass
 
+from twinrl import kit
 from twinrl.backends import Spec, Tensor, ops
-from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import CONTROL, FAST, VECTOR, Presets, with_control
-from twinrl.common.agents.q_learning import QAgent, QConfig
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
-from twinrl.common.nets.ranges import range_so_far
 
 
 @dataclass(frozen=True, kw_only=True)
-class HuberConfig(QConfig):
-    huber_delta: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
+class HuberConfig(kit.QConfig):
+    huber_delta: float = kit.setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(HuberConfig):
-    bound_values: bool = setting(
+    bound_values: bool = kit.setting(
         False,
         "clip the next state's value to what the rewards so far could add up to",
         on_load="match",
     )
 
 
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {},
-    "fast": FAST,
+    "fast": kit.presets.FAST,
     # Unclipped returns reach the hundreds, where a linear loss all but ignores the rare falls.
-    "vector": VECTOR | {"huber_delta": 1000},
+    "vector": kit.presets.VECTOR | {"huber_delta": 1000},
     "2048": {
         "hidden": (256, 256, 128),
         "double": True,
@@ -55,7 +50,7 @@ PRESETS: Presets = {
         "final_step": 600_000,
     },
 }
-DQN_CONTROL = CONTROL | {
+DQN_CONTROL = kit.presets.CONTROL | {
     "lr": 1e-3,
     "batch_size": 128,
     "buffer_size": 50_000,
@@ -69,26 +64,27 @@ DQN_CONTROL = CONTROL | {
 }
 
 
-class DQN(QAgent[DQNConfig]):
+class DQN(kit.QAgent[DQNConfig]):
     """Deep Q-learning (Mnih et al., 2015)."""
 
     name = "dqn"
     config_type = DQNConfig
-    presets = with_control(PRESETS, DQN_CONTROL)
+    presets = kit.presets.with_control(PRESETS, DQN_CONTROL)
 
-    def build_learner(self, **extra_fields: Spec) -> None:
+    def plan(self) -> kit.Plan:
         if self.config.bound_values:
-            self.reward_range = self.make_network("reward_range", range_so_far, Spec(()))
-        super().build_learner(**extra_fields)
+            self.reward_range = self.make_network("reward_range", kit.range_so_far, Spec(()))
+        return super().plan()
 
-    def loss(self, batch: Batch) -> Loss:
+    def loss(self, batch: kit.Batch) -> kit.Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)
         next_values = self.target(batch.next_obs)
         reward, select = self.backup(batch, next_values)
-        later = self.bounded(select(next_values), reward)
-        error = chosen - ops.stop_gradient(reward + batch.discount * later)
+        later = select(next_values)
+        kit.log_values(chosen, reward + batch.discount * later)
+        error = chosen - ops.stop_gradient(reward + batch.discount * self.bounded(later, reward))
         # Doubled, so that it is the squared error near zero, like nnabla's Huber loss.
-        return Loss(2 * ops.huber(error, self.config.huber_delta), priority=abs(error))
+        return kit.Loss(2 * ops.huber(error, self.config.huber_delta), priority=abs(error))
 
     def bounded(self, values: Tensor, rewards: Tensor) -> Tensor:
         """No return can pass that of the best n-step reward for ever, or that of the worst."""
@@ -100,4 +96,4 @@ class DQN(QAgent[DQNConfig]):
 
 
 if __name__ == "__main__":
-    script.main(DQN)
+    kit.main(DQN)

@@ -1,13 +1,12 @@
 """`dqn --double --dueling`, with its paper's settings."""
 
+from twinrl import kit
 from twinrl.algorithms import dqn
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_control
-from twinrl.common.commands import script
 
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {
-        **ATARI_PAPERS,
-        **NATURE_RMSPROP,
+        **kit.presets.ATARI_PAPERS,
+        **kit.presets.NATURE_RMSPROP,
         "double": True,
         "target_update_interval": 30_000,
         "dueling": True,
@@ -21,8 +20,8 @@ class DuelingDQN(dqn.DQN):
     """The dueling architecture (Wang et al., 2016)."""
 
     name = "dueling_dqn"
-    presets = with_control(PRESETS, dqn.DQN_CONTROL)
+    presets = kit.presets.with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":
-    script.main(DuelingDQN)
+    kit.main(DuelingDQN)

@@ -4,41 +4,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinrl import kit
 from twinrl.backends import Tensor, ops
-from twinrl.common.agents.diagnostics import log_values
-from twinrl.common.agents.measures import row_means
-from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import (
-    ATARI_PAPERS,
-    DISTRIBUTIONAL_ADAM,
-    VECTOR,
-    Presets,
-    with_image_and_goals,
-)
-from twinrl.common.agents.q_learning import QAgent, QConfig
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
-from twinrl.common.nets.heads import ValueLayers
-from twinrl.common.nets.losses import midpoints, quantile_loss
 
 
 @dataclass(frozen=True, kw_only=True)
-class IQNConfig(QConfig):
-    num_quantiles: int = setting(64, "quantiles sampled for the prediction", at_least=1)
-    num_target_quantiles: int = setting(64, "quantiles sampled for the target", at_least=1)
-    num_acting_quantiles: int = setting(
+class IQNConfig(kit.QConfig):
+    num_quantiles: int = kit.setting(64, "quantiles sampled for the prediction", at_least=1)
+    num_target_quantiles: int = kit.setting(64, "quantiles sampled for the target", at_least=1)
+    num_acting_quantiles: int = kit.setting(
         32, "quantiles averaged to choose an action", at_least=1, on_load="inherit"
     )
-    embedding_size: int = setting(
+    embedding_size: int = kit.setting(
         64, "cosines in a quantile's embedding", at_least=1, on_load="match"
     )
-    kappa: float = setting(1.0, "error beyond which the Huber loss is linear", above=0)
+    kappa: float = kit.setting(1.0, "error beyond which the Huber loss is linear", above=0)
 
 
-PRESETS: Presets = {
-    "atari": ATARI_PAPERS | DISTRIBUTIONAL_ADAM | {"lr": 5e-5, "clip_norm": 0},
+PRESETS: kit.Presets = {
+    "atari": kit.presets.ATARI_PAPERS
+    | kit.presets.DISTRIBUTIONAL_ADAM
+    | {"lr": 5e-5, "clip_norm": 0},
     "vector": {
-        **VECTOR,
+        **kit.presets.VECTOR,
         "num_quantiles": 8,
         "num_target_quantiles": 8,
         "num_acting_quantiles": 16,
@@ -47,17 +35,17 @@ PRESETS: Presets = {
 }
 
 
-class IQN(QAgent[IQNConfig]):
+class IQN(kit.QAgent[IQNConfig]):
     """Implicit quantile networks (Dabney et al., 2018)."""
 
     name = "iqn"
     config_type = IQNConfig
-    presets = with_image_and_goals(PRESETS)
+    presets = kit.presets.with_image_and_goals(PRESETS)
 
-    def network(self, net: ValueLayers, obs: Tensor, fractions: Tensor | None = None) -> Tensor:
+    def network(self, net: kit.ValueLayers, obs: Tensor, fractions: Tensor | None = None) -> Tensor:
         """Return the quantiles at (B, N) fractions, as (B, actions, N)."""
         if fractions is None:
-            draw = ops.uniform if net.noise else midpoints
+            draw = ops.uniform if net.noise else kit.midpoints
             fractions = draw((obs.shape[0], self.config.num_acting_quantiles))
         features = net.torso(obs)
         frequencies = np.pi * np.arange(self.config.embedding_size)
@@ -69,7 +57,7 @@ class IQN(QAgent[IQNConfig]):
     def values(self, outputs: Tensor) -> Tensor:
         return outputs.mean(axis=2)
 
-    def loss(self, batch: Batch) -> Loss:
+    def loss(self, batch: kit.Batch) -> kit.Loss:
         config = self.config
         fractions = ops.uniform((config.batch_size, config.num_quantiles))
         quantiles = ops.take(self.q(batch.obs, fractions=fractions), batch.action)
@@ -77,10 +65,10 @@ class IQN(QAgent[IQNConfig]):
         next_quantiles = self.target(batch.next_obs, fractions=next_fractions)
         reward, select = self.backup(batch, next_quantiles)
         targets = reward[:, None] + batch.discount[:, None] * select(next_quantiles)
-        loss = quantile_loss(quantiles, fractions, targets, config.kappa)
-        log_values(quantiles, targets, row_means)
-        return Loss(loss, priority=loss)
+        loss = kit.quantile_loss(quantiles, fractions, targets, config.kappa)
+        kit.log_values(quantiles, targets, lambda rows: rows.mean(axis=1))
+        return kit.Loss(loss, priority=loss)
 
 
 if __name__ == "__main__":
-    script.main(IQN)
+    kit.main(IQN)

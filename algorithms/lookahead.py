@@ -1,31 +1,15 @@
 """Lookahead: regress each action's value on the next few rewards, with no bootstrapping."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from twinrl.backends import Spec, Tensor, ops
+from twinrl import kit
+from twinrl.backends import Network, Spec, Tensor, ops
 from twinrl.backends.state import State, Variables
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.augmentation import RandomShift
-from twinrl.common.agents.diagnostics import Diagnostics, log_values
-from twinrl.common.agents.off_policy import ReplayConfig, log_size
-from twinrl.common.agents.presets import Presets, with_image
-from twinrl.common.agents.value import ValueAgent, ValueConfig
-from twinrl.common.commands import script
-from twinrl.common.core import schedules
-from twinrl.common.core.config import ENV_HELP
-from twinrl.common.core.protocols import Metrics
-from twinrl.common.core.settings import setting
-from twinrl.common.core.steps import Steps, Transition
-from twinrl.common.memory import sampling
-from twinrl.common.memory.columns import Columns, check_size
-from twinrl.common.memory.frames import Pieces, pieces_of
-from twinrl.common.memory.n_step import NStep, clipped
-from twinrl.common.memory.transforms import apply_symmetries
-from twinrl.errors import UsageError
 
 #: For each sample mode, what a row is drawn in proportion to, given the stored columns.
 SCORES: dict[str, Callable[[Mapping[str, Array]], Array]] = {
@@ -46,22 +30,40 @@ _WITHOUT_REPLACEMENT = ("random", "error_u")
 
 
 def draw(mode: str, columns: Mapping[str, Array], size: int, rng: np.random.Generator) -> Array:
-    return sampling.draw(SCORES[mode](columns), size, mode not in _WITHOUT_REPLACEMENT, rng)
+    """Return `size` indices. Negative scores count as 0, and all-zero scores as equal."""
+    scores = np.maximum(SCORES[mode](columns), 0, dtype=np.float64)
+    replace = mode not in _WITHOUT_REPLACEMENT
+    if not scores.any():
+        return np.asarray(rng.choice(len(scores), size, replace))
+    if replace:
+        edges = np.cumsum(scores)
+        masses = rng.random(size) * np.nextafter(edges[-1], 0)
+        return np.asarray(edges.searchsorted(masses, side="right"))
+    # A race of exponential clocks. Entries that score 0 finish last, in a random order.
+    times = rng.standard_exponential(len(scores)) / np.maximum(scores, 1e-100)
+    return np.argpartition(times, size - 1)[:size]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LookaheadConfig(ValueConfig, ReplayConfig):
-    env: str = setting("twinrl/2048-v0", ENV_HELP)
-    predict_steps: int = setting(
+class LookaheadConfig(kit.ValueConfig, kit.ReplayConfig):
+    env: str = kit.setting("twinrl/2048-v0", kit.ENV_HELP)
+    predict_steps: int = kit.setting(
         2, "rewards in a target, weighted from 1 down to 0.5", at_least=1, at_most=1000
     )
-    learn_iterations: int = setting(10, "updates in the round after each episode", at_least=1)
-    lr_decay: float = setting(
+    learn_iterations: int = kit.setting(10, "updates in the round after each episode", at_least=1)
+    lr_decay: float = kit.setting(
         0.9999, "factor on the learning rate every 1,000 rounds", above=0, at_most=1
     )
-    sample_mode: str = setting(
+    sample_mode: str = kit.setting(
         "random", "what transitions are drawn in proportion to", choices=tuple(SCORES)
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.collectors:
+            raise kit.UsageError(
+                "lookahead cannot use --collectors, since it scores each step by what was predicted"
+            )
 
     def quick_start(self) -> dict[str, Any]:
         return super().quick_start() | {"learn_iterations": min(self.learn_iterations, 10)}
@@ -80,7 +82,7 @@ _BASE = {
 }
 _QUICK = {"lr": 1e-3, "final_lr_scale": 0.05, "batch_size": 128, "sample_mode": "random"}
 _IMAGE = {"hidden": (256,), "lr": 5e-4, "batch_size": 32}
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "2048": _BASE | {"sample_mode": "board_max", "evaluate_episodes": 100},
     "2048-fast": {
         **_BASE,
@@ -120,144 +122,173 @@ PRESETS: Presets = {
 _SCORED = ("reward", "error", "action_dist", "weight", "board_max", "board_sum")
 
 
-class ScoredColumns(Columns):
+class PredictingPolicy(kit.Greedy):
+    """It gives each step the scores that are known at once."""
+
+    extras = dict.fromkeys(("error", "board_max", "board_sum"), Spec(()))
+
+    def __init__(self, builder: kit.Builder, q: Network, counts: Variables) -> None:
+        super().__init__(builder, lambda obs: q(obs, noise=False), q)
+        self._settings, self._counts = builder.config, counts
+
+    def act(self, obs: Array, mask: Array, state: Array, mode: kit.Mode) -> kit.Decision:
+        if mode.kind != "explore":
+            return super().act(obs, mask, state, mode)
+        values = self.exploring_values(obs)
+        actions = self.explore(lambda: values, mask)
+        self._counts.predicted = values[range(len(obs)), actions].tolist()
+        return kit.Decision(actions, state)
+
+    def observe(self, steps: kit.Steps) -> kit.Steps:
+        rewards = steps.reward.clip(-1, 1) if self._settings.clip_rewards else steps.reward
+        errors = np.square(rewards - np.take(self._counts.predicted, steps.env))
+        has_boards = self._settings.sample_mode.startswith("board")
+        boards = [info["board"] if has_boards else np.zeros(1) for info in steps.infos]
+        highest, sums = [float(x.max()) for x in boards], [float(x.sum()) for x in boards]
+        return steps.with_extras(error=errors.tolist(), board_max=highest, board_sum=sums)
+
+
+class ScoredMemory:
     """A row's `weight` and `action_dist` stay 0 until its episode is over."""
 
     _COMPLETE = -1
+    priorities = None
 
     def __init__(
-        self,
-        capacity: int,
-        fields: Mapping[str, Spec],
-        num_envs: int,
-        pieces: Sequence[Pieces] = (),
+        self, builder: kit.Builder, columns: kit.Columns, action_shares: Callable[[], Array]
     ) -> None:
-        super().__init__(capacity, fields, num_envs, pieces=pieces)
+        config = builder.config
+        self.columns, self.specs = columns, dict(columns.fields)
+        self._mode, self._action_shares = config.sample_mode, action_shares
+        # Weights that fall geometrically from 1 to 0.5 make the target a discounted sum.
+        ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
+        self._window = builder.keep(
+            "window", kit.NStep(config.predict_steps, ratio, config.clip_rewards)
+        )
+        self._rng = builder.generator("replay")
         #: For each row, the environment whose episode it waits for.
-        self._waits_for = np.full(capacity, self._COMPLETE, np.int16)
+        self._waits_for = np.full(columns.capacity, self._COMPLETE, np.int16)
+        #: Whether the latest step ended an episode.
+        self.has_ended = False
 
-    def add(self, record: Mapping[str, Any]) -> int:
-        index = super().add({**record, "weight": 0, "action_dist": 0})
-        self._waits_for[index] = record["env"]
-        return index
+    def __len__(self) -> int:
+        return len(self.columns)
 
-    def complete(self, env: int, weight: float, action_shares: Array) -> None:
-        rows = np.flatnonzero(self._waits_for == env)
-        self.arrays["weight"][rows] = weight
-        self.arrays["action_dist"][rows] = action_shares[self.arrays["action"][rows]]
-        self._waits_for[rows] = self._COMPLETE
+    def add(self, steps: kit.Steps) -> None:
+        for record in self._window.push(steps):
+            index = self.columns.add({**record, "weight": 0, "action_dist": 0})
+            self._waits_for[index] = record["env"]
+        (episode,) = steps.episodes
+        self.has_ended = episode is not None
+        if episode:
+            rows, arrays = np.flatnonzero(self._waits_for == steps.env.item()), self.columns.arrays
+            arrays["weight"][rows] = episode.numbers.get("largest_tile", episode.numbers["return"])
+            arrays["action_dist"][rows] = self._action_shares()[arrays["action"][rows]]
+            self._waits_for[rows] = self._COMPLETE
 
-    # Format 1 has no column for the waiting: it holds -1 - env in place of a row's `action_dist`.
+    def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
+        scored = {name: self.columns.arrays[name][: len(self)] for name in _SCORED}
+        rows = draw(self._mode, scored, size, self._rng)
+        return rows, self.columns.gather(rows)
+
+    def reprioritise(self, indices: Array, errors: Array) -> None:
+        raise kit.UsageError("lookahead draws by --sample-mode, so its loss can give no priority")
+
+    # The format has no column for the waiting: it holds -1 - env in place of a row's `action_dist`.
 
     def state(self) -> State:
-        state, envs = super().state(), self._waits_for[: len(self)]
+        state, envs = self.columns.state(), self._waits_for[: len(self)]
         shares = state["columns"]["action_dist"]
         state["columns"]["action_dist"] = np.where(envs == self._COMPLETE, shares, -1 - envs)
         return state
 
     def load_state(self, state: State) -> None:
-        super().load_state(state)
-        shares = self.arrays["action_dist"][: len(self)]
+        self.columns.load_state(state)
+        shares = self.columns.arrays["action_dist"][: len(self)]
         self._waits_for[:] = self._COMPLETE
         self._waits_for[: len(self)] = np.where(shares < 0, -1 - shares, self._COMPLETE)
         shares[shares < 0] = 0
 
 
-class Lookahead(ValueAgent[LookaheadConfig]):
+class EpisodeLearner(kit.ReplayLearner):
+    """It makes a round of updates after each episode."""
+
+    config: LookaheadConfig
+    memory: ScoredMemory
+    kept_as = "replay"
+
+    def __init__(self, *parts: Any, counts: Variables, action_shares: Callable[[], Array]) -> None:
+        self._counts, self._action_shares = counts, action_shares
+        super().__init__(*parts)
+
+    def least_rows(self) -> int:
+        return self.config.batch_size
+
+    def make_memory(self, rows: int) -> ScoredMemory:
+        env_spec = self.builder.env_spec
+        fields = {"obs": env_spec.observations.spec, "action": env_spec.actions.spec}
+        columns = self.make_columns(rows, fields | dict.fromkeys(_SCORED, Spec(())))
+        return ScoredMemory(self.builder, columns, self._action_shares)
+
+    def steps_until_update(self) -> int:
+        """Any step may end an episode."""
+        return 1
+
+    def updates_due(self) -> int:
+        return self.config.learn_iterations if self.memory.has_ended and self.has_enough() else 0
+
+    def make_updates(self) -> None:
+        super().make_updates()
+        self._counts.rounds += 1 if self.updates_due() else 0
+
+    def learning_rate(self) -> float:
+        decay: float = self.config.lr_decay ** (self._counts.rounds // 1000)
+        return super().learning_rate() * decay
+
+    def beta(self) -> float:
+        return 0
+
+    def is_measured(self) -> bool:
+        return True
+
+
+class Lookahead(kit.Agent[LookaheadConfig]):
     """Predicts a weighted sum of the next few rewards, and acts greedily on it."""
 
     name = "lookahead"
     config_type = LookaheadConfig
-    presets = with_image(PRESETS, _IMAGE)
+    presets = kit.presets.with_image(PRESETS, _IMAGE)
+    unused_settings = ("collectors", "address")
 
-    def build_learner(self) -> None:
-        config, env_spec = self.config, self.env_spec
-        if config.sample_mode.startswith("board") and "board" not in env_spec.traits.info:
-            raise UsageError(
-                f'--sample-mode {config.sample_mode} needs info["board"], which {env_spec.id} lacks'
+    def make_policy(self) -> kit.Policy:
+        mode, env_spec = self.config.sample_mode, self.env_spec
+        if mode.startswith("board") and "board" not in env_spec.traits.info:
+            raise kit.UsageError(
+                f'--sample-mode {mode} needs info["board"], which {env_spec.id} lacks'
             )
-        learnt = {
-            "obs": env_spec.observations.spec,
-            "action": Spec((), "int64"),
-            "reward": Spec(()),
-        }
-        fields = learnt | dict.fromkeys(_SCORED, Spec(()))
-        pieces = pieces_of(env_spec.observations)
-        check_size(config.buffer_size, fields, env_spec.example, pieces)
-        replay = ScoredColumns(config.buffer_size, fields, config.num_envs, pieces)
-        self.replay = self.keep("replay", replay)
-        inputs = {name: spec.batched(config.batch_size) for name, spec in learnt.items()}
-        self._diagnostics = Diagnostics()
-        update = config.make_update(
-            self._diagnostics.watch(self.loss), inputs, [self.q], self.noise
-        )
-        self.update = self.keep("update", update)
-        # Weights that fall geometrically from 1 to 0.5 make the target a discounted sum.
-        ratio = 0.5 ** (1 / max(config.predict_steps - 1, 1))
-        self._window = self.keep("window", NStep(config.predict_steps, ratio, config.clip_rewards))
+        self.q = self.builder.make_q_network()
         self._counts = self.keep("counts", Variables(rounds=0, predicted=[]))
-        self._symmetries = config.symmetries_of(env_spec)
-        self._shift = RandomShift(config.random_shift, env_spec, self.generator)
-        self._sampling = self.generator("replay")
-        self._episode_ended = False
+        return PredictingPolicy(self.builder, self.q, self._counts)
 
-    def loss(self, obs: Tensor, action: Tensor, reward: Tensor) -> dict[str, Tensor]:
+    def plan(self) -> kit.Plan:
+        return [kit.Train("update", self.loss, [self.q])]
+
+    def preparers(self) -> list[kit.Preparer]:
+        """It shifts an image before it turns it."""
+        return super().preparers()[::-1]
+
+    def make_learner(self) -> EpisodeLearner:
+        parts = self.builder, self.plan(), self.preparers(), self.policy.extras
+        return EpisodeLearner(
+            *parts, counts=self._counts, action_shares=self.statistics.action_shares
+        )
+
+    def loss(self, batch: kit.Batch) -> dict[str, Tensor]:
         """`reward` is the stored target: the weighted sum of the next rewards."""
-        chosen = ops.take(self.q(obs), action)
-        log_values(chosen, reward)
-        return {"loss": ops.square(chosen - reward).mean()}
-
-    def explore(self, obs: Array, mask: Array) -> Array:
-        values = self.exploring_values(obs)
-        actions = self.epsilon_greedy(lambda: values, mask)
-        self._counts.predicted = values[range(len(obs)), actions].tolist()
-        return actions
-
-    def observe(self, transition: Transition, **extras: Any) -> None:
-        """Add the scores that are known at once."""
-        reward = clipped(transition.reward) if self.config.clip_rewards else transition.reward
-        error = (reward - self._counts.predicted[transition.env]) ** 2
-        scores = {"error": error, "board_max": 0.0, "board_sum": 0.0}
-        if self.config.sample_mode.startswith("board"):
-            board = transition.info["board"]
-            scores |= {"board_max": float(board.max()), "board_sum": float(board.sum())}
-        super().observe(transition, **scores, **extras)
-
-    def steps_until_due(self) -> int:
-        """Any step may end an episode."""
-        return 1
-
-    def absorb(self, steps: Steps) -> None:
-        for record in self._window.push(steps):
-            self.replay.add(record)
-        (episode,) = steps.episodes
-        self._episode_ended = episode is not None
-        if episode:
-            weight = episode.numbers.get("largest_tile", episode.numbers["return"])
-            self.replay.complete(steps.env.item(), weight, self.statistics.action_shares())
-
-    def learn(self) -> Iterator[Metrics]:
-        config = self.config
-        if not self._episode_ended or len(self.replay) < config.batch_size:
-            return
-        decayed = schedules.multiplicative(config.lr_at(self.step), config.lr_decay, every=1000)
-        lr = decayed(self._counts.rounds)
-        columns = {name: self.replay.arrays[name][: len(self.replay)] for name in _SCORED}
-        steps = []
-        for _ in range(config.learn_iterations):
-            rows = draw(config.sample_mode, columns, config.batch_size, self._sampling)
-            batch = self._shift(self.replay.gather(rows))
-            apply_symmetries(batch, self._symmetries, self._sampling)
-            outputs = self.update({name: batch[name] for name in ("obs", "action", "reward")}, lr)
-            steps.append(self.update.summaries.latest)
-            yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
-        yield self._diagnostics.report(self.update.summaries.reduce(steps))
-        self._counts.rounds += 1
-
-    def log_setup(self) -> None:
-        super().log_setup()
-        log_size(self.replay, self.env_spec)
+        chosen = ops.take(self.q(batch.obs), batch.action)
+        kit.log_values(chosen, batch.reward)
+        return {"loss": ops.square(chosen - batch.reward).mean()}
 
 
 if __name__ == "__main__":
-    script.main(Lookahead)
+    kit.main(Lookahead)

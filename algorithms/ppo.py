@@ -1,42 +1,28 @@
 """PPO: learn from each rollout many times, but gain nothing by moving far from its policy."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from twinrl import kit
 from twinrl.backends import Tensor, ops
-from twinrl.backends.tensor import Array
-from twinrl.common.agents import measures
-from twinrl.common.agents.diagnostics import log_builtin
-from twinrl.common.agents.policy_gradient import PolicyGradientAgent, PolicyGradientConfig
-from twinrl.common.agents.presets import (
-    ON_POLICY_IMAGE,
-    ON_POLICY_VECTOR,
-    RECURRENT,
-    Presets,
-    Settings,
-)
-from twinrl.common.commands import script
-from twinrl.common.core.protocols import Metrics
-from twinrl.common.core.settings import setting
-from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOConfig(PolicyGradientConfig):
-    clip_ratio: float = setting(0.2, "clip range of the probability ratio", above=0)
-    target_kl: float | None = setting(
+class PPOConfig(kit.PolicyGradientConfig):
+    clip_ratio: float = kit.setting(0.2, "clip range of the probability ratio", above=0)
+    target_kl: float | None = kit.setting(
         None, "skip a rollout's other updates after one whose approx_kl is above this", above=0
     )
 
 
-_BASE: Settings = {
+_BASE: kit.Settings = {
     "optimizer": "adam",
     "optimizer_eps": 1e-5,
     "clip_norm": 0.5,
     "clip_mode": "global",
     "normalize_advantages": True,
 }
-_ATARI: Settings = {
+_ATARI: kit.Settings = {
     **_BASE,
     "num_envs": 8,
     "rollout_steps": 1024,
@@ -49,8 +35,8 @@ _ATARI: Settings = {
     "final_lr_scale": 0,
     "lr_duration": 10_000_000,
 }
-_VECTOR: Settings = {
-    **ON_POLICY_VECTOR,
+_VECTOR: kit.Settings = {
+    **kit.presets.ON_POLICY_VECTOR,
     **_BASE,
     "num_envs": 16,
     "batch_size": 256,
@@ -61,7 +47,7 @@ _VECTOR: Settings = {
     "final_lr_scale": 0.05,
     "lr_duration": 500_000,
 }
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": _ATARI,
     "fast": {
         **_ATARI,
@@ -79,9 +65,9 @@ PRESETS: Presets = {
         "threads": 1,
     },
     "vector": _VECTOR,
-    "recurrent": _VECTOR | RECURRENT,
+    "recurrent": _VECTOR | kit.presets.RECURRENT,
     "image": _VECTOR
-    | ON_POLICY_IMAGE
+    | kit.presets.ON_POLICY_IMAGE
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
     # Independent noise builds up no momentum.
     "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.5},
@@ -99,7 +85,7 @@ PRESETS: Presets = {
 }
 
 
-class PPO(PolicyGradientAgent[PPOConfig]):
+class PPO(kit.PolicyGradientAgent[PPOConfig]):
     """Proximal policy optimisation (Schulman et al., 2017)."""
 
     name = "ppo"
@@ -110,22 +96,24 @@ class PPO(PolicyGradientAgent[PPOConfig]):
         ratio, width = ops.exp(log_prob - old_log_prob), self.config.clip_ratio
         # Where the minimum picks the clipped ratio, that is at a bound and so has no gradient.
         clipped = ops.clip(ops.stop_gradient(ratio), 1 - width, 1 + width)
-        log_builtin("clip_fraction", lambda ratio: measures.clip_fraction(ratio, width), ratio)
+        kit.log_summary("clip_fraction", ratio, reduce=lambda x: float((abs(x - 1) > width).mean()))
         return -ops.minimum(ratio * advantage, clipped * advantage)
 
-    def build_learner(self) -> None:
-        super().build_learner()
-        if self.config.target_kl and "approx_kl" not in self._diagnostics:
-            raise UsageError(f"--target-kl needs approx_kl, which the loss of {self.name} lacks")
+    def make_learner(self) -> kit.RolloutLearner:
+        learner = super().make_learner()
+        if self.config.target_kl and "approx_kl" not in learner.diagnostics.names:
+            raise kit.UsageError(
+                f"--target-kl needs approx_kl, which the loss of {self.name} lacks"
+            )
+        learner.stops_early = self._has_moved_too_far
+        return learner
 
-    def _make_updates(self, columns: Mapping[str, Array], lr: float) -> Iterator[Metrics]:
-        first, limit = self.update.count, self.config.target_kl
-        for outputs in super()._make_updates(columns, lr):
-            yield outputs
-            if limit and (self.update.summaries.reduce() | dict(outputs))["approx_kl"] > limit:
-                break
-        self.means.add({"rollout_updates": self.update.count - first})
+    def _has_moved_too_far(self, logged: Mapping[str, float]) -> bool:
+        limit = self.config.target_kl
+        return (
+            limit is not None and {**self.update.summaries.reduce(), **logged}["approx_kl"] > limit
+        )
 
 
 if __name__ == "__main__":
-    script.main(PPO)
+    kit.main(PPO)

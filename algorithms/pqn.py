@@ -2,28 +2,21 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from twinrl.backends import Spec, Tensor, ops
+from twinrl import kit
+from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.diagnostics import log_values
-from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
-from twinrl.common.agents.presets import RECURRENT, Presets, with_image
-from twinrl.common.agents.value import ValueAgent, ValueConfig
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class PQNConfig(ValueConfig, OnPolicyConfig):
-    q_lambda: float = setting(
+class PQNConfig(kit.ValueConfig, kit.OnPolicyConfig):
+    q_lambda: float = kit.setting(
         0.65, "lambda of the return; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
     )
 
 
 _BASE = {"layer_norm": True, "optimizer": "adam", "clip_mode": "global", "evaluate_epsilon": 0}
 _IMAGE = {"hidden": (256,), "lr": 2.5e-4}
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {
         **_BASE,
         "num_envs": 128,
@@ -53,35 +46,40 @@ PRESETS: Presets = {
         "final_step": 500_000,
     },
 }
-PRESETS["recurrent"] = PRESETS["vector"] | RECURRENT
+PRESETS["recurrent"] = PRESETS["vector"] | kit.presets.RECURRENT
 
 
-class PQN(OnPolicyAgent[PQNConfig], ValueAgent[PQNConfig]):
+class PQN(kit.Agent[PQNConfig]):
     """Parallelised Q-network (Gallici et al., 2025)."""
 
     name = "pqn"
     config_type = PQNConfig
-    presets = with_image(PRESETS, _IMAGE)
+    presets = kit.presets.with_image(PRESETS, _IMAGE)
+    learner: kit.RolloutLearner
 
-    def build_learner(self) -> None:
-        super().build_learner()
-        inputs = self.batch_specs("obs", "action", target=Spec(()))
-        self.update = self.make_update(self.loss, inputs, [self.q], self.noise)
+    def make_policy(self) -> kit.Policy:
+        self.q = self.builder.make_q_network()
+        self._greedy = kit.Greedy(self.builder, lambda obs: self.q(obs, noise=False), self.q)
+        return self._greedy
 
-    def loss(self, obs: Tensor, action: Tensor, target: Tensor) -> dict[str, Tensor]:
-        chosen = ops.take(self.q(obs), action)
-        log_values(chosen, target)
-        return {"loss": 0.5 * ops.square(chosen - target).mean()}
+    def plan(self) -> kit.Plan:
+        return [kit.Train("update", self.loss, [self.q])]
 
-    def training_columns(self) -> dict[str, Array]:
-        target, _ = self.returns(self._best_value, self.config.q_lambda)
-        stored = self.rollout.columns
-        return {"obs": stored["obs"], "action": stored["action"], "target": target}
+    def make_learner(self) -> kit.RolloutLearner:
+        parts = self.builder, self.plan(), self.preparers(), self.policy.extras
+        return kit.RolloutLearner(*parts, self.targets, ["target"])
 
-    def _best_value(self, obs: Array, mask: Array) -> Array:
-        best: Array = np.where(mask, self.exploring_values(obs), -np.inf).max(axis=1)
-        return best
+    def loss(self, batch: kit.Batch) -> dict[str, Tensor]:
+        chosen = ops.take(self.q(batch.obs), batch.action)
+        kit.log_values(chosen, batch.target)
+        return {"loss": 0.5 * ops.square(chosen - batch.target).mean()}
+
+    def targets(self, rollout: dict[str, Array]) -> dict[str, Array]:
+        def value(obs: Array, mask: Array) -> Array:
+            return kit.best_values(self._greedy.exploring_values(obs), mask)
+
+        return {"target": self.learner.returns(rollout, value, self.config.q_lambda)[0]}
 
 
 if __name__ == "__main__":
-    script.main(PQN)
+    kit.main(PQN)

@@ -1,19 +1,18 @@
 """`dqn --double --prioritized`, with its paper's settings."""
 
+from twinrl import kit
 from twinrl.algorithms import dqn
-from twinrl.common.agents.presets import ATARI_PAPERS, NATURE_RMSPROP, Presets, with_control
-from twinrl.common.commands import script
 
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {
-        **ATARI_PAPERS,
-        **NATURE_RMSPROP,
+        **kit.presets.ATARI_PAPERS,
+        **kit.presets.NATURE_RMSPROP,
         "double": True,
         "target_update_interval": 30_000,
         "prioritized": True,
         "lr": 6.25e-5,
         # Importance weights shrink the gradient about fourfold.
-        "optimizer_eps": NATURE_RMSPROP["optimizer_eps"] / 16,
+        "optimizer_eps": kit.presets.NATURE_RMSPROP["optimizer_eps"] / 16,
         "clip_norm": 0,
     },
     "vector": {**dqn.PRESETS["vector"], "double": True, "prioritized": True},
@@ -24,8 +23,8 @@ class PrioritizedDQN(dqn.DQN):
     """Double DQN with proportional prioritised replay (Schaul et al., 2016)."""
 
     name = "prioritized_dqn"
-    presets = with_control(PRESETS, dqn.DQN_CONTROL)
+    presets = kit.presets.with_control(PRESETS, dqn.DQN_CONTROL)
 
 
 if __name__ == "__main__":
-    script.main(PrioritizedDQN)
+    kit.main(PrioritizedDQN)

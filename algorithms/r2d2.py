@@ -1,25 +1,20 @@
 """R2D2: double Q-learning with a recurrent network, from replayed sequences."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from twinrl import kit
 from twinrl.backends import Network, Tensor, ops
-from twinrl.common.agents.diagnostics import log_some_values
-from twinrl.common.agents.off_policy import Loss
-from twinrl.common.agents.presets import ATARI_PAPERS, IMAGE, VECTOR, Presets, with_image
-from twinrl.common.agents.sequence_learning import SequenceAgent, SequenceBatch, SequenceConfig
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
-from twinrl.common.nets.losses import legal
 
 #: The slope that rescaling keeps however large a value is, so that it can be undone.
 SLOPE = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
-class R2D2Config(SequenceConfig):
-    rescale_values: bool = setting(True, "learn values on a square-root scale", on_load="match")
-    priority_mix: float = setting(
+class R2D2Config(kit.TargetConfig, kit.SequenceConfig):
+    rescale_values: bool = kit.setting(True, "learn values on a square-root scale", on_load="match")
+    priority_mix: float = kit.setting(
         0.9,
         "weight of a sequence's largest error in its priority; its mean error has the rest",
         at_least=0,
@@ -37,9 +32,9 @@ PAPER = {
     "optimizer": "adam",
     "clip_mode": "global",
 }
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {
-        **ATARI_PAPERS,
+        **kit.presets.ATARI_PAPERS,
         **PAPER,
         "hidden": (512, 512),
         "recurrent_size": 512,
@@ -52,7 +47,7 @@ PRESETS: Presets = {
         "target_update_interval": 100_000,
     },
     "vector": {
-        **VECTOR,
+        **kit.presets.VECTOR,
         **PAPER,
         "recurrent_size": 64,
         "sequence_length": 16,
@@ -70,7 +65,12 @@ PRESETS: Presets = {
         "final_step": 100_000,
     },
 }
-ON_IMAGES = IMAGE | {"hidden": (256, 256), "recurrent_size": 128, "n_step": 5, "batch_size": 8}
+ON_IMAGES = kit.presets.IMAGE | {
+    "hidden": (256, 256),
+    "recurrent_size": 128,
+    "n_step": 5,
+    "batch_size": 8,
+}
 
 
 def rescale(value: Tensor) -> Tensor:
@@ -102,40 +102,66 @@ def of_actions(values: Tensor, actions: Tensor) -> Tensor:
     return ops.take(values.reshape(actions.size, -1), actions.reshape(-1)).reshape(*actions.shape)
 
 
-class R2D2(SequenceAgent[R2D2Config]):
+class R2D2(kit.Agent[R2D2Config]):
     """Recurrent replay distributed DQN (Kapturowski et al., 2019), in one process."""
 
     name = "r2d2"
     config_type = R2D2Config
-    presets = with_image(PRESETS, ON_IMAGES)
+    presets = kit.presets.with_image(PRESETS, ON_IMAGES)
+    unused_settings = ("hindsight", "hindsight_share", "symmetries")
 
-    def loss(self, batch: SequenceBatch) -> Loss:
+    def make_policy(self) -> kit.Policy:
+        self.q = self.builder.make_q_network()
+        return kit.Greedy(
+            self.builder, lambda obs: self.in_rewards(self.q(obs, noise=False)), self.q
+        )
+
+    def plan(self) -> kit.Plan:
+        config, recurrence = self.config, self.builder.recurrence
+        assert recurrence
+        self.recurrence, self.online = recurrence, [recurrence.network, self.q]
+        self.targets = [self.make_target(network) for network in self.online]
+        return [
+            kit.Train("update", self.loss, self.online),
+            kit.Follow(
+                self.targets, self.online, config.tau, every_steps=config.target_update_interval
+            ),
+        ]
+
+    def make_learner(self) -> kit.SequenceLearner:
+        return kit.SequenceLearner(self.builder, self.plan(), self.preparers(), self.policy.extras)
+
+    def loss(self, batch: kit.Batch) -> kit.Loss:
         config = self.config
         learnt = slice(config.burn_in, config.burn_in + config.sequence_length)
-        online = self.after_burn_in(batch, self.q_networks)
+        online = self.after_burn_in(batch, self.online)
         chosen = of_actions(online[:, : config.sequence_length], batch.action[:, learnt])
         target = ops.stop_gradient(self.target(batch, online))
         is_step = batch.is_step[:, learnt]
-        log_some_values(self.in_rewards(chosen), self.in_rewards(target), is_step)
+        share = ops.maximum(is_step.to_float().mean(), 1 / is_step.size)
+        logged = [ops.where(is_step, self.in_rewards(x) / share, 0) for x in (chosen, target)]
+        kit.log_values(logged[0], logged[1])
 
         errors = ops.where(is_step, abs(chosen - target), 0)
         mean_error = errors.sum(axis=1) / ops.maximum(is_step.to_float().sum(axis=1), 1)
         priority = config.priority_mix * errors.max(axis=1) + (1 - config.priority_mix) * mean_error
-        return Loss(ops.square(errors).mean(axis=1), priority)
+        return kit.Loss(ops.square(errors).mean(axis=1), priority)
 
-    def after_burn_in(self, batch: SequenceBatch, networks: Sequence[Network]) -> Tensor:
+    def after_burn_in(self, batch: kit.Batch, networks: Sequence[Network]) -> Tensor:
         """The networks' outputs for the later rows. The earlier ones only refresh the state."""
-        state, start = batch.state, self.config.burn_in
+        (recurrent, q), state, start = networks, batch.state, self.config.burn_in
+        unroll = functools.partial(self.recurrence.unroll, network=recurrent)
         if start:
-            obs, first = batch.obs[:, :start], batch.first[:, :start]
-            state = ops.stop_gradient(self.sequence_values(obs, state, first, networks)[1])
-        obs, first = batch.obs[:, start:], batch.first[:, start:]
-        return self.sequence_values(obs, state, first, networks)[0]
+            state = ops.stop_gradient(
+                unroll(batch.obs[:, :start], state, batch.first[:, :start])[1]
+            )
+        features, _ = unroll(batch.obs[:, start:], state, batch.first[:, start:])
+        return q(features.reshape(-1, self.recurrence.size)).reshape(*features.shape[:2], -1)
 
-    def target(self, batch: SequenceBatch, online: Tensor) -> Tensor:
+    def target(self, batch: kit.Batch, online: Tensor) -> Tensor:
         """The online network chooses each row's action, and the target network values it."""
         config, rows = self.config, slice(self.config.burn_in, None)
-        best = legal(online, batch.mask[:, rows]).argmax(axis=2)
+        best = kit.legal(online, batch.mask[:, rows]).argmax(axis=2)
         value = self.in_rewards(of_actions(self.after_burn_in(batch, self.targets), best))
         reward = batch.reward[:, rows]
         if config.clip_rewards:
@@ -147,9 +173,6 @@ class R2D2(SequenceAgent[R2D2Config]):
     def in_rewards(self, outputs: Tensor) -> Tensor:
         return unscale(outputs) if self.config.rescale_values else outputs
 
-    def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        return {"q_values": self.in_rewards(super().exported(obs)["q_values"])}
-
 
 if __name__ == "__main__":
-    script.main(R2D2)
+    kit.main(R2D2)

@@ -1,25 +1,16 @@
 """`c51 --double --dueling --noisy --n-step 3 --prioritized`, with its paper's settings."""
 
+from twinrl import kit
 from twinrl.algorithms.c51 import C51
-from twinrl.common.agents.presets import (
-    CONTROL,
-    FAST,
-    NOISY,
-    TABULAR,
-    Presets,
-    Settings,
-    with_control,
-)
-from twinrl.common.commands import script
 
-PARTS = NOISY | {
+PARTS = kit.presets.NOISY | {
     "double": True,
     "dueling": True,
     "n_step": 3,
     "prioritized": True,
     "priority_exponent": 0.5,
 }
-PRESETS: Presets = {
+PRESETS: kit.Presets = {
     "atari": {
         **C51.presets["atari"],
         **PARTS,
@@ -29,7 +20,7 @@ PRESETS: Presets = {
         "target_update_interval": 8_000,
     },
     "fast": {
-        **FAST,
+        **kit.presets.FAST,
         **PARTS,
         "n_step": 8,
         "noisy_sigma": 0.1,
@@ -60,9 +51,9 @@ PRESETS: Presets = {
     "vector": {**C51.presets["vector"], **PARTS},
 }
 #: Noisy weights alone do not find a distant reward.
-EXPLORING: Settings = {"epsilon": 1, "noisy_sigma": 0.1}
-RAINBOW_CONTROL: Settings = {
-    **CONTROL,
+EXPLORING: kit.Settings = {"epsilon": 1, "noisy_sigma": 0.1}
+RAINBOW_CONTROL: kit.Settings = {
+    **kit.presets.CONTROL,
     **EXPLORING,
     "final_epsilon": 0.01,
     "lr": 2e-3,
@@ -72,15 +63,15 @@ RAINBOW_CONTROL: Settings = {
     "v_min": -200,
     "v_max": 200,
 }
-RAINBOW_TABULAR: Settings = TABULAR | EXPLORING | {"update_interval": 8}
+RAINBOW_TABULAR: kit.Settings = kit.presets.TABULAR | EXPLORING | {"update_interval": 8}
 
 
 class Rainbow(C51):
     """Rainbow (Hessel et al., 2018)."""
 
     name = "rainbow"
-    presets = with_control(PRESETS, RAINBOW_CONTROL, RAINBOW_TABULAR)
+    presets = kit.presets.with_control(PRESETS, RAINBOW_CONTROL, RAINBOW_TABULAR)
 
 
 if __name__ == "__main__":
-    script.main(Rainbow)
+    kit.main(Rainbow)

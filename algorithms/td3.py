@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 
-from twinrl.algorithms.ddpg import DDPG, DDPGConfig, DeterministicAgent
+from twinrl import kit
+from twinrl.algorithms.ddpg import DDPG, DDPGConfig
 from twinrl.backends import Tensor, ops
-from twinrl.common.agents.presets import Presets
-from twinrl.common.commands import script
-from twinrl.common.core.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Config(DDPGConfig):
-    target_noise: float = setting(
+    target_noise: float = kit.setting(
         0.2, "standard deviation of the target policy's noise", at_least=0
     )
-    target_noise_clip: float = setting(0.5, "limit of the target policy's noise", at_least=0)
+    target_noise_clip: float = kit.setting(0.5, "limit of the target policy's noise", at_least=0)
 
 
-PRESETS: Presets = {name: {**preset, "policy_delay": 2} for name, preset in DDPG.presets.items()}
+PRESETS: kit.Presets = {
+    name: {**preset, "policy_delay": 2} for name, preset in DDPG.presets.items()
+}
 
 
 def smoothed(action: Tensor, config: TD3Config) -> Tensor:
@@ -27,11 +27,12 @@ def smoothed(action: Tensor, config: TD3Config) -> Tensor:
     return ops.clip(action + noise, -1, 1)
 
 
-class TD3(DeterministicAgent[TD3Config]):
+class TD3(DDPG):
     """Twin delayed DDPG (Fujimoto et al., 2018)."""
 
     name = "td3"
     config_type = TD3Config
+    config: TD3Config
     presets = PRESETS
     num_critics = 2
 
@@ -41,4 +42,4 @@ class TD3(DeterministicAgent[TD3Config]):
 
 
 if __name__ == "__main__":
-    script.main(TD3)
+    kit.main(TD3)

@@ -2,21 +2,21 @@
 
 from dataclasses import dataclass
 
+from twinrl import kit
 from twinrl.backends import Network, Tensor, ops
-from twinrl.kit import Batch, ContinuousConfig, OfflineContinuousAgent, main, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3BCConfig(ContinuousConfig):
-    policy_delay: int = setting(2, "critic updates for each actor update", at_least=1)
-    q_weight: float = setting(2.5, "alpha: weight of the Q-value against imitation", at_least=0)
-    target_noise: float = setting(
+class TD3BCConfig(kit.ContinuousConfig):
+    policy_delay: int = kit.setting(2, "critic updates for each actor update", at_least=1)
+    q_weight: float = kit.setting(2.5, "alpha: weight of the Q-value against imitation", at_least=0)
+    target_noise: float = kit.setting(
         0.2, "standard deviation of the target policy's noise", at_least=0
     )
-    target_noise_clip: float = setting(0.5, "limit of the target policy's noise", at_least=0)
+    target_noise_clip: float = kit.setting(0.5, "limit of the target policy's noise", at_least=0)
 
 
-class TD3BC(OfflineContinuousAgent[TD3BCConfig]):
+class TD3BC(kit.OfflineContinuousAgent[TD3BCConfig]):
     """TD3 with behaviour cloning, from a dataset (Fujimoto and Gu, 2021)."""
 
     name = "td3_bc"
@@ -35,7 +35,7 @@ class TD3BC(OfflineContinuousAgent[TD3BCConfig]):
         action = ops.clip(action + noise, -1, 1)
         return ops.minimum(*(critic(next_obs, action) for critic in self.target_critics))
 
-    def batch_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+    def batch_actor_loss(self, batch: kit.Batch) -> dict[str, Tensor]:
         action = self.best_action(batch.obs)
         value = self.critics[0](batch.obs, action)
         # Dividing by the values' size lets one weight suit any scale of rewards.
@@ -46,4 +46,4 @@ class TD3BC(OfflineContinuousAgent[TD3BCConfig]):
 
 
 if __name__ == "__main__":
-    main(TD3BC)
+    kit.main(TD3BC)

@@ -2,35 +2,22 @@
 
 from dataclasses import dataclass
 
-from twinrl.algorithms.ddpg import DeterministicAgent
+from twinrl import kit
+from twinrl.algorithms.ddpg import DDPG
 from twinrl.algorithms.td3 import TD3, TD3Config, smoothed
 from twinrl.backends import Layers, Network, Spec, Tensor, ops
-from twinrl.common.agents import measures
-from twinrl.common.agents.diagnostics import log_builtin, log_values
-from twinrl.common.agents.off_policy import Batch, Loss
-from twinrl.common.agents.presets import Presets
-from twinrl.common.commands import script
-from twinrl.common.core.settings import flag, setting
-from twinrl.common.nets.ranges import range_so_far
-from twinrl.errors import UsageError
 
 OF_IMPORTANCE = ("importance_exponent", "importance_duration")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD7Config(TD3Config):
-    embedding_size: int = setting(256, "size of each embedding", at_least=1, on_load="match")
-    target_delay: int = setting(250, "critic updates between target updates", at_least=1)
-    tau: float = setting(
+    embedding_size: int = kit.setting(256, "size of each embedding", at_least=1, on_load="match")
+    target_delay: int = kit.setting(250, "critic updates between target updates", at_least=1)
+    tau: float = kit.setting(
         1.0, "soft update rate of the target networks; 1 copies", above=0, at_most=1
     )
-    policy_delay: int = setting(2, "critic updates for each actor update", at_least=1)
-
-    def check(self) -> None:
-        super().check()
-        for name in OF_IMPORTANCE:
-            if getattr(self, name) != getattr(TD3Config, name):
-                raise UsageError(f"td7 has no importance weights, so {flag(name)} does not apply")
+    policy_delay: int = kit.setting(2, "critic updates for each actor update", at_least=1)
 
     def beta_at(self, step: int) -> float:
         """Priorities that start at 1, as the Huber loss turns linear, need no correction (LAP)."""
@@ -42,7 +29,7 @@ class TD7Config(TD3Config):
 
 _PARTS = {"activation": "elu", "prioritized": True, "priority_exponent": 0.4}
 _SMALL = {"embedding_size": 64, "target_delay": 50}
-PRESETS: Presets = {name: preset | _PARTS | _SMALL for name, preset in TD3.presets.items()}
+PRESETS: kit.Presets = {name: preset | _PARTS | _SMALL for name, preset in TD3.presets.items()}
 PRESETS["mujoco"] = TD3.presets["mujoco"] | _PARTS
 
 
@@ -51,7 +38,7 @@ def unit_size(x: Tensor) -> Tensor:
     return x / ops.maximum(abs(x).mean(axis=1, keepdims=True), 1e-8)
 
 
-class TD7(DeterministicAgent[TD7Config]):
+class TD7(DDPG):
     """TD3 with state-action embeddings and prioritised replay (Fujimoto et al., 2023).
 
     The encoder has three generations. The newest learns, the actor and the critics read the one
@@ -60,18 +47,19 @@ class TD7(DeterministicAgent[TD7Config]):
 
     name = "td7"
     config_type = TD7Config
+    config: TD7Config
     presets = PRESETS
-    unused_settings = (*DeterministicAgent.unused_settings, *OF_IMPORTANCE)
+    unused_settings = (*DDPG.unused_settings, *OF_IMPORTANCE)
     num_critics = 2
     fan_in_init = True
 
-    def build_policy(self) -> None:
+    def make_policy(self) -> kit.Policy:
         self.encoder = self._make_encoder("encoder", frozen=True)
-        super().build_policy()
+        return super().make_policy()
 
     def add_networks(self) -> list[Network]:
         self.target_encoder = self.make_target(self.encoder)
-        self.value_range = self.make_network("value_range", range_so_far, Spec(()))
+        self.value_range = self.make_network("value_range", kit.range_so_far, Spec(()))
         self.target_range = self.make_target(self.value_range)
         return super().add_networks()
 
@@ -122,33 +110,38 @@ class TD7(DeterministicAgent[TD7Config]):
         bounds = self.target_range(value)
         return ops.clip(value, bounds[:1], bounds[1:])
 
-    def critic_loss(self, batch: Batch) -> Loss:
+    def critic_loss(self, batch: kit.Batch) -> kit.Loss:
         target = ops.stop_gradient(batch.reward + batch.discount * self.next_value(batch.next_obs))
         self.value_range(target, training=True)
         first, second = (critic(batch.obs, batch.action) for critic in self.critics)
-        log_values(first, target)
+        kit.log_values(first, target)
         loss = ops.huber(first - target) + ops.huber(second - target)
         largest_error = ops.maximum(abs(first - target), abs(second - target))
         # Each reaches its own networks alone, so one update serves both.
-        return Loss(loss + self.encoder_loss(batch), priority=ops.maximum(largest_error, 1))
+        return kit.Loss(loss + self.encoder_loss(batch), priority=ops.maximum(largest_error, 1))
 
-    def encoder_loss(self, batch: Batch) -> Tensor:
+    def encoder_loss(self, batch: kit.Batch) -> Tensor:
         reached = ops.stop_gradient(self.newest_encoder(batch.next_obs))
         loss = ops.square(self.newest_encoder(batch.obs, batch.action) - reached).mean(axis=1)
-        log_builtin("encoder_loss", measures.mean, loss)
+        kit.log_summary("encoder_loss", loss)
         return loss
 
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
         first, second = (critic(obs, self.best_action(obs)) for critic in self.critics)
         return {"loss": -(first + second).mean() / 2}
 
-    def update_targets(self) -> None:
-        if self.update.count % self.config.target_delay == 0:
-            self.move_targets(self.config.tau)
-            self.encoder.follow(self.newest_encoder, self.config.tau)
-            if self.replay.priorities:
-                self.replay.priorities.lower_highest()
+    def target_moves(self) -> list[kit.Follow | kit.Host]:
+        builder, tau, delay = self.builder, self.config.tau, self.config.target_delay
+        return [
+            kit.Follow([*builder.targets], [*builder.sources], tau, every=delay),
+            kit.Follow([self.encoder], [self.newest_encoder], tau, every=delay),
+            kit.Host(self._lower_highest_priority, every=delay),
+        ]
+
+    def _lower_highest_priority(self) -> None:
+        if priorities := self.learner.memory.priorities:
+            priorities.lower_highest()
 
 
 if __name__ == "__main__":
-    script.main(TD7)
+    kit.main(TD7)

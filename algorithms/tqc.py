@@ -1,49 +1,37 @@
 """TQC: SAC whose critics learn quantiles, and whose targets leave out the highest of them."""
 
-import functools
 from dataclasses import dataclass
 
+from twinrl import kit
 from twinrl.backends import Layers, Tensor, ops
-from twinrl.errors import UsageError
-from twinrl.kit import (
-    Batch,
-    Loss,
-    SoftActorAgent,
-    SoftActorConfig,
-    log_values,
-    main,
-    midpoints,
-    quantile_loss,
-    setting,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
-class TQCConfig(SoftActorConfig):
-    num_critics: int = setting(2, "number of critics", at_least=1, at_most=100, on_load="match")
-    num_quantiles: int = setting(
+class TQCConfig(kit.SoftActorConfig):
+    num_critics: int = kit.setting(2, "number of critics", at_least=1, at_most=100, on_load="match")
+    num_quantiles: int = kit.setting(
         25, "quantiles of each critic", at_least=1, at_most=1000, on_load="match"
     )
-    dropped_quantiles: int = setting(
+    dropped_quantiles: int = kit.setting(
         2, "highest quantiles that a target leaves out, for each critic", at_least=0
     )
 
     def check(self) -> None:
         super().check()
         if self.dropped_quantiles >= self.num_quantiles:
-            raise UsageError(
+            raise kit.UsageError(
                 f"--dropped-quantiles ({self.dropped_quantiles}) must be below --num-quantiles "
                 f"({self.num_quantiles})"
             )
 
 
-class TQC(SoftActorAgent[TQCConfig]):
+class TQC(kit.SoftActorAgent[TQCConfig]):
     """Truncated quantile critics (Kuznetsov et al., 2020)."""
 
     name = "tqc"
     config_type = TQCConfig
 
-    @functools.cached_property
+    @property
     def num_critics(self) -> int:  # type: ignore[override]
         return self.config.num_critics
 
@@ -54,7 +42,7 @@ class TQC(SoftActorAgent[TQCConfig]):
     def critic_value(self, obs: Tensor, action: Tensor) -> Tensor:
         return ops.concatenate([critic(obs, action) for critic in self.critics], 1).mean(axis=1)
 
-    def critic_loss(self, batch: Batch) -> Loss:
+    def critic_loss(self, batch: kit.Batch) -> kit.Loss:
         action, log_prob = self.sample(batch.next_obs)
         pooled = ops.concatenate([x(batch.next_obs, action) for x in self.target_critics], 1)
         kept = (self.config.num_quantiles - self.config.dropped_quantiles) * self.num_critics
@@ -62,12 +50,12 @@ class TQC(SoftActorAgent[TQCConfig]):
         targets = ops.stop_gradient(batch.reward[:, None] + batch.discount[:, None] * next_values)
 
         each = [critic(batch.obs, batch.action) for critic in self.critics]
-        fractions = ops.concatenate([midpoints(x.shape) for x in each], 1)
+        fractions = ops.concatenate([kit.midpoints(x.shape) for x in each], 1)
         quantiles = ops.concatenate(each, 1)
-        loss = quantile_loss(quantiles, fractions, targets, kappa=1) / quantiles.shape[1]
+        loss = kit.quantile_loss(quantiles, fractions, targets, kappa=1) / quantiles.shape[1]
         value, target = quantiles.mean(axis=1), targets.mean(axis=1)
-        log_values(value, target)
-        return Loss(loss, priority=abs(value - target))
+        kit.log_values(value, target)
+        return kit.Loss(loss, priority=abs(value - target))
 
     def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
         action, log_prob = self.sample(obs)
@@ -76,4 +64,4 @@ class TQC(SoftActorAgent[TQCConfig]):
 
 
 if __name__ == "__main__":
-    main(TQC)
+    kit.main(TQC)

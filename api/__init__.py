@@ -9,7 +9,7 @@ import gymnasium
 if TYPE_CHECKING:
     from twinrl.backends.imported.network import TracedNetwork
     from twinrl.common.agents.agent import Agent
-    from twinrl.common.agents.callbacks import UsersCallback
+    from twinrl.common.training.callbacks import UsersCallback
 
 __all__ = ["from_torch", "load", "resume"]
 __version__ = "0.1.0"

@@ -11,27 +11,25 @@ from typing import Any
 from twinrl import algorithms
 from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.registry import installed_or_default
-from twinrl.common.agents import mistakes
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
-from twinrl.common.agents.loading import STARTS, require_same_network
-from twinrl.common.agents.off_policy import least_memory
-from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.running import Stretch, why_it_ended
+from twinrl.common.agents.applicability import refuse_idle_settings
+from twinrl.common.agents.loading import STARTS
 from twinrl.common.commands.trust import vet
 from twinrl.common.core import secrets
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
+from twinrl.common.distributed.cluster import LOCAL, is_local
 from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS
 from twinrl.common.envs.factories import is_env
 from twinrl.common.envs.opening import require_fit
+from twinrl.common.runs import migrations
 from twinrl.common.runs.experiments import SURROUNDINGS, changed_surroundings
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.trackers import require_tracker
-from twinrl.common.runs.weights import LATEST, read_notes, read_stamp, weights_in
-from twinrl.common.training.cluster import LOCAL, is_local
+from twinrl.common.runs.weights import LATEST, holds_weights_of, read_notes, read_stamp, weights_in
+from twinrl.common.training.callbacks import UsersCallback, as_callbacks
 from twinrl.common.training.progress import showing_logs
-from twinrl.common.training.stopping import Scores
+from twinrl.common.training.trainer import Scores
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -80,8 +78,7 @@ def _load(
     if "env" in settings:
         here["eval_env"] = None
     agent = _rebuild(run, here | settings, trust, any_num_envs=True)
-    agent.chosen = set(settings)
-    agent.refuse_unheeded()
+    _choose(agent, settings)
     if settings.keys() & ENV_SPEC_SETTINGS:
         agent.env_spec.check_environments()
     agent.load(weights_in(run, best=True) if best else run)
@@ -90,7 +87,14 @@ def _load(
 
 def load_to_play(run: Path, best: bool = False, trust: bool = False, **settings: Any) -> Agent[Any]:
     """As `load`, with next to no replay buffer, so that a large run opens on a small machine."""
-    return _load(run, best, trust, settings, least_memory(read_config(run)["settings"]))
+    return _load(run, best, trust, settings, {"only_plays": True})
+
+
+def _choose(agent: Agent[Any], settings: dict[str, Any]) -> None:
+    """Of a stored run's settings, only those that the user gives now must have an effect."""
+    agent.chosen = set(settings)
+    refuse_idle_settings(type(agent), agent.config, agent.env_spec, agent.chosen)
+    agent.refuse_ignored_settings()
 
 
 def resume(
@@ -121,29 +125,30 @@ def resume(
         _require_only_secrets(folder, changes)
         agent = _rebuild(folder.path, changes, trust)
         try:
-            agent.chosen = set(changes)
-            agent.refuse_unheeded()
+            _choose(agent, changes)
             require_tracker(agent.config.track)
             _restore(agent, folder, changes)
             changed = _what_changes_scores(agent, folder)
             if changed:
-                agent.loop.scores = Scores()
+                agent.trainer.scores = Scores()
             _check_end(agent, changes)
             is_another = agent.config.dataset != folder.config["settings"].get("dataset")
-            if is_another and agent.step and not isinstance(agent, OfflineAgent):
+            if is_another and agent.step and not agent.offline:
                 raise UsageError("--dataset has no effect, since the buffer has been filled")
-            if "lr_duration" in changes and agent.steering.replaced:
+            if "lr_duration" in changes and agent.builder.lr.fixed is not None:
                 raise UsageError("--lr-duration has no effect, since a callback has set the rate")
             if "final_step" in changes:
-                agent.steering.require_learning()
+                agent.builder.lr.require_learning(agent.config.final_step)
             _check_callbacks(agent, folder, callbacks, without_callbacks)
             agent.prepare()
             if changed:
                 _judge_afresh(folder, changed)
             log.info(f"resuming {run} at step {agent.step:,}")
-            if agent.loop.is_finished(agent.config):
-                log.info(f"it has ended, since {why_it_ended(agent)}; --final-step extends it")
-            Stretch(agent, folder, quiet).train(callbacks)
+            if agent.trainer.reason_to_end():
+                log.info(
+                    f"it has ended, since {agent.trainer.why_it_ended()}; --final-step extends it"
+                )
+            agent.runner.run(folder, quiet, callbacks)
         except BaseException:
             # The caller never gets the agent, and so cannot close it.
             agent.close()
@@ -164,7 +169,7 @@ def _require_only_secrets(folder: RunFolder, changes: dict[str, Any]) -> None:
 def _check_callbacks(
     agent: Agent[Any], folder: RunFolder, callbacks: Sequence[UsersCallback], may_lack: bool
 ) -> None:
-    lacking = agent.steering.callbacks.lacking(callbacks)
+    lacking = agent.runner.callbacks.lacking(callbacks)
     if lacking and not may_lack:
         raise UsageError(
             f"the run had callbacks that it now lacks: {', '.join(lacking)}. Go on from Python, "
@@ -172,14 +177,13 @@ def _check_callbacks(
             "--without-callbacks"
         )
     if lacking:
-        agent.steering.callbacks.forget(lacking)
+        agent.runner.callbacks.forget(lacking)
         folder.note_change({"callbacks": lacking})
 
 
 def _what_changes_scores(agent: Agent[Any], folder: RunFolder) -> list[str]:
     changed = [flag(name) for name in changed_surroundings(folder.config, agent.description())]
-    # Runs from before `contents` scored what came out of a reward wrapper.
-    is_older = "contents" not in folder.config
+    is_older = migrations.scored_wrapped_rewards(folder.config)
     if is_older and agent.env_spec.has_traits and agent.env_spec.eval_traits.changes_rewards:
         changed.append("the unit of the score")
     return changed
@@ -199,11 +203,9 @@ def _rebuild(
     run: Path, changes: dict[str, Any], trust: bool, any_num_envs: bool = False
 ) -> Agent[Any]:
     config = read_config(run)
-    vet(run, config.get("source"), config["settings"] | changes, trust)
+    vet(run, config.get("source"), migrations.renamed(config["settings"]) | changes, trust)
     algorithm = _algorithm(config, run)
-    # A setting that is newer than the run takes its plain default, never a preset's value.
-    defaults = {field.name: field.default for field in dataclasses.fields(algorithm.config_type)}
-    settings = defaults | from_plain(config["settings"])
+    settings = migrations.complete_settings(from_plain(config["settings"]), algorithm.config_type)
     trained_on, settings["backend"] = settings["backend"], installed_or_default(settings["backend"])
     if changes.get("gpu") is False:
         settings["device"] = 0
@@ -220,8 +222,7 @@ def _rebuild(
             "env_kwargs": secrets.restored(settings["env_kwargs"], changes["env_kwargs"])
         }
     settings["stored_environment"] = config.get("environment", {})
-    with mistakes.opening_a_stored_run():
-        agent = algorithm(**settings | changes)
+    agent = algorithm(**settings | changes)
     if agent.config.backend != trained_on:
         log.info(f"switching from {trained_on} to {agent.config.backend}")
     return agent
@@ -252,10 +253,10 @@ def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> N
     # Damaged weights are no loss, since the checkpoint has them too.
     with suppress(UsageError):
         notes = read_notes(folder.path / LATEST)
-    require_same_network(agent, notes)
+    agent.weights.require_same_network(notes)
     agent.env_spec.needs_mask |= bool(notes.get("needs_mask"))
     try:
-        agent.load_checkpoint(checkpoint)
+        agent.runner.load_checkpoint(migrations.complete_checkpoint(checkpoint))
     except (KeyError, ValueError) as error:
         raise UsageError(
             f"the checkpoint of {folder.path} does not fit its config.json (was that edited?): "
@@ -279,7 +280,7 @@ def _start_again(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) 
     elif "traced_network" in folder.config and "network" not in changes:
         raise UsageError(f"{folder.path} ended before its weights were saved; give network= again")
     # Weights that were loaded and saved again count their steps from 0 too.
-    if not all(map(agent.has_weights_of, files)):
+    if not all(holds_weights_of(file, agent.builder.networks) for file in files):
         raise folder.lacks_checkpoint()
 
 
@@ -290,8 +291,9 @@ def _check_end(agent: Agent[Any], changes: dict[str, Any]) -> None:
             f"--final-step {agent.config.final_step:,} is before the run's step {agent.step:,}"
         )
     while "final_step" in changes:
-        limit = agent.loop.reason_to_end(agent.config)
+        limit = agent.trainer.reason_to_end()
         if limit is None or limit in changes:
             break
         log.info(f"{flag(limit)} has been reached, and no longer applies")
-        agent.config = dataclasses.replace(agent.config, **{limit: None})
+        lifted: dict[str, Any] = {limit: None}
+        agent.trainer.config = dataclasses.replace(agent.trainer.config, **lifted)

@@ -62,7 +62,7 @@ class Update:
 
     Args:
         function: Takes tensors as keywords, and returns a dict of tensors with a scalar "loss".
-        inputs: A `Spec` for each keyword.
+        inputs: A `Spec` for each keyword. A call may leave out those that the graph does not read.
         networks: Those to train. They are traced in training mode, and only the parameters that
             the loss's gradient reaches are changed.
         optimizer: `Adam`, `RMSprop` or `CenteredRMSprop`.
@@ -103,6 +103,8 @@ class Update:
         self._backend = backend = networks[0].backend
         self._optimizer = optimizer
         self._feed = _Feeder(self.graph, inputs, 1, rng)
+        #: The inputs that the graph reads.
+        self.reads = list(self._feed.expected)
         self._slots = {
             p: [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
             for p in self.trained
@@ -180,13 +182,21 @@ class _Feeder:
             fail("this function draws noise, so it needs an rng")
         self._feeds = graph.feeds
         self._rng = rng
-        self._expected = {n: (s.resolve(batch_size), np.dtype(s.dtype)) for n, s in specs.items()}
+        self._names = specs.keys()
+        self.expected = {
+            feed.attrs["name"]: (
+                specs[feed.attrs["name"]].resolve(batch_size),
+                np.dtype(feed.dtype),
+            )
+            for feed in graph.feeds
+            if feed.op == "input"
+        }
 
     def __call__(self, arrays: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        if arrays.keys() != self._expected.keys():
-            fail(f"expected the inputs {sorted(self._expected)}, not {sorted(arrays)}")
+        if not self.expected.keys() <= arrays.keys() <= self._names:
+            fail(f"expected the inputs {sorted(self._names)}, not {sorted(arrays)}")
         checked = {}
-        for name, (shape, dtype) in self._expected.items():
+        for name, (shape, dtype) in self.expected.items():
             array = np.asarray(arrays[name])
             if array.shape != shape:
                 fail(f"input {name!r} must have shape {shape}, not {array.shape}")

@@ -1,5 +1,6 @@
 """A function of tensors, and the parameters that it owns on one backend."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -50,25 +51,17 @@ class Network:
         with backend.own_threads():
             forward(Layers(create), *(Tensor("input", [], s.resolve(), s.dtype) for s in inputs))
 
-    def __call__(self, *inputs: Tensor, **options: Any) -> Tensor:
+    def __call__(self, *inputs: Tensor, training: bool | None = None, **options: Any) -> Tensor:
         """`training=True` or `False` sets the mode of this call, and of the networks it calls."""
-        training = options.get("training")
-        if not isinstance(training, bool):
-            return self._trace(inputs, options)
-        with using(replace(current_mode(), forced=training)):
-            try:
-                return self._trace(inputs, options)
-            except TypeError as error:
-                # `forward` may have an option of this name. Its signature cannot tell, since it
-                # may hand **options on to a function that has or lacks one.
-                if "unexpected keyword argument 'training'" not in str(error):
-                    raise
-            del options["training"]
-            return self._trace(inputs, options)
-
-    def _trace(self, inputs: Sequence[Tensor], options: Mapping[str, Any]) -> Tensor:
-        layers = Layers(self._find, self, current_mode().is_training(self))
-        return self._forward(layers, *inputs, **options)
+        mode = current_mode()
+        if training is not None:
+            if "training" in inspect.signature(self._forward).parameters:
+                fail(f"the function of {self.name} is not given training; read layers.training")
+            mode = replace(mode, forced=training)
+        with using(mode):
+            return self._forward(
+                Layers(self._find, self, mode.is_training(self)), *inputs, **options
+            )
 
     def _find(self, key: str, shape: Shape, _init: Initializer, _trainable: bool) -> Tensor:
         if key not in self.parameters:

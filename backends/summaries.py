@@ -56,8 +56,8 @@ class Summaries:
 
     def reduce(self, steps: Sequence[list[Array]] = ()) -> dict[str, float]:
         """Each summary of the last step, or its mean over `steps`: earlier values of `latest`."""
-        arrays = self.latest
-        if steps:
+        arrays = steps[0] if steps else self.latest
+        if len(steps) > 1:
             arrays = [np.concatenate(own) for own in zip(*steps, strict=True)]
         return {
             name: reduce(*[arrays[place] for place in places])

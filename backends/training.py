@@ -1,7 +1,7 @@
 """A training step as backends see it: whole, or in stages that the host joins."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -58,33 +58,54 @@ class Stages(Protocol):
         """Scale each gradient, then take one optimiser step in place."""
 
 
+class Arithmetic(Protocol):
+    """The means of `take_step`: on the host with real values, or on a compiler's stand-ins."""
+
+    def may_write(self, loss: Any, norms: Any, buffers: Iterable[Any]) -> bool:
+        """False unless all are finite. A compiler says True, and makes each write conditional."""
+
+    def optimise(self, norms: Any) -> None:
+        """Clip the gradients, and take one step of the optimiser."""
+
+    def write(self, storage: Storage, value: Any) -> None: ...
+
+    def blend(self, targets: Sequence[Storage], sources: Sequence[Storage], tau: float) -> None: ...
+
+
+def take_step(recipe: Recipe, outputs: Mapping[str, Any], norms: Any, means: Arithmetic) -> bool:
+    """All that follows the gradients, on every backend. Return whether it has written anything."""
+    assigned = {buffer: outputs[name] for name, buffer in recipe.graph.assigned.items()}
+    # A finite loss proves little: nnabla's relu and max swallow NaN.
+    if not means.may_write(outputs["loss"], norms, assigned.values()):
+        return False
+    means.optimise(norms)
+    for buffer, value in assigned.items():
+        means.write(recipe.storage[buffer], value)
+    if recipe.targets:
+        means.blend(recipe.targets, recipe.sources, recipe.tau)
+    return True
+
+
 class StagedStep:
     """The framework differentiates, the host checks and clips, and the framework steps."""
 
     def __init__(
-        self,
-        recipe: Recipe,
-        stages: Stages,
-        write: Callable[[Storage, Array], None],
-        blend: Callable[[Sequence[Storage], Sequence[Storage], float], None],
+        self, recipe: Recipe, stages: Stages, write: Callable[..., None], blend: Callable[..., None]
     ) -> None:
-        self._recipe, self._stages, self._write, self._blend = recipe, stages, write, blend
+        self._recipe, self._stages, self.write, self.blend = recipe, stages, write, blend
 
     def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
-        recipe = self._recipe
+        self._lr, self._count = lr, count
         outputs, norms = self._stages.differentiate(feeds)
-        # A finite loss proves little: nnabla's relu and max swallow NaN.
-        is_finite = math.isfinite(outputs["loss"]) and math.isfinite(sum(norms))
-        for name in recipe.graph.assigned:
-            is_finite &= bool(np.isfinite(outputs[name]).all())
-        if is_finite:
-            scales = recipe.clip.scales(norms) if recipe.clip else [1.0] * len(norms)
-            self._stages.step(scales, lr, count)
-            for name, buffer in recipe.graph.assigned.items():
-                self._write(recipe.storage[buffer], outputs[name])
-            if recipe.targets:
-                self._blend(recipe.targets, recipe.sources, recipe.tau)
-        return Outcome(outputs, norms, is_finite)
+        return Outcome(outputs, norms, take_step(self._recipe, outputs, norms, self))
+
+    def may_write(self, loss: Any, norms: Sequence[float], buffers: Iterable[Array]) -> bool:
+        is_finite = math.isfinite(loss) and math.isfinite(sum(norms))
+        return is_finite and all(np.isfinite(x).all() for x in buffers)
+
+    def optimise(self, norms: Sequence[float]) -> None:
+        clip = self._recipe.clip
+        self._stages.step(clip.scales(norms) if clip else [1.0] * len(norms), self._lr, self._count)
 
     def gradients(self) -> list[Array]:
         return self._stages.gradients()

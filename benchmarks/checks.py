@@ -1,6 +1,5 @@
 """What checking an environment's outputs costs, as a share of a step of training."""
 
-import dataclasses
 import time
 from contextlib import ExitStack
 from statistics import median
@@ -16,12 +15,12 @@ from twinrl.common.envs.simulators import local, simulator
 from twinrl.common.envs.vectors import vector
 
 ROUNDS = 40
-#: Each makes an agent, and gives the steps in a round of timing: a whole number of updates.
+#: The last of each is the steps in a round of timing: a whole number of updates.
 WORK = {
-    "dqn, CartPole": (lambda: DQN("CartPole-v1", update_start=0), 1000),
-    "ppo, 16 CartPoles": (lambda: PPO("CartPole-v1"), 2048),
-    "ppo, 16 Taxis": (lambda: PPO("Taxi-v4"), 2048),
-    "ppo, 256 vector CartPoles": (lambda: PPO(gym.make_vec("CartPole-v1", 256)), 8192),
+    "dqn, CartPole": (DQN, lambda: "CartPole-v1", {"update_start": 0}, 1000),
+    "ppo, 16 CartPoles": (PPO, lambda: "CartPole-v1", {}, 2048),
+    "ppo, 16 Taxis": (PPO, lambda: "Taxi-v4", {}, 2048),
+    "ppo, 256 vector CartPoles": (PPO, lambda: gym.make_vec("CartPole-v1", 256), {}, 8192),
 }
 
 
@@ -50,11 +49,9 @@ def seconds(agent, steps):
     return time.perf_counter() - started
 
 
-for name, (make, steps) in WORK.items():
+for name, (algorithm, make_env, settings, steps) in WORK.items():
     # Twins take the same steps, so each pair of rounds is the same work.
-    checked, unchecked = make(), make()
-    for agent in (checked, unchecked):
-        agent.config = dataclasses.replace(agent.config, evaluate_interval=0)
+    checked, unchecked = (algorithm(make_env(), evaluate_interval=0, **settings) for _ in range(2))
     shares = []
     for _ in range(ROUNDS):
         whole = seconds(checked, steps)

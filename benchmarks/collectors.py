@@ -8,7 +8,7 @@ from statistics import median
 import gymnasium as gym
 
 from twinrl.algorithms import find
-from twinrl.common.training.hosts import RayHosts, connection
+from twinrl.common.distributed.hosts import RayHosts, connection
 
 WAIT = 0.02
 PONG = "PongNoFrameskip-v4"
@@ -31,7 +31,7 @@ def make(name, env, collectors, args, **settings):
     settings |= {"num_envs": collectors, "collectors": collectors, "threads": 1}
     settings["backend"] = args.backend
     agent = find(name)(env, evaluate_interval=0, log_interval=10**6, **settings)
-    take = agent.collector.take
+    take = agent.source.take
 
     def timed_take(limit):
         wall, cpu = time.perf_counter(), time.process_time()
@@ -39,7 +39,7 @@ def make(name, env, collectors, args, **settings):
         totals.update(wall_taking=time.perf_counter() - wall, cpu_taking=time.process_time() - cpu)
         return steps
 
-    agent.collector.take = timed_take
+    agent.source.take = timed_take
     return agent
 
 
@@ -75,7 +75,7 @@ def training(agent, steps):
 
 
 def single_rounds(agent):
-    return lambda: [agent.collector.take(agent.config.num_envs) for _ in range(20)]
+    return lambda: [agent.source.take(agent.config.num_envs) for _ in range(20)]
 
 
 def speed(args):

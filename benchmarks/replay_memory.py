@@ -10,7 +10,7 @@ TRANSITIONS = 20_000
 def bytes_per_transition(game):
     agent = DQN(game, buffer_size=TRANSITIONS, epsilon_schedule="constant", evaluate_interval=0)
     # The arrays are allocated up front; the frames, and the cache of recent ones, as they come.
-    arrays = sum(column.nbytes for column in agent.replay.columns.arrays.values())
+    arrays = sum(column.nbytes for column in agent.learner.memory.columns.arrays.values())
     agent.train(1, quiet=True)
     tracemalloc.start()
     agent.train(TRANSITIONS, quiet=True)

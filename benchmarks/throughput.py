@@ -172,6 +172,7 @@ def main():
         theirs = [(args.peers_python, peer, work) for peer in peers]
         ways = [way for way in ways if backend in (None, way["backend"])]
         ways = [way for way in ways if has_bf16 or way not in IN_BF16]
+        ways = [way for way in ways if not (args.gpu and way.get("compile"))]
         if ours := [(sys.executable, "twinrl", work | way) for way in ways]:
             print(f"{name}:", flush=True)
             try:

@@ -20,8 +20,8 @@ from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.envs.opening import make
 from twinrl.common.envs.simulators.normalizers import Normalizers
 from twinrl.common.runs.video import recording
-from twinrl.common.training.episodes import Evaluation, Player
 from twinrl.common.training.evaluation import play
+from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
@@ -43,20 +43,20 @@ def main(argv: Sequence[str]) -> None:
     if episodes is not None:
         settings["evaluate_episodes"] = episodes
     agent = open_run(**settings)
-    player, show = agent.player(), _as_json if as_json else _as_table
+    evaluator, show = Evaluator(agent.policy, agent.config), _as_json if as_json else _as_table
     try:
-        with showing_evaluation(player):
-            result = _watch(agent, player, video) if video or render else agent.play(player)
+        with showing_evaluation(evaluator):
+            result = _watch(agent, evaluator, video) if video or render else agent.play(evaluator)
     except KeyboardInterrupt:
-        print(f"stopped: {player.status}", file=sys.stderr)
-        if player.so_far().episodes:
+        print(f"stopped: {evaluator.status}", file=sys.stderr)
+        if evaluator.so_far().episodes:
             print("those that ended first may be the shorter ones", file=sys.stderr)
-            print(show(player.so_far()))
+            print(show(evaluator.so_far()))
         raise
     print(show(result))
 
 
-def _watch(agent: Agent[Any], player: Player, video: Path | None) -> Evaluation:
+def _watch(agent: Agent[Any], evaluator: Evaluator, video: Path | None) -> Evaluation:
     """Evaluate in a window, or into a video."""
     traits = agent.env_spec.eval_traits
     if video and traits.width:
@@ -67,9 +67,9 @@ def _watch(agent: Agent[Any], player: Player, video: Path | None) -> Evaluation:
         if agent.env_spec.moments:
             Normalizers(env).switch(False)
         if video:
-            player.watchers.append(stack.enter_context(recording(env, video)))
+            evaluator.watchers.append(stack.enter_context(recording(env, video)))
         stack.enter_context(agent.backend.own_threads())
-        return play(agent.env_spec, [env], player)
+        return play(agent.env_spec, [env], evaluator)
 
 
 def _as_json(result: Evaluation) -> str:

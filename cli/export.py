@@ -19,9 +19,9 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     agent = open_run(args.run, args.best, args.trust)
     agent.export(args.output, args.format, named_inputs=args.named_inputs)
-    specs = agent.export_inputs(args.named_inputs).specs
+    specs = agent.weights.export_inputs(args.named_inputs).specs
     listed = [f"{spec.dtype} {spec.shape}" for spec in specs.values()]
-    if args.named_inputs or agent.recurrence:
+    if args.named_inputs or agent.builder.recurrence:
         listed = [f"{kind} as {name}" for name, kind in zip(specs, listed, strict=True)]
     takes = f": it takes a batch of {', '.join(listed)}" if args.format != "h5" else ""
     print(f"wrote {args.output}{takes}")

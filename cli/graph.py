@@ -5,7 +5,7 @@ from pathlib import Path
 
 import graphviz
 
-from twinrl.backends import Tensor, Update
+from twinrl.backends import Tensor
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Parameter
 from twinrl.cli.algorithm_argument import split_algorithm
@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     if suffix not in _TEXT + _PICTURES:
         raise UsageError(f"--output must end in one of {', '.join(_TEXT + _PICTURES)}")
     drawing = graphviz.Digraph(algorithm.name, node_attr={"shape": "box", "fontname": "Helvetica"})
-    for number, update in enumerate(algorithm(**settings).parts(Update)):
+    for number, update in enumerate(algorithm(**settings).learner.updates.values()):
         _draw(drawing, update.graph, f"u{number}")
     if output is None:
         print(drawing.source, end="")

@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
-
-from twinrl.backends.tensor import Array
 from twinrl.cli.run_argument import add_run, open_run
-from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.recording import Behaviour, Recording
-from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.settings import flag
 from twinrl.common.datasets.minari_folder import WAITING, waiting
 from twinrl.common.datasets.minari_writing import Writer
@@ -35,12 +30,14 @@ def main(argv: Sequence[str]) -> None:
     settings["evaluate_episodes"] = args.episodes
     with ExitStack() as stack:
         if args.run is None:
-            config = EnvironmentConfig(space_encoding=NEWEST_ENCODING, **settings)
-            env_spec, behaviour = find_env_spec(config), Behaviour("random", None)
+            config = EnvironmentConfig(**settings)
+            env_spec, policy = find_env_spec(config), None
         else:
             agent = stack.enter_context(open_run(args.run, args.best, args.trust, **settings))
             stack.enter_context(agent.backend.own_threads())
-            config, env_spec, behaviour = agent.config, agent.env_spec, _behaviour(agent, args)
+            config, env_spec, policy = agent.config, agent.env_spec, agent.policy
+        name = agent.name if args.run else "random"
+        behaviour = Behaviour(name, env_spec.actions, policy, args.sample, args.epsilon, args.noise)
         recording = Recording(env_spec, config, behaviour, args.dataset, args.append)
         try:
             with exiting_on_signals():
@@ -98,11 +95,3 @@ def _check(args: argparse.Namespace) -> None:
             raise UsageError("name a RUN whose agent is to play, or an --env to play at random")
         if given := [name for name in _FOR_RUNS if getattr(args, name, None)]:
             raise UsageError(f"{flag(given[0])} needs a RUN; without one, all play is random")
-
-
-def _behaviour(agent: Agent[Any], args: argparse.Namespace) -> Behaviour:
-    def sample(obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        return agent.sample_actions(obs, mask, rngs[0])
-
-    choose = sample if args.sample else agent._exploit
-    return Behaviour(agent.name, choose, args.epsilon, args.noise, agent.recurrence)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from twinrl import runs
-from twinrl.common.agents.optimization import OptimizerConfig
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.trust import TRUST_HELP
+from twinrl.common.learners.optimization import OptimizerConfig
 
 
 def main(argv: Sequence[str]) -> None:

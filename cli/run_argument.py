@@ -6,7 +6,7 @@ from typing import Any
 
 from twinrl import runs
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.loading import origin_of
+from twinrl.common.agents.weights import origin_of
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.commands.trust import TRUST_HELP
 from twinrl.common.runs.weights import weights_in

@@ -14,6 +14,7 @@ import filelock
 from twinrl import algorithms, runs
 from twinrl.common.commands.arguments import Parser
 from twinrl.common.core.secrets import secrets_in
+from twinrl.common.distributed.cluster import hear_sigterm
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import read_versioned_json, write_versioned_json
 from twinrl.common.sweeps.file import read_sweep
@@ -22,7 +23,6 @@ from twinrl.common.sweeps.pool import open_pool
 from twinrl.common.sweeps.schedule import run_searches, run_trials
 from twinrl.common.sweeps.search import Search, require_optuna
 from twinrl.common.sweeps.search_plan import SearchPlan, plan_searches
-from twinrl.common.training.cluster import hear_sigterm
 from twinrl.errors import UsageError
 
 #: Digests of the user's code and data, for the start of each run folder's name.

@@ -28,9 +28,10 @@ class Mellowmax(kit.QAgent[MellowmaxConfig]):
     def loss(self, batch: kit.Batch) -> kit.Loss:
         chosen = ops.take(self.q(batch.obs), batch.action)
         later = mellowmax(self.target(batch.next_obs), batch.next_mask, self.config.omega)
-        error = chosen - ops.stop_gradient(batch.reward + batch.discount * later)
+        target = ops.stop_gradient(batch.reward + batch.discount * later)
+        kit.log_values(chosen, target)
         kit.log_metric("soft_value", later)
-        return kit.Loss(ops.square(error), priority=abs(error))
+        return kit.Loss(ops.square(chosen - target), priority=abs(chosen - target))
 
 
 if __name__ == "__main__":

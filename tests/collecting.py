@@ -2,7 +2,7 @@
 
 import copy
 
-from twinrl.common.training.outpost import Outpost
+from twinrl.common.distributed.worker import Worker
 
 
 class InThisProcess:
@@ -12,7 +12,7 @@ class InThisProcess:
         self._outposts = {}
 
     def start(self, numbers):
-        self._outposts |= {number: Outpost() for number in numbers}
+        self._outposts |= {number: Worker() for number in numbers}
 
     def share(self, policy):
         return copy.deepcopy(policy)

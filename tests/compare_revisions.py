@@ -155,11 +155,11 @@ def runs_of_both_backends():
     from short_runs import before_and_after, short
 
     from twinrl.algorithms import ALGORITHMS, find
-    from twinrl.common.agents.resolution import listed_settings
+    from twinrl.common.agents.applicability import listed_settings
 
     for name in ALGORITHMS:
         for setting in listed_settings(find(name)):
-            if setting == "vectorize" and "discrete" not in find(name).action_kinds:
+            if setting == "vectorize" and find(name).action_kinds[0] != "discrete":
                 continue
             if setting not in NOT_VARIED:
                 yield f"{name} {setting}", name, before_and_after(name, setting)[1]
@@ -175,7 +175,7 @@ def runs_of_both_backends():
 def list_runs(extra):
     """By label, each run's algorithm and settings, with those of `extra` that it has."""
     from twinrl.algorithms import find
-    from twinrl.common.agents.resolution import listed_settings
+    from twinrl.common.agents.applicability import listed_settings
 
     shared, runs = list(runs_of_both_backends()), {}
     for backend, listed in (("torch", [*shared, *torch_runs()]), ("nnabla", shared)):

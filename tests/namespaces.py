@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from twinrl.common.training.cluster import loopback_only
+from twinrl.common.distributed.cluster import loopback_only
 
 HEAD = 1
 ADDRESS = f"10.77.0.{HEAD}:6379"

@@ -4,11 +4,11 @@ import itertools
 import tempfile
 
 from twinrl.algorithms import ALGORITHMS, find
-from twinrl.common.agents.offline import OfflineAgent
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.commands.recording import Behaviour, Recording
 from twinrl.common.envs.catalog import EnvironmentConfig, Objects, find_env_spec
 
-OFFLINE = [name for name in ALGORITHMS if issubclass(find(name), OfflineAgent)]
+OFFLINE = [name for name in ALGORITHMS if find(name).offline]
 _FOLDER = tempfile.TemporaryDirectory()
 _NUMBERS = itertools.count()
 _RECORDED = {}
@@ -23,7 +23,9 @@ def random_play(env, steps=40, **settings):
         config = EnvironmentConfig(env=env if named else "<test>", evaluate_episodes=4, **settings)
         env_spec, recorded = find_env_spec(config, Objects(env=None if named else env)), 0
         while recorded < steps:
-            recording = Recording(env_spec, config, Behaviour("random", None), folder, append=True)
+            recording = Recording(
+                env_spec, config, Behaviour("random", env_spec.actions, None), folder, append=True
+            )
             recording.play()
             recorded = recording.writer.metadata["total_steps"]
         # Holding on to a function keeps its address, which is in the key, from being used again.
@@ -52,7 +54,8 @@ def with_its_needs(name, settings, steps=40):
         return settings | {"wrapper": [*settings.get("wrapper", ()), "toy_envs:Foretelling"]}
     if name not in OFFLINE:
         return settings
-    kept = {key: x for key, x in settings.items() if key not in find(name).unused_settings}
+    unused = find(name).config_type.__dataclass_fields__.keys() - listed_settings(find(name))
+    kept = {key: x for key, x in settings.items() if key not in unused}
     if "dataset" in kept:
         return kept
     of_env = {key: kept[key] for key in ("env_kwargs", "wrapper", "preprocess") if kept.get(key)}

@@ -163,11 +163,17 @@ CHANGES = {
     "renorm_start": (2, {}),
     "target_delay": (2, {}),
     "td_lambda": (0.1, {}),
+    "critic_only": (["place"], {"env": "memory_envs:Errand", "env_kwargs": {"camera": True}}),
+    "target_entropy_scale": (0.9, CARTPOLE),
 }
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
     "pad_convs": (False, PIXELS | {"env_kwargs": {"continuous": True}, "convs": (4, 3, 2)}),
     "env": ("MountainCarContinuous-v0", {}),
+    "critic_only": (
+        ["place"],
+        {"env": "memory_envs:Errand", "env_kwargs": {"actions": "continuous", "camera": True}},
+    ),
     "convs": ((4, 2, 2), PIXELS | {"env_kwargs": {"continuous": True}}),
     "clip_rewards": (True, {}),
     "random_shift": (1, PIXELS | {"env_kwargs": {"continuous": True}}),
@@ -185,14 +191,14 @@ def short(name, **settings):
     base = {k: v for k, v in BASE.items() if k in algorithm.config_type.__dataclass_fields__}
     if "burn_in" in algorithm.config_type.__dataclass_fields__:
         base |= SEQUENCES
-    env = CARTPOLE if "discrete" in algorithm.action_kinds else PENDULUM
+    env = CARTPOLE if algorithm.action_kinds[0] == "discrete" else PENDULUM
     return with_its_needs(name, base | env | settings)
 
 
 def before_and_after(name, setting):
     """The settings of two short runs that differ in `setting` alone."""
     algorithm = find(name)
-    changes = CHANGES if "discrete" in algorithm.action_kinds else CHANGES | CONTINUOUS_CHANGES
+    changes = CHANGES if algorithm.action_kinds[0] == "discrete" else CHANGES | CONTINUOUS_CHANGES
     if "burn_in" in algorithm.config_type.__dataclass_fields__:
         changes = changes | {"buffer_size": (48, {})}
     if setting == "dataset":

@@ -2,7 +2,28 @@
 
 from types import SimpleNamespace
 
-_COLUMNS = ("env", "obs", "mask", "reward", "next_obs", "next_mask", "first", "terminal", "last")
+import numpy as np
+
+from twinrl.common.core.steps import Steps
+
+_COLUMNS = (
+    "env",
+    "obs",
+    "mask",
+    "action",
+    "reward",
+    "next_obs",
+    "next_mask",
+    "first",
+    "terminal",
+    "last",
+)
+
+
+def one_step(episode=None, **values):
+    """`Steps` of one row, which has zeros but for these values."""
+    columns = {name: np.array([values.get(name, 0)]) for name in _COLUMNS}
+    return Steps(**columns, infos=[{}], episodes=[episode])
 
 
 def rows_of(steps):
@@ -18,6 +39,6 @@ def rows_of(steps):
 
 def rows_given_to(agent):
     """A list that fills with each row that its learner is given."""
-    rows, absorb = [], agent.absorb
-    agent.absorb = lambda steps: (rows.extend(rows_of(steps)), absorb(steps))
+    rows, add = [], agent.learner.add
+    agent.learner.add = lambda steps: (rows.extend(rows_of(steps)), add(steps))
     return rows

@@ -17,7 +17,7 @@ def _needs_a_gpu(pytestconfig):
 
 
 def small_env(name):
-    return "CartPole-v1" if "discrete" in find(name).action_kinds else "Pendulum-v1"
+    return "CartPole-v1" if find(name).action_kinds[0] == "discrete" else "Pendulum-v1"
 
 
 PONG = {"env": "PongNoFrameskip-v4", "threads": 1}
@@ -28,6 +28,7 @@ PONG = {"env": "PongNoFrameskip-v4", "threads": 1}
     [
         *((name, {"env": small_env(name)}) for name in ALGORITHMS),
         ("dqn", PONG),
+        ("sac", {"env": "CartPole-v1"}),
         ("ppo", PONG | {"preset": "fast"}),
         ("afterstate", {"n_tuples": True, "symmetries": False}),
     ],

@@ -18,7 +18,7 @@ class Calling(Callback):
 
 
 def run_with(agent, *callbacks):
-    agent.loop.run(agent.config, agent.as_learner(), callbacks)
+    agent.trainer.run(callbacks)
 
 
 def logged(agent, name):
@@ -44,8 +44,21 @@ def contents(run):
 
 def stored(agent):
     """All of the replay buffer, as one batch."""
-    return agent.replay.columns.gather(list(range(len(agent.replay))))
+    return agent.learner.memory.columns.gather(list(range(len(agent.learner.memory))))
 
 
 def values_in(history, name):
     return [record[name] for record in history if name in record]
+
+
+def whole_rollout(agent, steps):
+    """Play so many steps without learning, and return the rollout as the returns get it."""
+    agent.learner.learn = lambda: None
+    agent.train(steps, quiet=True)
+    return agent.learner.prepared_rollout()
+
+
+def steps_at_which_targets_move(agent):
+    steps, ((interval, move),) = [], agent.learner._timed
+    agent.learner._timed = [(interval, lambda: (steps.append(agent.step), move()))]
+    return steps

@@ -20,7 +20,7 @@ def agent_with(name, env, backend, parameters, **settings):
     """Parameters are zero unless given."""
     plain = {"hidden": (), "batch_size": 1, "num_envs": 1, "clip_norm": 0, "normalize_obs": False}
     agent = find(name)(env, backend=backend, **plain | settings)
-    for net in agent.parts(Network):
+    for net in agent.builder.parts.of_type(Network):
         if net.name != "temperature":
             given = {k: parameters.get(f"{net.name}/{k}", 0) for k in net.state()}
             net.load_state({k: np.broadcast_to(given[k], x.shape) for k, x in net.state().items()})

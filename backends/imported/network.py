@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from twinrl.backends.imported.steps import Replay, check_steps
+from twinrl.backends.imported.steps import Playback, check_steps
 from twinrl.backends.layers import Layers, filled
 from twinrl.backends.tensor import Array, Tensor
 from twinrl.errors import UsageError
@@ -46,7 +46,7 @@ class TracedNetwork:
         arrays = {name: self._array(layers, name) for name in self._description["arrays"]}
         steps = self._description["training" if layers.training else "evaluation"]
         try:
-            features = Replay(layers, arrays).run(steps, obs)
+            features = Playback(layers, arrays).run(steps, obs)
         except UsageError as error:
             raise UsageError(
                 f"{self.name} cannot run on observations of shape {_shapes(obs)}: {error}"

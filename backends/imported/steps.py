@@ -22,7 +22,7 @@ Step: TypeAlias = dict[str, Any]
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-class Replay:
+class Playback:
     """One call of a traced network."""
 
     def __init__(self, layers: Layers, arrays: Mapping[str, Tensor]) -> None:
@@ -89,9 +89,9 @@ class Replay:
 
 
 _WITH_STATE: dict[str, Callable[..., Any]] = {
-    "dropout": Replay.dropout,
-    "dropout2d": Replay.dropout2d,
-    "batch_norm": Replay.batch_norm,
+    "dropout": Playback.dropout,
+    "dropout2d": Playback.dropout2d,
+    "batch_norm": Playback.batch_norm,
 }
 ALL_OPERATIONS = OPERATIONS | _WITH_STATE
 

@@ -10,7 +10,7 @@ import nnabla.functions as F
 import numpy as np
 
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.broadcasting import Arithmetic, is_large_broadcast
+from twinrl.backends.nnabla.broadcasting import BroadcastLayer, is_large_broadcast
 from twinrl.backends.nnabla.convolution import Convolution
 from twinrl.backends.nnabla.layer import Layer, activate, before_activation, filled, store
 from twinrl.backends.nnabla.lowering import Lowering
@@ -42,7 +42,7 @@ def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
         if node.op == "reshape":
             # It can share its input's memory, since nothing here overwrites an input.
             return F.reshape(*inputs, node.shape, inplace=True)
-        layer = Arithmetic if is_large_broadcast(node) else layers[node.op]
+        layer = BroadcastLayer if is_large_broadcast(node) else layers[node.op]
         return layer(node)(*inputs)
 
     own = [x for x in graph.nodes if x.op in (*layers, "reshape") or is_large_broadcast(x)]

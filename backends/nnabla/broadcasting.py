@@ -26,7 +26,7 @@ def is_large_broadcast(node: Tensor) -> bool:
     return any(x.shape != node.shape for x in node.inputs)
 
 
-class Arithmetic(Layer):
+class BroadcastLayer(Layer):
     def compute(self, *values: Array) -> None:
         a, b, y = values
         _FUNCTIONS[self.node.op](a, b, out=y)

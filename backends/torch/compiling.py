@@ -1,6 +1,6 @@
 """The torch backend under --compile: each training step, and acting, as one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from twinrl.backends.torch import inductor
 from twinrl.backends.torch.backend import TorchBackend
 from twinrl.backends.torch.lowering import to_module
 from twinrl.backends.torch.runners import HostInputs
-from twinrl.backends.training import Outcome, Recipe
+from twinrl.backends.training import Outcome, Recipe, take_step
 from twinrl.errors import UsageError
 
 #: While a function is traced, gives the stand-in for one of the tensors that it works on.
@@ -120,32 +120,42 @@ class CompiledStep:
         outputs = self._call.trace(own, leaves)
         gradients = torch.autograd.grad(outputs["loss"], [leaves[p] for p in recipe.slots])
         norms = torch.stack([gradient.square().sum() for gradient in gradients]).sqrt()
-        assigned = {
-            buffer: outputs[name].detach() for name, buffer in recipe.graph.assigned.items()
-        }
-        checked = [outputs["loss"].detach(), norms, *assigned.values()]
-        is_finite = torch.stack([x.isfinite().all() for x in checked]).all()
-        for kept, value in zip(self._gradients, gradients, strict=True):
-            own(kept).copy_(value)
-        own(self._norms).copy_(norms)
-        own(self._is_finite).copy_(is_finite)
+        self._own, self._traced_gradients = own, gradients
+        take_step(recipe, {name: x.detach() for name, x in outputs.items()}, norms, self)
 
-        def write(stored: torch.Tensor, value: torch.Tensor) -> None:
-            own(stored).copy_(value.where(is_finite, own(stored)))
+    # The `Arithmetic` of that step, while it is traced.
 
-        scales = _scales(recipe.clip, norms)
+    def may_write(
+        self, loss: torch.Tensor, norms: torch.Tensor, buffers: Iterable[torch.Tensor]
+    ) -> bool:
+        self._traced_is_finite = torch.stack(
+            [x.isfinite().all() for x in (loss, norms, *buffers)]
+        ).all()
+        for kept, value in zip(self._gradients, self._traced_gradients, strict=True):
+            self._own(kept).copy_(value)
+        self._own(self._norms).copy_(norms)
+        self._own(self._is_finite).copy_(self._traced_is_finite)
+        return True
+
+    def optimise(self, norms: torch.Tensor) -> None:
+        recipe, scales = self._recipe, _scales(self._recipe.clip, norms)
         for (p, slots), gradient, scale in zip(
-            recipe.slots.items(), gradients, scales, strict=True
+            recipe.slots.items(), self._traced_gradients, scales, strict=True
         ):
             stored = [recipe.storage[p], *slots]
-            value, *moments = new = [own(x).clone() for x in stored]
-            self._rule(value, gradient * scale, moments, *own(self._rates))
+            value, *moments = new = [self._own(x).clone() for x in stored]
+            self._rule(value, gradient * scale, moments, *self._own(self._rates))
             for pair in zip(stored, new, strict=True):
-                write(*pair)
-        for buffer, value in assigned.items():
-            write(recipe.storage[buffer], value)
-        for target, source in zip(recipe.targets, recipe.sources, strict=True):
-            write(target, own(target).lerp(own(source), recipe.tau))
+                self.write(*pair)
+
+    def write(self, storage: torch.Tensor, value: torch.Tensor) -> None:
+        self._own(storage).copy_(value.where(self._traced_is_finite, self._own(storage)))
+
+    def blend(
+        self, targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor], tau: float
+    ) -> None:
+        for target, source in zip(targets, sources, strict=True):
+            self.write(target, self._own(target).lerp(self._own(source), tau))
 
 
 def _scales(clip: ClipNorm | None, norms: torch.Tensor) -> torch.Tensor:

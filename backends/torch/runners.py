@@ -24,12 +24,12 @@ else:
 Work: TypeAlias = Callable[..., tuple[list[torch.Tensor], list[torch.Tensor]]]
 
 
-def make_runner(graph: Graph, work: Work, device: torch.device) -> "Runner":
+def make_runner(graph: Graph, work: Work, device: torch.device) -> "EagerRunner":
     if device.type == "cuda":
         return CudaGraphRunner(graph.feeds, work, device)
     # Convolutions cannot write in place, and are too large to gain from a tape.
     eager = not _HAS_TAPE or any(node.op == "conv2d" for node in graph.nodes)
-    return (Runner if eager else TapeRunner)(graph.feeds, work, device)
+    return (EagerRunner if eager else TapeRunner)(graph.feeds, work, device)
 
 
 class HostInputs:
@@ -44,7 +44,7 @@ class HostInputs:
             write(array)
 
 
-class Runner:
+class EagerRunner:
     """Copies the arrays into fixed tensors, and calls the function on those."""
 
     def __init__(self, feeds: Sequence[Tensor], work: Work, device: torch.device) -> None:
@@ -68,7 +68,7 @@ class Runner:
         self._results = [x.detach().numpy() for x in returned]
 
 
-class TapeRunner(Runner):
+class TapeRunner(EagerRunner):
     _replay: Callable[[], None] | None = None
 
     def _compute(self) -> None:
@@ -79,7 +79,7 @@ class TapeRunner(Runner):
             self._results = [x.detach().numpy() for x in returned]
 
 
-class CudaGraphRunner(Runner):
+class CudaGraphRunner(EagerRunner):
     """One graph holds the copies from pinned memory, the work, and the copies back."""
 
     _graph: torch.cuda.CUDAGraph | None = None

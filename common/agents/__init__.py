@@ -1,1 +1,1 @@
-"""The classes that algorithms extend. They assemble the parts below them."""
+"""The agent that users know, and the recipes that algorithms extend."""

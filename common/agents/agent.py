@@ -1,4 +1,4 @@
-"""What every agent has: settings, a task, a backend, and the same few methods."""
+"""The agent that users know. It builds a policy, a learner and a trainer, and delegates to them."""
 
 import copy
 import dataclasses
@@ -6,263 +6,322 @@ import functools
 import inspect
 import logging
 import os
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
-from twinrl.backends import Backend, Network, get_backend
-from twinrl.backends.imported.network import TracedNetwork
-from twinrl.backends.state import State
+import numpy as np
+
+from twinrl.backends import Backend, Function, Layers, Network, Spec, Tensor, Update, get_backend
+from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
-from twinrl.common.agents import loading, resolution
-from twinrl.common.agents.callbacks import UsersCallback, as_callbacks
-from twinrl.common.agents.constructor import Constructor
-from twinrl.common.agents.copying import rebuilt
-from twinrl.common.agents.exploration import starts_at_random
-from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.agents import constructor, provenance, resolution
+from twinrl.common.agents.applicability import refuse_idle_settings
+from twinrl.common.agents.loading import Fitting
 from twinrl.common.agents.presets import Presets
-from twinrl.common.agents.replicas import remote_collector
-from twinrl.common.agents.rows import RowLearner, is_overridden
-from twinrl.common.agents.running import Stretch, why_it_ended
-from twinrl.common.agents.saving import Saving
-from twinrl.common.agents.source import contents_of, source_of
-from twinrl.common.agents.steering import Steering
-from twinrl.common.agents.unheeded import refuse_unheeded
+from twinrl.common.agents.queries import ActorState, read_query
+from twinrl.common.agents.weights import Weights
+from twinrl.common.builder import Builder
 from twinrl.common.core import seeding
-from twinrl.common.core.clock import Clock
-from twinrl.common.core.plain import stored_settings
-from twinrl.common.core.protocols import Envs, Learner, Metrics
-from twinrl.common.core.steps import Steps, Transition
+from twinrl.common.core.config import OBJECTS
+from twinrl.common.distributed.remote import Log, RemoteCollector
 from twinrl.common.envs.catalog import find_env_spec
-from twinrl.common.envs.opening import make_for_user, open_for_training
+from twinrl.common.envs.factories import is_env
+from twinrl.common.envs.opening import make_for_user
 from twinrl.common.envs.spec import EnvironmentSpec
-from twinrl.common.envs.traits import Spaces
-from twinrl.common.runs.folder import RunFolder
-from twinrl.common.runs.trackers import require_tracker
+from twinrl.common.learners.learner import Learner
+from twinrl.common.learners.plan import Follow, Plan, Preparer
+from twinrl.common.learners.preparers import PreparerConfig, standard_preparers
+from twinrl.common.learners.replay import ReplayLearner
+from twinrl.common.nets.bodies import find_body
+from twinrl.common.nets.torsos import HiddenLayers
+from twinrl.common.policies.greedy import EpsilonConfig, best_values
+from twinrl.common.policies.policy import BEST, Mode, Policy, Recurrent
+from twinrl.common.runs.weights import weights_in
+from twinrl.common.training.callbacks import Event, UsersCallback, as_callbacks
 from twinrl.common.training.collector import Collector
-from twinrl.common.training.episodes import Evaluation, Player
+from twinrl.common.training.datasets import DatasetLoader, Prefill, WholeDataset
 from twinrl.common.training.evaluation import evaluate
-from twinrl.common.training.history import History
-from twinrl.common.training.loop import Loop
+from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.progress import showing_logs
-from twinrl.common.training.remote import RemoteCollector
-from twinrl.common.training.statistics import Means, Statistics
+from twinrl.common.training.runner import Runner, Services
+from twinrl.common.training.source import DatasetSource, Source
+from twinrl.common.training.statistics import History, Means, Statistics
+from twinrl.common.training.trainer import Trainer
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 A = TypeVar("A", bound="Agent[Any]")
-C = TypeVar("C", bound=OptimizerConfig)
+C = TypeVar("C", bound=PreparerConfig)
+S = TypeVar("S", bound=Stateful)
 
 
-class Agent(Constructor, Saving, Generic[C]):
-    """The base of every algorithm. Keywords are its flags, with underscores.
+class Agent(ABC, Generic[C]):
+    """The base of every algorithm. Define `make_policy` and `plan`.
 
-    It assembles the parts of training, and is itself the loop's `Learner`. It alone holds the
-    config; parts are given the values that they need.
+    Attributes:
+        env_spec: The environment spec, with `num_actions`, `is_discrete`, and the `spec` of a row
+            of its `observations` and of its `actions`.
+        builder: What policies and learners are built with.
+        policy: What `make_policy` gave, behind any recurrent layer.
+        learner: What `make_learner` gave.
+        offline: A class sets it to learn from a dataset alone.
+        fan_in_init: A class sets it for dense layers that start as torch's own do.
     """
 
+    name: ClassVar[str]
     config_type: type[C]
-    config: C
     presets: ClassVar[Presets]
     #: The action spaces that it takes: "discrete", "bounded" or "unbounded" Boxes, and "composite".
     action_kinds: ClassVar[Sequence[str]] = ("discrete",)
     #: Inherited settings that mean nothing to it, and so are left out of its --help.
     unused_settings: ClassVar[Sequence[str]] = ()
-    #: Commands turn it off, since what `train` returns would only fill their memory.
-    keeps_history = True
     #: Whether it has a buffer that --dataset can fill.
     takes_datasets: ClassVar[bool] = False
-    loop_type: ClassVar[type[Loop]] = Loop
+    offline: ClassVar[bool] = False
+    fan_in_init: ClassVar[bool] = False
+    #: Commands turn it off, since what `train` returns would only fill their memory.
+    keeps_history = True
+
+    policy: Policy
+    __signature__: ClassVar[inspect.Signature | None] = None
+
+    @constructor.typed_like(constructor.keywords)
+    def __init__(
+        self, env: Any = None, *, backend: str | Backend = "torch", **settings: Any
+    ) -> None:
+        """Make an untrained agent.
+
+        Args:
+            env: A Gymnasium id, an environment, a vector environment, or a class or function
+                that makes one.
+            backend: "torch" or "nnabla".
+            settings: The algorithm's flags, with underscores, such as `lr=1e-3`. They override
+                the preset, which is chosen from the environment.
+        """
+        self._configure(settings if env is None else settings | {"env": env}, backend)
+        self._acting_rng = seeding.generator(self.config.seed, "acting")
+        refuse_idle_settings(type(self), self.config, self.env_spec, self.chosen)
+        self._assemble()
+        self.refuse_ignored_settings()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        constructor.refuse_removed_hooks(cls)
         # An inherited name would pass a user's variant off as the original, in plots and reports.
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        takes_settings = cls.__init__ is Agent.__init__ and hasattr(cls, "config_type")
+        cls.__signature__ = constructor.signature_of(cls) if takes_settings else None
 
-    def _set_up(self, env: Any, backend: str | Backend, settings: dict[str, Any]) -> None:
-        self._given = settings if env is None else settings | {"env": env}
-        self._given["backend"] = backend if isinstance(backend, str) else backend.name
-        #: The settings that the user gave, and not a stored run.
-        self.chosen = set() if "stored_environment" in settings else set(self._given)
-        self.config, self.env_spec = self.resolve(self._given)
-        if isinstance(backend, str):
-            config = self.config
-            gpu = config.device if config.gpu else None
-            backend = get_backend(backend, gpu, config.threads, config.precision, config.compile)
-        self.backend = backend
-        #: The file that its weights came from, and that file's notes.
-        self.loaded_from: str | None = None
-        self.loaded_notes: dict[str, Any] = {}
-        #: Of the weights that it loaded, and of its dataset once that has been read.
-        self.loaded_checksum: str | None = None
-        self.dataset_checksum: str | None = None
-        self._acting_rng = seeding.generator(self.config.seed, "acting")
-        self.refuse_unheeded()
-        self._assemble()
+    # What an algorithm defines.
 
-    def refuse_unheeded(self) -> None:
-        config = self.config
-        refuse_unheeded(type(self), config, self.env_spec, self.chosen)
-        if "precision" in self.chosen and self.backend.precision != config.precision:
-            raise UsageError(
-                f"--precision {config.precision} has no effect, since {self.backend.name} does "
-                "not have it on this hardware"
-            )
+    @abstractmethod
+    def make_policy(self) -> Policy:
+        """Make the networks that acting needs, and return the policy. Workers call only this."""
+
+    @abstractmethod
+    def plan(self) -> Plan:
+        """Make the networks that only learning needs, and list what is done with each batch."""
+
+    def preparers(self) -> list[Preparer]:
+        """List the functions that prepare a batch, in order. It is called after `plan`.
+
+        Each takes a dict of arrays, and returns a dict of those that it changes or adds. A `Spec`
+        for a row of each new one goes in the function's attribute `extras`. A rollout is prepared
+        as a whole before its returns are computed, except by those whose `per_update` is true.
+        """
+        return standard_preparers(self.builder)
+
+    def make_learner(self) -> Learner:
+        """Return the learner that runs the plan: by default a `ReplayLearner`."""
+        return ReplayLearner(self.builder, self.plan(), self.preparers(), self.policy.extras)
+
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        """The value of each row of `obs` and `mask`, for `state_values`: by default its best Q."""
+        if (values := self.policy.q_values(obs, mask)) is None:
+            raise UsageError(f"{self.name} gives no state values")
+        return best_values(values, mask)
+
+    @property
+    def values_need_masks(self) -> bool:
+        """Whether a state's value depends on which actions are legal there."""
+        return isinstance(self.config, EpsilonConfig)
+
+    # What an algorithm builds with.
+
+    def keep(self, name: str, part: S) -> S:
+        """Return `part`, whose `state()` checkpoints now hold under `name`."""
+        return self.builder.keep(name, part)
+
+    def generator(self, purpose: str) -> np.random.Generator:
+        """The random generator for `purpose`, seeded from the run and saved in checkpoints."""
+        return self.builder.generator(purpose)
+
+    def make_network(
+        self,
+        name: str,
+        forward: Callable[..., Tensor],
+        *inputs: Spec,
+        frozen: bool = False,
+        privileged: bool = False,
+    ) -> Network:
+        """Make a network `name` from `forward`, as in `Network`. The `inputs` describe one row.
+
+        One that a loss's gradient reaches must be trained by some `Train`, unless it is `frozen`.
+        Only one that is `privileged` sees the parts of --critic-only.
+        """
+        return self.builder.make_network(
+            name, forward, *inputs, frozen=frozen, privileged=privileged
+        )
+
+    def make_target(self, source: Network) -> Network:
+        """Make a target network, which starts as a copy of `source`."""
+        return self.builder.make_target(source)
+
+    def move_targets(self, tau: float) -> None:
+        """Move every target network a fraction `tau` of the way to its source."""
+        Follow(self.builder.targets, self.builder.sources, tau).function()
+
+    def compile(
+        self,
+        function: Callable[[Tensor], Any],
+        rng: np.random.Generator | None = None,
+        *,
+        explores: bool = False,
+    ) -> Function:
+        """Compile a `function` of a batch of observations. `rng` draws its noise.
+
+        One that `explores` is called at every step, and so is covered by --compile.
+        """
+        return self.builder.compile(function, rng, explores=explores)
+
+    def inputs(self, obs: Tensor) -> Tensor:
+        """What a network's first layer is given for `obs`: floats, scaled and normalised."""
+        return self.builder.inputs(obs)
+
+    def hidden_layers(self, layers: Layers) -> HiddenLayers:
+        """Wrap `layers` so that they follow --activation, --convs, --layer-norm and --network.
+
+        The result has `features(inputs, widths)`, `dense(x, widths, prefix)` and
+        `linear(name, x, units)`.
+        """
+        return self.builder.hidden_layers(layers)
+
+    @property
+    def update(self) -> Update:
+        """That of the main `Train`, whose `count` is the number of batches so far."""
+        return self.learner.update
+
+    # How it is put together.
 
     @classmethod
     def resolve(
         cls, settings: Mapping[str, Any], make_env_spec: resolution.EnvSpecMaker = find_env_spec
     ) -> tuple[C, EnvironmentSpec]:
         """Apply the algorithm's defaults, then a preset, then `settings`."""
-        if settings.get("dataset") is not None and not cls.takes_datasets:
+        return resolution.resolve(cls, settings, make_env_spec)
+
+    def _configure(self, given: dict[str, Any], backend: str | Backend) -> None:
+        self._only_plays = given.pop("only_plays", False)
+        self._given = given | {"backend": backend if isinstance(backend, str) else backend.name}
+        #: The settings that the user gave, and not a stored run.
+        self.chosen = set() if "stored_environment" in given else set(self._given)
+        config, self.env_spec = self.resolve(self._given)
+        self._config = config
+        if isinstance(backend, str):
+            gpu = config.device if config.gpu else None
+            backend = get_backend(backend, gpu, config.threads, config.precision, config.compile)
+        self.backend = backend
+
+    def refuse_ignored_settings(self) -> None:
+        """Those of the chosen ones of which only the built agent can tell that they do nothing."""
+        if "precision" in self.chosen and self.backend.precision != self.config.precision:
             raise UsageError(
-                f"{cls.name} learns only from its own play, so it takes no --dataset. Use bc, "
-                "td3_bc, iql or cql, or an agent that replays transitions, such as dqn or sac"
+                f"--precision {self.config.precision} has no effect, since {self.backend.name} "
+                "does not have it on this hardware"
             )
-        algorithm = resolution.Algorithm(cls.name, cls.presets, cls.action_kinds)
-        return resolution.resolve(algorithm, cls.config_type, settings, make_env_spec)
+
+    def _assemble_policy(self, log: Log) -> None:
+        given, name = self._given.get("network"), getattr(self.config, "network", None)
+        self.builder = builder = Builder(
+            self.name,
+            self.config,
+            self.env_spec,
+            self.backend,
+            log,
+            body=find_body(given if callable(given) else name) if name else None,
+            fan_in_init=self.fan_in_init,
+            offline=self.offline,
+            is_stored="stored_environment" in self._given,
+            only_plays=self._only_plays,
+        )
+        self.env_spec.needs_next_masks = self.values_need_masks
+        policy = self.make_policy()
+        if not isinstance(policy, Policy):
+            raise UsageError(f"make_policy must return a kit.Policy, not {policy!r}")
+        self.policy = Recurrent(policy, builder.recurrence) if builder.recurrence else policy
+        self.policy.networks = builder.parts.of_type(Network)
 
     @classmethod
-    def fixed_settings(cls) -> dict[str, Any]:
-        """Those that it sets under every preset."""
-        return {}
+    def _policy_for_worker(cls, settings: dict[str, Any], log: Log) -> tuple[Builder, Policy]:
+        """The networks' functions are methods, so they need an instance. It gets no other parts."""
+        recipe = cls.__new__(cls)
+        recipe._configure(settings, settings["backend"])
+        recipe._assemble_policy(log)
+        return recipe.builder, recipe.policy
 
     def _assemble(self) -> None:
-        self._start_without_parts()
-        self._preset_lr_duration = None if "lr_duration" in self._given else self.config.lr_duration
-        self.env_spec.needs_next_masks = self.values_need_masks
-        self._assemble_loop()
-        self._fit_schedule(self.config.final_step)
-        self.build()
-        self._refuse_untrained_networks()
-
-    def _assemble_loop(self) -> None:
-        moves = self.env_spec.num_actions if self.env_spec.is_discrete else 0
-        self._draw_seed = functools.partial(seeding.draw_seed, self.generator("episode starts"))
-        self.clock, self.means = Clock(), Means()
-        self.statistics = self.keep("statistics", Statistics(moves, self.config.num_envs))
-        self.collector = self._make_collector()
-        loop = self.loop_type(self.collector, self.clock, self.statistics, self.means)
-        self.loop = self.keep("loop", loop)
-        self.steering = Steering(self)
-
-    def _make_collector(self) -> Collector | RemoteCollector:
-        if self.config.collectors:
-            return remote_collector(self)
-        return Collector(
-            env_spec=self.env_spec,
-            make_envs=self.open_envs,
-            explore=lambda obs, mask: self.explore(obs, mask),
-            clock=self.clock,
+        config, env_spec, means = self.config, self.env_spec, Means()
+        # A preset's fall in learning rate is stretched over a longer run.
+        stretches = "lr_duration" not in self._given and config.final_lr_scale < 1
+        if stretches and config.final_step > config.lr_duration:
+            self._config = dataclasses.replace(config, lr_duration=config.final_step)
+        self._assemble_policy(means.add)
+        self.builder.lr.stretches = stretches
+        builder, moves = self.builder, env_spec.num_actions if env_spec.is_discrete else 0
+        self.statistics = self.keep("statistics", Statistics(builder.clock, moves, config.num_envs))
+        self.source = self._make_source()
+        self.learner = self.make_learner()
+        trainer = Trainer(builder, self.source, self.policy, self.learner, self.statistics, means)
+        self.trainer, self.weights = self.keep("loop", trainer), Weights(trainer)
+        self._dataset: DatasetLoader | None = None
+        if config.dataset:
+            loader = WholeDataset if self.offline else Prefill
+            self._dataset = self.keep("dataset", loader(trainer, self._given["dataset"]))
+        make_event = functools.partial(Event, self)
+        self.runner = Runner(
+            trainer,
+            Services(self.prepare, self.description, self.weights.save, self.play, make_event),
         )
 
-    def rounds_with_one_policy(self) -> int:
-        """How many steps each environment of a collector takes before that gets new weights."""
-        return getattr(self.config, "collector_steps", 1)
+    def _make_source(self) -> Source[Any]:
+        if self.offline:
+            return DatasetSource(self.builder)
+        if not self.config.collectors:
+            return Collector(self.builder, self.policy)
+        self._require_plain_constructor("use --collectors")
+        return RemoteCollector(self.builder, self.policy, self._policy_for_worker)
 
-    def open_envs(self) -> Envs:
-        return open_for_training(self.env_spec, self.config, self._draw_seed)
-
-    def prepare(self) -> None:
-        """Open what training needs. Whatever is wrong with that must show before files do."""
-        self.collector.open()
-
-    def _fit_schedule(self, final_step: int) -> None:
-        """Stretch the preset's fall in learning rate over a longer run that has yet to start."""
-        if self._preset_lr_duration and self.config.final_lr_scale < 1 and self.step == 0:
-            duration = max(self._preset_lr_duration, self.config.final_step, final_step)
-            self.config = dataclasses.replace(self.config, lr_duration=duration)
-
-    # What an algorithm defines.
-
-    def build(self) -> None:
-        """Make the networks, the memory and the updates. An override may add parts of its own."""
-        self.build_policy()
-        self.policy_networks = self.parts(Network)
-        self.build_learner()
-
-    @abstractmethod
-    def build_policy(self) -> None:
-        """Make what acting needs: networks, and functions compiled from them."""
-
-    @abstractmethod
-    def build_learner(self) -> None:
-        """Make what only learning needs: the memory, targets and updates."""
-
-    @abstractmethod
-    def explore(self, obs: Array, mask: Array) -> Array:
-        """Choose an action for each training environment, from its row of `obs` and `mask`."""
-
-    @abstractmethod
-    def steps_until_due(self) -> int:
-        """How many steps `absorb` may be given before `learn` must be called."""
-
-    @abstractmethod
-    def absorb(self, steps: Steps) -> None:
-        """Store `steps`. `self.step` and `self.statistics` count them already."""
-
-    @abstractmethod
-    def learn(self) -> Iterable[Metrics]:
-        """Do whatever is due at this step, and yield numbers whose means are to be logged."""
-
-    def log_setup(self) -> None:
-        """Say what a user should know as training starts."""
-        config = self.config
-        place = f"GPU {config.device}" if config.gpu else f"CPU threads: {config.threads}"
-        log.info(
-            f"{self.name} on {self.env_spec.id}: {config.backend}, {place}, preset {config.preset}"
-        )
-        if self.backend.precision != config.precision:
-            log.warning(
-                f"{self.backend.name} has no {config.precision} on this hardware, "
-                f"so updates are in {self.backend.precision}"
+    def _require_plain_constructor(self, action: str) -> None:
+        if type(self).__init__ is not Agent.__init__:
+            raise UsageError(
+                f"{self.name} cannot {action}, since it has its own __init__, which twinrl would "
+                "not know how to call"
             )
-        if config.collectors:
-            log.info(
-                f"{config.collectors} collectors play in {config.num_envs} environments, and get "
-                f"new weights every {self.rounds_with_one_policy() * config.num_envs:,} steps"
-            )
-        self.steering.log_lr()
-        if self.loaded_from and not self.step and starts_at_random(config):
-            log.info("training begins with mostly random actions; add --fine-tune to skip that")
-
-    def observe(self, transition: Transition, **extras: Any) -> None:
-        """Store one `transition` with any `extras`, and learn if that is due.
-
-        If it is overridden, it gets every step.
-        """
-        self.absorb(Steps.of(transition, **extras))
-        for metrics in self.learn():
-            self.means.add(metrics)
-
-    def as_learner(self) -> Learner:
-        return RowLearner(self.observe) if is_overridden(self.observe, Agent.observe) else self
 
     # What users call.
 
-    def make_env(self, render_mode: str | None = None) -> Any:
-        """Return an environment whose observations `act` takes: a new one, if there can be one.
+    @property
+    def config(self) -> C:
+        """The settings. They cannot be replaced, since the agent was built from them."""
+        return self._config
 
-        Args:
-            render_mode: Gymnasium's render mode, such as "human" or "rgb_array".
-        """
-        self.collector.note_moments()
-        return make_for_user(self.env_spec, render_mode)
-
-    def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
-        """Play episodes without exploring, and return their scores. Training is not affected.
-
-        Args:
-            episodes: How many to play; by default `evaluate_episodes`.
-            seed: The seed of the episodes; by default the agent's.
-        """
-        given = {"evaluate_episodes": episodes, "seed": seed}
-        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
-        config = dataclasses.replace(self.config, **changes)
-        return self.play(Player(self._exploit, config, self.recurrence))
+    @property
+    def step(self) -> int:
+        """Environment steps taken in training so far."""
+        return self.builder.clock.step
 
     def train(
         self,
@@ -282,64 +341,96 @@ class Agent(Constructor, Saving, Generic[C]):
             quiet: Whether to print only warnings.
             callbacks: Functions that each take an `Event`.
         """
-        if self.steering.is_training:
-            raise UsageError("a callback cannot call train on the agent that is training")
-        configured, callbacks = self.config.final_step, as_callbacks(callbacks)
-        require_tracker(self.config.track)
         history = History()
-        with showing_logs(quiet), ExitStack() as stack:
-            if final_step is not None:
-                self._set_final_step(final_step)
-                stack.callback(self._set_final_step, configured)
-            self._fit_schedule(configured)
-            self.steering.require_learning()
-            if self.step and self.loop.is_finished(self.config):
-                self._warn_of_nothing_to_train()
-            self.prepare()
-            stack.enter_context(self.collector.closing_on_errors())
-            run = None
-            if logdir is not None:
-                run = stack.enter_context(RunFolder.create(Path(logdir), self.steering.bookmark))
-            Stretch(self, run, quiet).train(callbacks, history if self.keeps_history else None)
+        with showing_logs(quiet):
+            if self.weights.loaded_from and not self.step and self.config.starts_at_random:
+                log.info("training begins with mostly random actions; add --fine-tune to skip that")
+            kept = history if self.keeps_history else None
+            self.runner.train(final_step, logdir, quiet, as_callbacks(callbacks), kept)
         return history
 
-    def _warn_of_nothing_to_train(self) -> None:
-        end, reason = self.config.final_step, why_it_ended(self)
-        if self.step >= end:
-            reason += f". For {end:,} more steps, call train(agent.step + {end})"
-        log.warning(f"warning: there is nothing to train, since {reason}")
+    def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
+        """Play episodes without exploring, and return their scores. Training is not affected.
 
-    def _set_final_step(self, final_step: int) -> None:
-        self.config = dataclasses.replace(self.config, final_step=final_step)
+        Args:
+            episodes: How many to play; by default `evaluate_episodes`.
+            seed: The seed of the episodes; by default the agent's.
+        """
+        given = {"evaluate_episodes": episodes, "seed": seed}
+        changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
+        return self.play(Evaluator(self.policy, dataclasses.replace(self.config, **changes)))
 
-    def close(self) -> None:
-        """Close the training environments. It can still act, evaluate, save and export."""
-        self.collector.close()
+    def actor_state(self, num_envs: int = 1) -> ActorState:
+        """A recurrent agent's state for new episodes in `num_envs` environments."""
+        return ActorState(num_envs, self.policy)
 
-    def __enter__(self: A) -> A:
-        return self
+    def act(
+        self, obs: Any, mask: Any = None, *, sample: bool = False, state: ActorState | None = None
+    ) -> Any:
+        """Return the best legal action, or a sample of the policy. A batch gives a batch.
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        Args:
+            obs: One observation as the environment gives it, a list of them, or a batch.
+            mask: The legal actions, or True if all are. An agent that learns under masks needs it,
+                unless the observation holds one.
+            sample: Whether to sample the policy. That never changes training.
+            state: For a recurrent agent, the result of `actor_state`. It is advanced in place,
+                which no other method does.
+        """
+        query = read_query(self.builder, self.policy, obs, mask, state)
+        mode = Mode("sample", [self._acting_rng]) if sample else BEST
+        actions, after, _ = self.policy.act(query.obs, query.mask, query.state, mode)
+        if state:
+            state.array = after
+        decoder = self.env_spec.actions
+        return decoder.decode(actions)[0] if query.is_single else decoder.decode_batch(actions)
 
-    def __deepcopy__(self: A, memo: dict[int, Any]) -> A:
-        """An independent agent, which would go on training just as this one would."""
-        twin = rebuilt(self, self._given, type(self).__init__ is not Agent.__init__)
-        twin.loaded_from, twin.loaded_notes = self.loaded_from, copy.deepcopy(self.loaded_notes)
-        twin.chosen, twin.env_spec.needs_mask = set(self.chosen), self.env_spec.needs_mask
-        twin.loaded_checksum, twin.dataset_checksum = self.loaded_checksum, self.dataset_checksum
-        twin._acting_rng = copy.deepcopy(self._acting_rng)
-        twin._preset_lr_duration = self._preset_lr_duration
-        twin.steering.copy_from(self.steering)
-        twin.clock.seconds = self.clock.seconds
-        twin.env_spec.moments = copy.deepcopy(self.weight_notes()["normalizers"])
-        if self.collector.is_closed:
-            twin._parts.copy_from(self._parts, but="loop")
-            twin.clock.step = self.step
-            twin.close()
-        else:
-            twin._parts.copy_from(self._parts)
-        return twin
+    def action_probabilities(
+        self, obs: Any, mask: Any = None, *, state: ActorState | None = None
+    ) -> Any:
+        """How likely `act` is to sample each action. Several choices give a list, one for each.
+
+        `obs`, `mask` and `state` are as in `act`.
+        """
+        if not self.env_spec.actions.choices:
+            raise UsageError(
+                f"{self.env_spec.id} has continuous actions, which have no probabilities"
+            )
+        query = read_query(self.builder, self.policy, obs, mask, state)
+        if (found := self.policy.probabilities(query.policy_input(), query.mask)) is None:
+            raise UsageError(f"{self.name} gives no probabilities")
+        return query.answer(found[0]) if self.env_spec.is_discrete else [*map(query.answer, found)]
+
+    def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
+        """The expected discounted return. `obs`, `mask` and `state` are as in `act`."""
+        query = read_query(
+            self.builder, self.policy, obs, mask, state, self.values_need_masks, is_for_critic=True
+        )
+        values = self.values_of(query.policy_input(), query.mask)
+        return query.answer(values * np.float32(self.weights.reward_scale()))
+
+    def q_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
+        """Each action's value: (actions,), or (batch, actions). Only Q-learners have it.
+
+        `obs`, `mask` and `state` are as in `act`, but only --munchausen has a use for the mask.
+        """
+        query = read_query(self.builder, self.policy, obs, mask, state, needs_mask=False)
+        if (values := self.policy.q_values(query.policy_input(), query.mask)) is None:
+            raise UsageError(f"{self.name} is not a Q-learner, so it gives no q_values")
+        return query.answer(values * np.float32(self.weights.reward_scale()))
+
+    def make_env(self, render_mode: str | None = None) -> Any:
+        """Return an environment whose observations `act` takes: a new one, if there can be one.
+
+        Args:
+            render_mode: Gymnasium's render mode, such as "human" or "rgb_array".
+        """
+        self.source.note_moments()
+        return make_for_user(self.env_spec, render_mode)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights to `path`, as a safetensors file that either backend can load."""
+        self.weights.save(Path(path), {})
 
     def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
         """Load weights into this agent. Target networks become copies of them.
@@ -348,57 +439,98 @@ class Agent(Constructor, Saving, Generic[C]):
             path: A run folder, a safetensors file or an nnabla .h5 file.
             best: Whether to take a run's best weights, and not its latest.
         """
-        loading.load(self, Path(path), best)
+        file = weights_in(Path(path), best)
+        fitting = Fitting(
+            type(self), self._given, self.chosen, self.config, self.env_spec, self.step > 0
+        )
+        notes = fitting.fit(file, Path(path))
+        if fitting.config is not self.config:
+            self.close()
+            self._given, self._config = fitting.given, fitting.config
+            self.env_spec = fitting.env_spec
+            for name, attribute in inspect.getmembers(type(self)):
+                if isinstance(attribute, functools.cached_property):
+                    vars(self).pop(name, None)
+            self._assemble()
+        self.weights.load(
+            file, file if best else Path(path), notes, fitting.chosen_starts(notes["settings"])
+        )
 
-    def rebuild_with(self, spaces: Spaces | None = None, /, **settings: Any) -> None:
-        """`spaces` are those by which the networks are to read and act."""
+    def export(
+        self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
+    ) -> None:
+        """Write the policy as a file that needs no twinrl.
+
+        Args:
+            path: The file to write.
+            format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
+            named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
+        """
+        self.weights.export(Path(path), format, named_inputs)
+
+    def close(self) -> None:
+        """Close the training environments. It can still act, evaluate, save and export."""
+        self.source.close()
+
+    def __enter__(self: A) -> A:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self.close()
-        self._given |= settings
-        self.config, self.env_spec = self.resolve(self._given)
-        if spaces:
-            self.env_spec.encode_as(spaces)
-        for name, attribute in inspect.getmembers(type(self)):
-            if isinstance(attribute, functools.cached_property):
-                vars(self).pop(name, None)
-        self._assemble()
+
+    def __deepcopy__(self: A, memo: dict[int, Any]) -> A:
+        """An independent agent, which would go on training just as this one would.
+
+        It is built again, since compiled functions cannot be copied.
+        """
+        self._require_plain_constructor("be copied")
+        env_spec, objects = self.env_spec, {x: self._given[x] for x in OBJECTS if x in self._given}
+        if env_spec.instance is not None or any(map(is_env, objects.values())):
+            raise UsageError(
+                "this agent cannot be copied, since the two would share one environment. Give it a "
+                "function that makes environments, or move the weights with save and load"
+            )
+        facts = env_spec.stored_facts if self._given.get("stored_environment") else env_spec.facts
+        settings: dict[str, Any] = (
+            dataclasses.asdict(self.trainer.config) | objects | {"backend": self.backend}
+        )
+        twin = type(self)(**settings, stored_environment=copy.deepcopy(facts))
+        twin.chosen, twin._acting_rng = set(self.chosen), copy.deepcopy(self._acting_rng)
+        twin.weights.copy_from(self.weights)
+        twin.trainer.copy_from(self.trainer)
+        if twin._dataset and self._dataset:
+            twin._dataset.checksum = self._dataset.checksum
+        return twin
 
     # What commands call.
 
-    def player(self) -> Player:
-        """For one evaluation, as the config has it."""
-        return Player(self._exploit, self.config, self.recurrence)
+    def prepare(self) -> None:
+        """Open what training needs. Whatever is wrong with that must show before files do."""
+        if self._dataset:
+            self._dataset.fill()
+        self.source.prepare()
 
-    def play(self, player: Player) -> Evaluation:
-        has_moments = self.env_spec.moments or self.collector.is_open
-        if self.loaded_from and not has_moments and self.env_spec.eval_traits.normalizes:
+    def play(self, evaluator: Evaluator) -> Evaluation:
+        loaded_from, has_moments = (
+            self.weights.loaded_from,
+            self.env_spec.moments or self.source.is_open,
+        )
+        if loaded_from and not has_moments and self.env_spec.eval_traits.normalizes:
             log.warning(
-                f"warning: {self.loaded_from} lacks the statistics of NormalizeObservation, so "
+                f"warning: {loaded_from} lacks the statistics of NormalizeObservation, so "
                 "evaluation gathers new ones and may score less than training did"
             )
-        with self.collector.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
-            return evaluate(self.env_spec, self.collector, player, self.config)
+        with self.source.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
+            return evaluate(self.env_spec, self.source, evaluator, self.config)
 
-    def checkpoint(self) -> State:
-        return {"agent": self.state(), "steering": self.steering.state()}
-
-    def load_checkpoint(self, checkpoint: State) -> None:
-        self.load_state(checkpoint["agent"])
-        self.clock.seconds = checkpoint["seconds"]
-        # Older checkpoints have none.
-        if "steering" in checkpoint:
-            self.steering.load_state(checkpoint["steering"])
+    def state(self) -> State:
+        return self.builder.parts.state()
 
     def description(self) -> dict[str, Any]:
         """What config.json records about this agent."""
-        body = self.body(getattr(self.config, "network", None))
-        contents: dict[str, Any] = contents_of(type(self), self.env_spec, body)
-        contents |= {"dataset": self.dataset_checksum, "weights": self.loaded_checksum}
-        contents["callbacks"] = self.steering.callbacks.digests
-        return {
-            "algorithm": self.name,
-            "source": source_of(type(self)),
-            "settings": stored_settings(self.config) | self.steering.replaced,
-            "environment": self.env_spec.facts,
-            "loaded_from": self.loaded_from,
-            "contents": {name: x for name, x in contents.items() if x},
-        } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})
+        checksums = {
+            "dataset": self._dataset and self._dataset.checksum,
+            "weights": self.weights.loaded_checksum,
+            "callbacks": self.runner.callbacks.digests,
+        }
+        return provenance.description(type(self), self.trainer, self.weights.loaded_from, checksums)

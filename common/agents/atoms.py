@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from twinrl.backends import Layers, Tensor
+from twinrl.backends import Tensor
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.q_learning import QConfig
+from twinrl.common.builder import Builder
 from twinrl.common.core.settings import flag, setting
+from twinrl.common.core.steps import Steps
+from twinrl.common.learners.plan import OnSteps, Plan
 from twinrl.common.memory.recent_returns import RecentReturns
 from twinrl.errors import UsageError
 
@@ -23,9 +26,13 @@ _HEADROOM = 0.1
 #: Fewer episodes than this say too little of the returns to stop a run.
 _ENOUGH_EPISODES = 20
 
+K = TypeVar("K", bound="AtomsConfig")
+
 
 @dataclass(frozen=True, kw_only=True)
 class AtomsConfig(QConfig):
+    """A `QConfig` with the settings of `Atoms`."""
+
     num_atoms: int = setting(51, "atoms in a return distribution", at_least=2, on_load="match")
     v_min: float = setting(-10.0, "lowest return that the atoms cover", on_load="match")
     v_max: float = setting(10.0, "highest return that the atoms cover", on_load="match")
@@ -42,20 +49,56 @@ class AtomsConfig(QConfig):
         if self.v_min >= self.v_max:
             raise UsageError(f"--v-min ({self.v_min}) must be below --v-max ({self.v_max})")
 
-    def atoms_network(self, layers: Layers) -> Tensor:
-        """It is never trained, but so the atoms are saved and exported with the weights."""
-        shape = (self.num_atoms,)
-        return layers.buffer(
-            "returns", shape, lambda *_: np.linspace(self.v_min, self.v_max, *shape)
-        )
+    def following(self: K, given: Mapping[str, Any]) -> K:
+        """An end that the user has set stays where it is."""
+        if "widen_atoms" in given or not given.keys() & _FREE_ENDS["both"]:
+            return self
+        free = _FREE_ENDS.get(self.widen_atoms, set()) - given.keys()
+        return replace(self, widen_atoms=next(x for x, ends in _FREE_ENDS.items() if ends == free))
 
 
-def widening_for(given: Mapping[str, Any], usual: str) -> str:
-    """An end that the user has set stays where it is."""
-    if "widen_atoms" in given or not given.keys() & _FREE_ENDS["both"]:
-        return str(given.get("widen_atoms", usual))
-    free = _FREE_ENDS.get(usual, set()) - given.keys()
-    return next(choice for choice, ends in _FREE_ENDS.items() if ends == free)
+class Atoms:
+    """The returns that a categorical distribution has probabilities for.
+
+    Args:
+        builder: The agent's, with the settings of `AtomsConfig`. Make the atoms in `make_policy`.
+    """
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder, config = builder, builder.config
+        self._first: Array = np.linspace(config.v_min, config.v_max, config.num_atoms)
+        self._network = None
+        if config.widen_atoms not in ("off", "neither"):
+            # It is never trained, but so the atoms are saved and exported with the weights.
+            self._network = builder.make_network(
+                "atoms",
+                lambda layers: layers.buffer("returns", self._first.shape, lambda *_: self._first),
+            )
+
+    def __call__(self) -> Tensor | Array:
+        return self._network() if self._network else self._first
+
+    @property
+    def array(self) -> Array:
+        """Their values now. In a graph, call the atoms instead."""
+        return self._network.state()["returns"] if self._network else self._first
+
+    def widening(self) -> Plan:
+        """What a plan needs for --widen-atoms."""
+        config = self._builder.config
+        if config.widen_atoms == "off":
+            return []
+        recent = RecentReturns(config.num_envs, config.gamma, config.clip_rewards)
+        self._builder.keep("recent returns", recent)
+
+        def widen(steps: Steps) -> Steps:
+            if ended := recent.add(steps):
+                wider = covering(self.array, np.concatenate(ended), recent, config.widen_atoms)
+                if self._network and wider is not None:
+                    self._network.load_state({"returns": wider})
+            return steps
+
+        return [OnSteps(widen)]
 
 
 def covering(now: Array, new: Array, recent: RecentReturns, widening: str) -> Array | None:

@@ -1,43 +1,51 @@
-"""An agent's constructor, apart from the rest so that constructor.pyi can list its keywords.
+"""What an agent's class shows of its keywords, and which methods it may not define.
 
-Editors read that stub. `help` and notebooks read the signature that each class gets here.
+Editors read constructor.pyi. `help` and notebooks read the signature that each class is given.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from inspect import Parameter, Signature
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
-from twinrl.backends import Backend
-from twinrl.common.agents.resolution import listed_settings
+from twinrl.common.agents.applicability import listed_settings
+from twinrl.errors import UsageError
 
+F = TypeVar("F")
 
-class Constructor(ABC):
-    __signature__: ClassVar[Signature | None] = None
-
-    def __init__(
-        self, env: Any = None, *, backend: str | Backend = "torch", **settings: Any
-    ) -> None:
-        """Make an untrained agent.
-
-        Args:
-            env: A Gymnasium id, an environment, a vector environment, or a class or function
-                that makes one.
-            backend: "torch" or "nnabla".
-            settings: The algorithm's flags, with underscores, such as `lr=1e-3`. They override
-                the preset, which is chosen from the environment.
-        """
-        self._set_up(env, backend, settings)
-
-    @abstractmethod
-    def _set_up(self, env: Any, backend: str | Backend, settings: dict[str, Any]) -> None: ...
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        takes_settings = cls.__init__ is Constructor.__init__ and hasattr(cls, "config_type")
-        cls.__signature__ = _signature(cls) if takes_settings else None
+#: Hooks of earlier releases. Nothing calls them, so a class that defines one is refused.
+_REMOVED = {
+    **dict.fromkeys(
+        ("build", "build_policy", "build_learner"), "make networks in plan() or make_policy()"
+    ),
+    **dict.fromkeys(
+        ("explore", "exploit", "policy"), "return a kit.PolicyWrapper from make_policy()"
+    ),
+    **dict.fromkeys(
+        ("observe", "absorb"), "add a kit.OnSteps to plan(), or a function to preparers()"
+    ),
+    "learn": "add a kit.Train, kit.Follow or kit.Host to plan()",
+}
 
 
-def _signature(algorithm: Any) -> Signature:
+def keywords() -> None:
+    """It is never called. In the stub it has the settings of all the algorithms."""
+
+
+def typed_like(template: object) -> Callable[[F], F]:
+    """A decorator that changes nothing. Its stub gives a function the type of `template`."""
+    return lambda function: function
+
+
+def refuse_removed_hooks(algorithm: type[Any]) -> None:
+    for hook, step in _REMOVED.items():
+        if hasattr(algorithm, hook):
+            raise UsageError(
+                f"{algorithm.__name__} defines {hook}, which twinrl no longer calls. Instead, "
+                f"{step}; CHANGELOG.md shows how"
+            )
+
+
+def signature_of(algorithm: Any) -> Signature:
     """A setting's default depends on the preset, and so is shown as an ellipsis."""
     names = [name for name in listed_settings(algorithm) if name not in ("env", "backend")]
     return Signature(

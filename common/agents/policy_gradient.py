@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
@@ -11,27 +11,24 @@ import numpy as np
 from twinrl.backends import Function, Layers, Network, Spec, Tensor, ops
 from twinrl.backends.layers import filled, orthogonal
 from twinrl.backends.tensor import Array
-from twinrl.common.agents import measures
-from twinrl.common.agents.diagnostics import log_builtin
-from twinrl.common.agents.exploration import (
-    CorrelationConfig,
-    greedy,
-    greedy_choices,
-    innovations,
-)
-from twinrl.common.agents.on_policy import OnPolicyAgent, OnPolicyConfig
+from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.presets import A2C_PRESETS
-from twinrl.common.agents.recurrence import add_recurrence
-from twinrl.common.core.actions import CompositeActions, ContinuousActions
 from twinrl.common.core.batches import on_any_batch
-from twinrl.common.core.settings import setting
+from twinrl.common.core.settings import continuous_actions, setting
+from twinrl.common.learners.diagnostics import log_summary, mean
+from twinrl.common.learners.plan import Batch, Plan, Train
+from twinrl.common.learners.rollout import OnPolicyConfig, RolloutLearner
+from twinrl.common.nets.critic_only import CriticOnlyConfig
 from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
-from twinrl.common.nets.torsos import HiddenLayers, NetworkConfig
+from twinrl.common.nets.torsos import NetworkConfig
+from twinrl.common.policies.exploration import CorrelationConfig, innovations
+from twinrl.common.policies.policy import Policy
+from twinrl.common.policies.stochastic import Stochastic
 from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
+class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig, CriticOnlyConfig):
     """The settings of a `PolicyGradientAgent`. Extend it as a frozen dataclass."""
 
     gae_lambda: float = setting(
@@ -48,6 +45,7 @@ class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
         at_least=-20,
         at_most=5,
         on_load="inherit",
+        needs=continuous_actions,
     )
     evaluate_greedy: bool = setting(True, "evaluate the likeliest action instead of a sample")
 
@@ -61,17 +59,17 @@ class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig):
 
 
 P = TypeVar("P", bound=PolicyGradientConfig)
-_STORED = ("obs", "mask", "action")
 
 
-class PolicyGradientAgent(OnPolicyAgent[P]):
+class PolicyGradientAgent(Agent[P]):
     """The base of actor-critics that learn from rollouts. Define `policy_loss`.
 
-    Actor and critic share their hidden layers on images or below a recurrent layer. Otherwise each
-    has its own.
+    Actor and critic share their hidden layers on images or below a recurrent layer. Otherwise, and
+    with --critic-only, each has its own.
     """
 
     config_type = cast("type[P]", PolicyGradientConfig)
+    learner: RolloutLearner
     presets = A2C_PRESETS
     action_kinds = ("discrete", "bounded", "unbounded", "composite")
 
@@ -85,58 +83,86 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
             advantage: The action's advantage, from GAE.
         """
 
-    def build_policy(self) -> None:
-        env_spec, obs = self.env_spec, self.env_spec.observations.spec
-        self._body = self.body(self.config.network)
-        self.recurrence = add_recurrence(self, self._hidden)
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Return the scalar "loss" of the actor and the critic, and other scalars to log.
+
+        `batch` also has `old_log_prob`, `advantage`, and the critic's `target`.
+        """
+        config, policy = self.config, self.distribution(batch.obs, batch.mask)
+        log_prob = policy.log_prob(batch.action)
+        policy_losses = self.policy_loss(log_prob, batch.old_log_prob, batch.advantage)
+        value_loss = ops.square(self.value(batch.obs) - batch.target).mean()
+        entropy = policy.entropy().mean()
+        loss = policy_losses.mean() + config.value_weight * value_loss
+        if config.entropy_weight:
+            loss -= config.entropy_weight * entropy
+        log_summary("approx_kl", ops.exp(log_prob - batch.old_log_prob), reduce=approx_kl)
+        # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
+        log_summary("policy_loss", policy_losses.reshape(-1), compared=False)
+        return {"loss": loss, "value_loss": value_loss, "entropy": entropy}
+
+    def features(self, obs: Tensor) -> Tensor:
+        """The actor's last hidden layer for `obs`, for a head of your own."""
+        return self.actor(obs, features=True)
+
+    def add_networks(self) -> list[Network]:
+        """Make any further networks, and return those that `loss` trains."""
+        return []
+
+    def make_policy(self) -> Policy:
+        builder, env_spec = self.builder, self.env_spec
+        builder.add_recurrence(self._hidden)
         self.torso = None
-        if env_spec.observations.has_images and not self.recurrence:
-            self.torso = self.make_network("torso", self._hidden, obs)
+        if env_spec.observations.has_images and not builder.recurrence and not builder.view:
+            self.torso = self.make_network("torso", self._hidden, env_spec.observations.spec)
         # So small a gain makes the first policy all but uniform.
         self.actor = self._make_head("actor", env_spec.num_actions, gain=0.01)
-        self.critic = self._make_head("critic", 1, gain=1)
         self.spread = None
         if env_spec.actions.num_continuous:
             self.spread = self.make_network("spread", self._log_std)
-        self._num_logits = env_spec.num_actions - env_spec.actions.num_continuous
-        self.exploration = self.generator("exploration")
-        noise = self.config.correlated_noise(env_spec.actions.num_continuous, self.exploration)
-        self._correlated = noise and self.keep("action noise", noise)
-        self._acting = self.compile(self._acting_outputs, explores=True)
+        self._stochastic = Stochastic(builder, self.actor, self.spread, self.config.evaluate_greedy)
+        return self._stochastic
+
+    def plan(self) -> Plan:
+        self.critic = self._make_head("critic", 1, gain=1, privileged=True)
+        own = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
+        self._values = self.compile(self.value)
+        rows = (
+            self.builder.policy_input,
+            Spec((self.env_spec.num_actions,), "bool"),
+            self.env_spec.actions.spec,
+        )
+        self._log_probs = Function(
+            self.backend,
+            lambda obs, mask, action: self.distribution(obs, mask).log_prob(action),
+            {
+                name: spec.batched()
+                for name, spec in zip(("obs", "mask", "action"), rows, strict=True)
+            },
+        )
+        return [Train("update", self.loss, [*own, *self.add_networks()])]
+
+    def make_learner(self) -> RolloutLearner:
+        parts = self.builder, self.plan(), self.preparers(), self.policy.extras
+        names = "old_log_prob", "advantage", "target"
+        return RolloutLearner(*parts, self._targets, names, noise="batches")
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
-        init = orthogonal(math.sqrt(2))
-        hidden = HiddenLayers(layers, self.config, self.env_spec.observations, self._body, init)
+        hidden = self.builder.hidden_layers(layers, orthogonal(math.sqrt(2)))
         return hidden.features(self.inputs(obs), self.config.hidden)
 
-    def _make_head(self, name: str, units: int, gain: float) -> Network:
-        def forward(layers: Layers, obs: Tensor) -> Tensor:
-            return layers.dense("output", self._features(layers, obs), units, orthogonal(gain))
+    def _make_head(self, name: str, units: int, gain: float, privileged: bool = False) -> Network:
+        def forward(layers: Layers, obs: Tensor, features: bool = False) -> Tensor:
+            x = obs
+            if not self.builder.recurrence:
+                x = self.torso(obs) if self.torso else self._hidden(layers, obs)
+            return x if features else layers.dense("output", x, units, orthogonal(gain))
 
-        return self.make_network(name, forward, self.policy_input)
-
-    def _features(self, layers: Layers, obs: Tensor) -> Tensor:
-        if self.recurrence:
-            return obs
-        return self.torso(obs) if self.torso else self._hidden(layers, obs)
+        return self.make_network(name, forward, self.builder.policy_input, privileged=privileged)
 
     def _log_std(self, layers: Layers) -> Tensor:
         shape = (1, self.env_spec.actions.num_continuous)
         return layers.parameter("log_std", shape, filled(self.config.log_std))
-
-    def build_learner(self) -> None:
-        super().build_learner()
-        number = Spec(())
-        inputs = self.batch_specs(*_STORED, old_log_prob=number, advantage=number, target=number)
-        trained = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
-        self.update = self.make_update(self.loss, inputs, trained, self._batch_rng)
-        self._values = self.compile(self.value)
-        specs = self.rollout.specs | {"obs": self.policy_input}
-        self._log_probs = Function(
-            self.backend,
-            lambda obs, mask, action: self.distribution(obs, mask).log_prob(action),
-            {name: specs[name].batched() for name in _STORED},
-        )
 
     def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:
         if self.env_spec.actions.kind == "composite":
@@ -149,44 +175,29 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
     def value(self, obs: Tensor) -> Tensor:
         return self.critic(obs).reshape(-1)
 
-    def loss(
-        self,
-        obs: Tensor,
-        mask: Tensor,
-        action: Tensor,
-        old_log_prob: Tensor,
-        advantage: Tensor,
-        target: Tensor,
-    ) -> dict[str, Tensor]:
-        config, policy = self.config, self.distribution(obs, mask)
-        log_prob = policy.log_prob(action)
-        policy_losses = self.policy_loss(log_prob, old_log_prob, advantage)
-        value_loss = ops.square(self.value(obs) - target).mean()
-        entropy = policy.entropy().mean()
-        loss = policy_losses.mean() + config.value_weight * value_loss
-        if config.entropy_weight:
-            loss -= config.entropy_weight * entropy
-        log_builtin("approx_kl", measures.approx_kl, ops.exp(log_prob - old_log_prob))
-        # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
-        log_builtin("policy_loss", measures.mean, policy_losses.reshape(-1), compared=False)
-        return {"loss": loss, "value_loss": value_loss, "entropy": entropy}
+    def values_of(self, obs: Array, mask: Array) -> Array:
+        return on_any_batch(self._values, obs)
 
-    def training_columns(self) -> dict[str, Array]:
-        target, values = self.returns(
-            lambda obs, mask: self._values(obs=obs), self.config.gae_lambda
+    def _targets(self, whole: Mapping[str, Array]) -> dict[str, Array]:
+        config, rollout, action = self.config, self.learner.memory, whole["action"]
+        target, values = self.learner.returns(
+            whole, lambda obs, mask: self._values(obs=obs), config.gae_lambda
         )
-        if (explained := measures.explained_variance(values, target)) is not None:
-            self.means.add(self._diagnostics.report({}, explained_variance=explained))
+        if (explained := explained_variance(values, target)) is not None:
+            self.builder.log(self.learner.diagnostics.finite({"explained_variance": explained}))
         advantage = target - values
-        if self.config.normalize_advantages:
+        if config.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        columns = self.rollout.columns
-        stored = {name: columns[name] for name in _STORED}
-        if self._correlated:
-            stored["action"] = self._with_fresh_noise(stored["action"])
+        if config.noise_correlation and self.spread:
+            action = self._with_fresh_noise(action)
         # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
-        old_log_prob = self.rollout.apply(self._log_probs, "obs", "mask", action=stored["action"])
-        return stored | {"old_log_prob": old_log_prob, "advantage": advantage, "target": target}
+        old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action)
+        return {
+            "action": action,
+            "old_log_prob": old_log_prob,
+            "advantage": advantage,
+            "target": target,
+        }
 
     def _with_fresh_noise(self, actions: Array) -> Array:
         """The actions as if each had only the noise that was new at its step.
@@ -194,77 +205,27 @@ class PolicyGradientAgent(OnPolicyAgent[P]):
         The noise that it inherits has already moved the state. Counting that too would bias the
         gradient by the critic's errors, which slowly undoes a good policy.
         """
-        count, timeline = self.env_spec.actions.num_continuous, self.rollout.timeline()
-        means = self.rollout.apply(self._acting, "obs")[
-            :, self._num_logits : self.env_spec.num_actions
-        ]
+        count, timeline = self.env_spec.actions.num_continuous, self.learner.memory.timeline()
+        means = self.learner.memory.apply(self._stochastic.means, "obs")
         choices, noise = actions[:, :-count], actions[:, -count:] - means
         correlation = self.config.noise_correlation
         fresh = [timeline.by_row(innovations(timeline.by_time(x), correlation)) for x in noise.T]
         return np.hstack([choices, means + np.column_stack(fresh)])
 
-    def explore(self, obs: Array, mask: Array) -> Array:
-        noise = self._correlated.draw() if self._correlated else None
-        return self._choose(self._acting(obs=obs), mask, self.exploration, noise)
 
-    def exploit(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        outputs = on_any_batch(self._acting, obs)
-        if self.config.evaluate_greedy or not rngs:
-            return self._choose(outputs, mask, None)
-        samples = [self._choose(outputs[[i]], mask[[i]], rng) for i, rng in enumerate(rngs)]
-        return np.concatenate(samples)
+def approx_kl(ratio: Array) -> float:
+    """The mean of ρ − 1 − log ρ, which estimates KL(old ‖ new) and is never negative."""
+    # A ratio that float32 rounded to 0 or infinity still counts as a large step.
+    ratio = ratio.clip(np.finfo(np.float32).tiny, np.finfo(np.float32).max).astype(np.float64)
+    return mean(ratio - 1 - np.log(ratio))
 
-    def sample_actions(self, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        return self._choose(on_any_batch(self._acting, obs), mask, rng)
 
-    def probabilities_of(self, obs: Array, mask: Array) -> list[Array]:
-        logits = on_any_batch(self._acting, obs)[:, : self._num_logits]
-        legal = np.where(mask[:, : self._num_logits], logits, -np.inf)
-        ends = np.cumsum(self.env_spec.actions.choices)
-        weights = [np.exp(x - x.max(axis=1)[:, None]) for x in np.split(legal, ends[:-1], axis=1)]
-        return [x / x.sum(axis=1)[:, None] for x in weights]
+def explained_variance(values: Array, returns: Array) -> float | None:
+    """None if the returns are all alike, since there is then nothing to explain."""
+    variance = _variance(returns)
+    return 1 - _variance(returns - values) / variance if variance else None
 
-    def values_of(self, obs: Array, mask: Array) -> Array:
-        return on_any_batch(self._values, obs)
 
-    def _acting_outputs(self, obs: Tensor) -> Tensor:
-        """Any logits, and then any means followed by their standard deviations."""
-        outputs = self.actor(obs)
-        if not self.spread:
-            return outputs
-        std = ops.exp(self.spread())
-        return ops.concatenate([outputs, ops.broadcast_to(std, (obs.shape[0], std.size))], 1)
-
-    def _choose(
-        self,
-        outputs: Array,
-        mask: Array,
-        rng: np.random.Generator | None,
-        noise: Array | None = None,
-    ) -> Array:
-        """Sample actions or, without a generator, take the likeliest."""
-        actions, split = self.env_spec.actions, self._num_logits
-        logits, means = outputs[:, :split], outputs[:, split : actions.size]
-        if rng and actions.choices:
-            # The largest of logits plus Gumbel noise is a sample of their softmax.
-            logits = logits + rng.gumbel(size=logits.shape)
-        if actions.kind == "discrete":
-            return greedy(logits, mask)
-        if rng and self.spread:
-            if noise is None:
-                noise = rng.standard_normal(means.shape, np.float32)
-            means = means + outputs[:, actions.size :] * noise
-        if not actions.choices:
-            return means
-        chosen = greedy_choices(logits, mask[:, :split], actions.choices)
-        return np.concatenate([chosen, means], axis=1, dtype=np.float32)
-
-    def exported(self, obs: Tensor) -> dict[str, Tensor]:
-        actions, outputs, split = self.env_spec.actions, self.actor(obs), self._num_logits
-        if not self.spread:
-            return {"logits": outputs}
-        assert isinstance(actions, ContinuousActions | CompositeActions)
-        numbers = actions.decode_in_graph(outputs[:, split:])
-        if not actions.choices:
-            return {"action": numbers}
-        return {"logits_and_action": ops.concatenate([outputs[:, :split], numbers], axis=1)}
+def _variance(x: Array) -> float:
+    x = x.astype(np.float64)
+    return mean(np.square(x - mean(x)))

@@ -265,3 +265,70 @@ CONTINUOUS_IMAGE: Settings = {
     "evaluate_interval": 10_000,
     "final_step": 100_000,
 }
+
+#: The offline presets have the networks of their online namesakes, so weights pass between them.
+_OFFLINE: Settings = {
+    "hidden": (64, 64),
+    "optimizer": "adam",
+    "lr": 1e-3,
+    "clip_norm": 0,
+    "clip_rewards": False,
+    "batch_size": 128,
+    "importance_duration": 20_000,
+    "evaluate_interval": 5_000,
+    "final_step": 20_000,
+}
+_OFFLINE_LONG: Settings = {
+    "importance_duration": 1_000_000,
+    "evaluate_interval": 20_000,
+    "final_step": 1_000_000,
+}
+_OFFLINE_IMAGE: Settings = {
+    **_OFFLINE,
+    "hidden": (256,),
+    "lr": 3e-4,
+    "batch_size": 64,
+    "importance_duration": 100_000,
+    "evaluate_interval": 10_000,
+    "final_step": 100_000,
+}
+
+_OFFLINE_SMALL_CONTINUOUS = _OFFLINE | {"gamma": 0.98, "normalize_obs": True}
+
+OFFLINE_CONTINUOUS: Presets = {
+    "continuous": _OFFLINE_SMALL_CONTINUOUS,
+    # The published settings of TD3+BC and IQL.
+    "mujoco": {
+        **_OFFLINE,
+        **_OFFLINE_LONG,
+        "hidden": (256, 256),
+        "lr": 3e-4,
+        "batch_size": 256,
+        "normalize_obs": True,
+    },
+    "image": _OFFLINE_IMAGE,
+    "goals": _OFFLINE_SMALL_CONTINUOUS,
+}
+
+OFFLINE_DISCRETE: Presets = {
+    "atari": {
+        **_OFFLINE_LONG,
+        "optimizer": "adam",
+        "optimizer_eps": 0.01 / 32,
+        "lr": 5e-5,
+        "evaluate_interval": 250_000,
+    },
+    "vector": _OFFLINE | {"normalize_obs": True},
+    "image": _OFFLINE_IMAGE,
+    "goals": _OFFLINE | GOALS | {"normalize_obs": True},
+}
+
+_OFFLINE_TARGETS: Presets = {
+    "atari": {"target_update_interval": 2_000, "evaluate_epsilon": 0.001},
+    "vector": {"target_update_interval": 100, "evaluate_epsilon": 0},
+    "image": {"target_update_interval": 250, "evaluate_epsilon": 0},
+    "goals": {"target_update_interval": 100, "evaluate_epsilon": 0},
+}
+OFFLINE_Q: Presets = {
+    name: preset | _OFFLINE_TARGETS[name] for name, preset in OFFLINE_DISCRETE.items()
+}

@@ -3,28 +3,34 @@
 import dataclasses
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
-from twinrl.backends import Network, Spec, Tensor, ops
+from twinrl.backends import Network, Tensor, ops
 from twinrl.backends.graph import trace
-from twinrl.common.agents import measures, mistakes
-from twinrl.common.agents.diagnostics import Diagnostics, log_builtin, log_values
-from twinrl.common.agents.off_policy import Batch, Loss, update_outputs
-from twinrl.common.agents.presets import Q_PRESETS
-from twinrl.common.agents.scaling import ScalingAgent, ScalingConfig
-from twinrl.common.agents.value import ValueAgent, ValueConfig
-from twinrl.common.core.clock import steps_until
-from twinrl.common.core.protocols import Metrics
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.applicability import unusual_settings
+from twinrl.common.agents.presets import OFFLINE_Q, Q_PRESETS
 from twinrl.common.core.settings import flag, setting
+from twinrl.common.learners.optimization import OptimizerConfig
+from twinrl.common.learners.plan import Batch, Follow, Loss, Plan, Train
+from twinrl.common.learners.replay import TransitionConfig
+from twinrl.common.nets.heads import HeadConfig, ValueLayers
 from twinrl.common.nets.losses import legal
+from twinrl.common.policies.greedy import EpsilonConfig, Greedy
+from twinrl.common.policies.policy import Policy
 from twinrl.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
-class QConfig(ValueConfig, ScalingConfig):
-    """The settings of a `QAgent`. Extend it as a frozen dataclass."""
+class ValueConfig(EpsilonConfig, OptimizerConfig, HeadConfig):
+    """The settings of a network of action values, and of its `Greedy` policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetConfig(ValueConfig):
+    """Those, and the settings of its target network."""
 
     target_update_interval: int = setting(
         10_000, "steps between updates of the target network", at_least=1
@@ -32,20 +38,35 @@ class QConfig(ValueConfig, ScalingConfig):
     tau: float = setting(
         1.0, "soft update rate of the target network; 1 copies", above=0, at_most=1
     )
+
+    def quick_start(self) -> dict[str, Any]:
+        interval = min(self.target_update_interval, 16)
+        return super().quick_start() | {"target_update_interval": interval}
+
+
+@dataclass(frozen=True, kw_only=True)
+class QConfig(TargetConfig, TransitionConfig):
+    """The settings of a `QAgent`. Extend it as a frozen dataclass."""
+
     double: bool = setting(False, "let the online network choose the next action (double DQN)")
     munchausen: bool = setting(
         False, "use Munchausen targets: a soft maximum and a log-policy bonus", on_load="inherit"
     )
     munchausen_temperature: float = setting(
-        0.03, "temperature of Munchausen's softmax policy", above=0, on_load="inherit"
+        0.03,
+        "temperature of Munchausen's softmax policy",
+        above=0,
+        on_load="inherit",
+        needs="munchausen",
     )
     munchausen_scale: float = setting(
-        0.9, "weight of Munchausen's log-policy bonus", at_least=0, at_most=1, on_load="inherit"
+        0.9,
+        "weight of Munchausen's log-policy bonus",
+        at_least=0,
+        at_most=1,
+        on_load="inherit",
+        needs="munchausen",
     )
-
-    def quick_start(self) -> dict[str, Any]:
-        interval = min(self.target_update_interval, 16)
-        return super().quick_start() | {"target_update_interval": interval}
 
 
 class Backup(NamedTuple):
@@ -59,7 +80,7 @@ class Backup(NamedTuple):
 Q = TypeVar("Q", bound=QConfig)
 
 
-class QAgent(ScalingAgent[Q], ValueAgent[Q]):
+class QAgent(Agent[Q]):
     """The base of Q-learners with replay and a target network. Define `loss`.
 
     Attributes:
@@ -69,75 +90,43 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
 
     config_type = cast("type[Q]", QConfig)
     presets = Q_PRESETS
+    takes_datasets = True
 
     @abstractmethod
     def loss(self, batch: Batch) -> Loss:
         """Return the loss of each sample in `batch`. It is traced once, on symbolic tensors."""
 
-    def build(self, **extra_fields: Spec) -> None:
-        """Make the networks, the buffer and the update. Steps are stored with `extra_fields`."""
-        self.build_policy()
-        self.policy_networks = self.parts(Network)
-        self.build_learner(**extra_fields)
+    def network(self, net: ValueLayers, obs: Tensor) -> Tensor:
+        """Map float `obs` to (batch, actions, ...), with the `torso` and the `head` of `net`."""
+        return net.head(net.torso(obs))
 
-    def build_learner(self, **extra_fields: Spec) -> None:
-        """`extra_fields` are stored with each step, from the `extras` of what is absorbed."""
-        self.build_replay(**extra_fields)
-        self.target = self.make_target(self.q)
-        inputs = self.replay.batch_specs(self.config.batch_size)
-        self._diagnostics = Diagnostics()
-        step = self._diagnostics.watch(self._training_step)
-        update = self.config.make_update(step, inputs, [self.q], self.noise)
-        self.update = self.keep("update", update)
-        self._refuse_if_ignored("double")
-        self._refuse_if_ignored("munchausen")
+    def values(self, outputs: Tensor) -> Tensor:
+        """Reduce the network's `outputs` to one value for each action: (batch, actions)."""
+        return outputs
 
-    def _training_step(self, **fields: Tensor) -> dict[str, Tensor]:
-        self._backups.clear()
-        loss = self.loss(Batch(**fields))
-        self._log_what_the_loss_used(Batch(**fields))
-        return update_outputs(loss, fields["weight"], self.config.prioritized)
+    def features(self, obs: Tensor) -> Tensor:
+        """The output of the online network's torso for `obs`, for a head of your own."""
+        return self.q(obs, features=True)
 
-    @functools.cached_property
-    def _backups(self) -> list[tuple[Batch, Tensor, Backup]]:
-        """The arguments and result of each call of `backup` in the loss."""
+    def add_networks(self) -> list[Network]:
+        """Make any further networks, and return those that `loss` trains."""
         return []
 
-    def _log_what_the_loss_used(self, batch: Batch) -> None:
-        """For a loss that does not call `log_values`: `self.q` and `self.backup` saw enough."""
-        outputs = self._outputs_in_loss.get(batch.obs)
-        if outputs is None:
-            return
-        chosen = ops.take(self.values(outputs), batch.action)
-        log_builtin("mean_q", measures.mean, chosen)
-        for given, next_outputs, (reward, select) in self._backups:
-            if given.obs is batch.obs and reward.shape == given.discount.shape == chosen.shape:
-                log_values(chosen, reward + given.discount * select(self.values(next_outputs)))
+    def make_policy(self) -> Policy:
+        self.q = self.builder.make_q_network(self.network)
+        return Greedy(
+            self.builder,
+            lambda obs: self.values(self.q(obs, noise=False)),
+            lambda obs: self.values(self.q(obs)),
+            self.without_bonus,
+        )
 
-    def without_bonus(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Munchausen's bonus is a function of the values, and leaves their order as it is."""
-        if not (self.config.munchausen and self._backups):
-            return values
-        log_policy = self._log_policy(values if mask is None else legal(values, mask))
-        # At a scale of 1, the actions near the best would all be left with its value.
-        return values - min(self.config.munchausen_scale, 0.999) * self._bonus(log_policy)
-
-    def steps_until_due(self) -> int:
-        until_target = steps_until(self.config.target_update_interval, self.step)
-        return min(self.config.steps_until_update(self.step), until_target)
-
-    def learn(self) -> Iterator[Metrics]:
-        config, step = self.config, self.step
-        for _ in range(config.updates_due(step, len(self.replay))):
-            lr = config.lr_at(step)
-            indices, batch = self.draw_batch()
-            outputs = self.update(batch, lr)
-            self.replay.reprioritise(indices, outputs.get("priority"))
-            yield {"loss": outputs["loss"], "lr": lr, "gradient_norm": self.update.gradient_norm}
-            if config.is_measured(self.update.count) or self._diagnostics.own:
-                yield self._diagnostics.report(self.update.summaries.reduce())
-        if step % config.target_update_interval == 0:
-            self.target.follow(self.q, config.tau)
+    def plan(self) -> Plan:
+        config, self.target = self.config, self.make_target(self.q)
+        return [
+            Train("update", self.loss, [self.q, *self.add_networks()]),
+            Follow([self.target], [self.q], config.tau, every_steps=config.target_update_interval),
+        ]
 
     def backup(self, batch: Batch, next_outputs: Tensor) -> Backup:
         """Apply --double and --munchausen, given the target's `next_outputs` for `batch`.
@@ -147,12 +136,9 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
         judged = self.q(batch.next_obs) if self.config.double else next_outputs
         next_values = legal(self.values(ops.stop_gradient(judged)), batch.next_mask)
         if self.config.munchausen:
-            backup = self._munchausen_backup(batch, next_values)
-        else:
-            best = next_values.argmax(axis=1)
-            backup = Backup(batch.reward, lambda outputs: ops.take(outputs, best))
-        self._backups.append((batch, next_outputs, backup))
-        return backup
+            return self._munchausen_backup(batch, next_values)
+        best = next_values.argmax(axis=1)
+        return Backup(batch.reward, lambda outputs: ops.take(outputs, best))
 
     def _munchausen_backup(self, batch: Batch, next_values: Tensor) -> Backup:
         """Vieillard et al., 2020: a softmax policy, its entropy, and a bonus for likely actions."""
@@ -175,20 +161,46 @@ class QAgent(ScalingAgent[Q], ValueAgent[Q]):
     def _bonus(self, log_policy: Tensor) -> Tensor:
         return ops.clip(self.config.munchausen_temperature * log_policy, -1, 0)
 
-    def _refuse_if_ignored(self, option: str) -> None:
-        """Trace the loss with and without an option that the user turned on, and compare."""
-        config = self.config
-        default = getattr(self.config_type, option)
-        if not getattr(config, option) or self.presets[config.preset or ""].get(option, default):
-            return
-        specs = self.replay.batch_specs(config.batch_size)
-        with_it = trace(self._training_step, specs, trained=[self.q])
-        changes: dict[str, Any] = {option: False}
-        self.config = dataclasses.replace(config, **changes)
-        try:
-            without = trace(self._training_step, specs, trained=[self.q])
-        finally:
-            self.config = config
-        if without.outline() == with_it.outline():
-            problem = f"{flag(option)} does not change the loss of {self.name}"
-            mistakes.refuse(UsageError(f"{problem}; to support it, the loss must call self.backup"))
+    def without_bonus(self, values: Tensor, mask: Tensor | None) -> Tensor:
+        """Munchausen's bonus is a function of the values, and leaves their order as it is."""
+        if not self._learns_with_bonus:
+            return values
+        log_policy = self._log_policy(values if mask is None else legal(values, mask))
+        # At a scale of 1, the actions near the best would all be left with its value.
+        return values - min(self.config.munchausen_scale, 0.999) * self._bonus(log_policy)
+
+    @functools.cached_property
+    def _learns_with_bonus(self) -> bool:
+        return self.config.munchausen and self._loss_depends_on("munchausen")
+
+    def _loss_depends_on(self, switch: str) -> bool:
+        """Trace the loss with and without it, and compare."""
+
+        def outline(is_on: bool) -> object:
+            variant, changes = object.__new__(type(self)), cast("dict[str, Any]", {switch: is_on})
+            vars(variant).update(vars(self), config=dataclasses.replace(self.config, **changes))
+
+            def loss(**columns: Tensor) -> Tensor:
+                return variant.loss(Batch(**columns))[0]
+
+            return trace(loss, self.learner.inputs, trained=[self.q]).outline()
+
+        return outline(True) != outline(False)
+
+    def refuse_ignored_settings(self) -> None:
+        super().refuse_ignored_settings()
+        for field in unusual_settings(
+            type(self), self.config, self.env_spec, self.chosen & {"double", "munchausen"}
+        ):
+            if getattr(self.config, field.name) and not self._loss_depends_on(field.name):
+                raise UsageError(
+                    f"{flag(field.name)} does not change the loss of {self.name}; to support it, "
+                    "the loss must call self.backup"
+                )
+
+
+class OfflineQAgent(QAgent[Q]):
+    """A `QAgent` whose batches come from a dataset. Define `loss`."""
+
+    offline = True
+    presets = OFFLINE_Q

@@ -1,92 +1,130 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
-import dataclasses
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from twinrl.backends.imported.network import TracedNetwork
 from twinrl.common.agents.presets import Presets
 from twinrl.common.core import naming
-from twinrl.common.core.config import NEWEST_ENCODING
 from twinrl.common.core.limits import usable_cores
-from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import checked, flag, setting_types, suggestion
-from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS, EnvironmentConfig, Objects, name_of_env
+from twinrl.common.datasets import fitting
+from twinrl.common.datasets.dataset import Dataset
+from twinrl.common.datasets.finding import find_dataset, name_of_dataset
+from twinrl.common.datasets.without_env import NO_ENV, or_without_env, record_of
+from twinrl.common.envs.catalog import (
+    ENV_SPEC_SETTINGS,
+    EnvironmentConfig,
+    Objects,
+    find_env_spec,
+    name_of_env,
+)
 from twinrl.common.envs.factories import require_env
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets import bodies
-from twinrl.common.nets.torsos import needs_padding
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-C = TypeVar("C", bound=EnvironmentConfig)
 
-#: What a run takes unless it is told otherwise. A plain default is what older runs did.
-NEW_RUN = {"space_encoding": NEWEST_ENCODING, "pad_convs": True}
-_EARLIER_BATCH = 64
+#: What the offline algorithms fix. Each step is then one update, and nothing explores.
+_OFFLINE = {"update_start": 0, "update_interval": 1, "gradient_steps": 1, "epsilon": 0}
+#: The settings of evaluation, with the values that ask for none.
+_WITHOUT_EVALUATION = {
+    "evaluate_interval": 0,
+    "stop_at_return": None,
+    "patience": None,
+    "render": False,
+}
 #: Features that only some algorithms have, and where to find them.
 ELSEWHERE = {
     "recurrent": "the agents with memory are ppo, a2c, pqn and r2d2",
     "hindsight": "it needs an agent that replays transitions, such as dqn or sac",
+    "critic_only": "it needs an actor and a critic, as ppo, a2c and the continuous agents have",
 }
 
 
 EnvSpecMaker: TypeAlias = Callable[[EnvironmentConfig, Objects], EnvironmentSpec]
 
 
-def listed_settings(algorithm: Any) -> list[str]:
-    """The settings that mean something to a class of agent, and so are in its help."""
-    unused = {*algorithm.unused_settings, *(() if algorithm.takes_datasets else ["dataset"])}
-    return [x.name for x in dataclasses.fields(algorithm.config_type) if x.name not in unused]
+#: A subclass of `Agent`, of which only the class attributes are read.
+Algorithm: TypeAlias = type[Any]
 
 
-class Algorithm(NamedTuple):
-    name: str
-    presets: Presets
-    action_kinds: Sequence[str]
+def fixed_settings(algorithm: Algorithm) -> dict[str, Any]:
+    """Those that it has under every preset."""
+    known = setting_types(algorithm.config_type)
+    return {name: x for name, x in _OFFLINE.items() if algorithm.offline and name in known}
 
 
 def resolve(
-    algorithm: Algorithm,
-    config_type: type[C],
-    settings: Mapping[str, Any],
-    make_env_spec: EnvSpecMaker,
-) -> tuple[C, EnvironmentSpec]:
-    given, objects = _separate(settings)
-    _refuse_unknown(algorithm.name, config_type, given)
-    env_spec = make_env_spec(_environment_config(algorithm, config_type, given), objects)
-    body = bodies.find_body(settings["network"]) if settings.get("network") else None
-    traced = isinstance(body, TracedNetwork)
-    is_function = body and not traced and body not in bodies.NAMED.values()
-    if is_function and env_spec.observations.is_colour_stack and "space_encoding" not in given:
-        # Such functions have always been given these frames as one vector.
-        log.warning(
-            f"{given['network']} gets the stacked frames as one vector; add --space-encoding 2 "
-            "to give it images"
+    algorithm: Algorithm, settings: Mapping[str, Any], make_env_spec: EnvSpecMaker = find_env_spec
+) -> tuple[Any, EnvironmentSpec]:
+    given_dataset = settings.get("dataset")
+    if given_dataset is None:
+        if algorithm.offline:
+            raise UsageError(f"{algorithm.name} learns from recorded steps, so it needs --dataset")
+        return _resolve(algorithm, settings, make_env_spec)
+    if not algorithm.takes_datasets:
+        raise UsageError(
+            f"{algorithm.name} learns only from its own play, so it takes no --dataset. Use bc, "
+            "td3_bc, iql or cql, or an agent that replays transitions, such as dqn or sac"
         )
-        return resolve(algorithm, config_type, {**settings, "space_encoding": 1}, make_env_spec)
-    env_spec = env_spec.for_algorithm(algorithm.name, algorithm.action_kinds)
-    config = _whole_config(algorithm, config_type, given, env_spec, traced)
-    if objects.stored is None:
-        require_fit(env_spec.traits, config)
+    settings = {**fixed_settings(algorithm), **settings, "dataset": name_of_dataset(given_dataset)}
+    if algorithm.offline:
+        make_env_spec = or_without_env(make_env_spec)
+    # A stored run opens its dataset only to train.
+    if "stored_environment" in settings:
+        return _resolve(algorithm, settings, make_env_spec)
+    dataset = find_dataset(given_dataset)
+    if algorithm.offline:
+        settings = _with_any_env(dataset, settings, algorithm.action_kinds)
+    else:
+        # It would wait only for the buffer to fill.
+        settings, objection = fitting.with_recorded_env(
+            dataset, {"update_start": 0, **settings}, for_evaluation=False
+        )
+        if objection:
+            raise UsageError(objection)
+    config, env_spec = _resolve(algorithm, settings, make_env_spec)
+    fitting.require_fit(dataset, env_spec)
     return config, env_spec
 
 
-def encoding_matters(
-    config: EnvironmentConfig, chosen: Collection[str], env_spec: EnvironmentSpec
-) -> bool:
-    """Whether another `space_encoding` would give other networks, or other actions."""
-    newest = Observations(env_spec.spaces.observation)
-    if newest.has_image_parts or newest.is_colour_stack:
-        return True
-    own_layers = getattr(config, "convs", None) or getattr(config, "network", None)
-    if newest.is_image and not own_layers and needs_padding(newest.spec.resolve()[1:]):
-        return True
-    chose_the_image_preset = config.preset == "image" and "preset" not in chosen
-    return chose_the_image_preset or getattr(env_spec.actions, "can_be_shifted", False)
+def _with_any_env(
+    dataset: Dataset, given: Mapping[str, Any], action_kinds: Sequence[str]
+) -> dict[str, Any]:
+    """The environment is the one that is given, else the dataset's, else none."""
+    if given.get("env") is None and given.get("eval_env") is not None:
+        given = {**given, "env": given["eval_env"], "eval_env": None}
+    settings, objection = fitting.with_recorded_env(dataset, given, for_evaluation=True)
+    if not objection and not (isinstance(settings["env"], str) and settings["env"] == NO_ENV):
+        return settings
+    for name, off in _WITHOUT_EVALUATION.items():
+        if given.get(name, off) != off:
+            reason = objection or f"--env is {NO_ENV}"
+            raise UsageError(f"{flag(name)} needs an environment, but {reason}")
+    if objection and dataset.environment(for_evaluation=True):
+        log.warning(f"warning: there are no evaluations, as {objection}")
+    spaces = dataset.spaces or dataset.guess_spaces(action_kinds)
+    stored = record_of(spaces, are_guessed=dataset.spaces is None)
+    return settings | _WITHOUT_EVALUATION | {"env": NO_ENV, "stored_environment": stored}
+
+
+def _resolve(
+    algorithm: Algorithm, settings: Mapping[str, Any], make_env_spec: EnvSpecMaker
+) -> tuple[Any, EnvironmentSpec]:
+    given, objects = _separate(settings)
+    _refuse_unknown(algorithm, given)
+    env_spec = make_env_spec(_environment_config(algorithm, given), objects)
+    body = bodies.find_body(settings["network"]) if settings.get("network") else None
+    env_spec = env_spec.for_algorithm(algorithm.name, algorithm.action_kinds)
+    config = _whole_config(algorithm, given, env_spec, isinstance(body, TracedNetwork))
+    if objects.stored is None:
+        require_fit(env_spec.traits, config)
+    return config.following(given), env_spec
 
 
 def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
@@ -111,26 +149,21 @@ def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
     return named, Objects(**objects)
 
 
-def _environment_config(algorithm: Algorithm, config_type: type[C], given: Mapping[str, Any]) -> C:
-    """Just what is needed to find the task, on which the choice of a preset depends."""
-    named = {**NEW_RUN, **algorithm.presets.get(given.get("preset") or "", {}), **given}
-    return config_type(**{key: named[key] for key in ENV_SPEC_SETTINGS if key in named})
+def _environment_config(algorithm: Algorithm, given: Mapping[str, Any]) -> Any:
+    """Just what is needed to find the environment, on which the choice of a preset depends."""
+    named = {**algorithm.presets.get(given.get("preset") or "", {}), **given}
+    return algorithm.config_type(**{key: named[key] for key in ENV_SPEC_SETTINGS if key in named})
 
 
 def _whole_config(
-    algorithm: Algorithm,
-    config_type: type[C],
-    given: Mapping[str, Any],
-    env_spec: EnvironmentSpec,
-    traced: bool,
-) -> C:
-    name, presets = algorithm.name, algorithm.presets
+    algorithm: Algorithm, given: Mapping[str, Any], env_spec: EnvironmentSpec, traced: bool
+) -> Any:
+    name, presets, config_type = algorithm.name, algorithm.presets, algorithm.config_type
     preset = given.get("preset") or _suited_preset(presets, given, env_spec)
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
-    _refuse_unknown(name, config_type, presets[preset])
-    new_run = {key: x for key, x in NEW_RUN.items() if key in setting_types(config_type)}
-    chosen = {**new_run, **presets[preset], **given, "preset": preset}
+    _refuse_unknown(algorithm, presets[preset])
+    chosen = {**presets[preset], **given, "preset": preset}
     if chosen.get("threads") is None:
         # A second thread of NumPy's BLAS hardly helps nnabla, and is ruinous on a busy machine.
         gains = env_spec.observations.has_images and chosen.get("backend") != "nnabla"
@@ -140,16 +173,11 @@ def _whole_config(
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
-    if preset in ("vector", "tabular") and "batch_size" not in given and "buffer_size" in given:
-        # These presets' batches have grown, and a buffer that held the earlier ones must still do.
-        room = checked(config_type, "buffer_size", given["buffer_size"])
-        if _EARLIER_BATCH <= room < chosen.get("batch_size", 0):
-            chosen["batch_size"] = _EARLIER_BATCH
     if chosen.get("vectorize") and "vectorize" not in given:
         stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
         chosen["vectorize"] = env_spec.traits.factory.can_vectorize and not stepped_apart
     if "normalize_obs" in setting_types(config_type) and "normalize_obs" not in given:
-        wanted = chosen.get("normalize_obs", config_type.normalize_obs) or env_spec.has_raw_units  # type: ignore[attr-defined]
+        wanted = chosen.get("normalize_obs", config_type.normalize_obs) or env_spec.has_raw_units
         # A module's weights expect the inputs that it had in torch, and tables read whole numbers.
         chosen["normalize_obs"] = wanted and not traced and not chosen.get("n_tuples")
     return config_type(**chosen)
@@ -165,10 +193,8 @@ def _suited_preset(presets: Presets, given: Mapping[str, Any], env_spec: Environ
     return best
 
 
-def _refuse_unknown(
-    name: str, config_type: type[EnvironmentConfig], settings: Mapping[str, Any]
-) -> None:
-    known = setting_types(config_type)
+def _refuse_unknown(algorithm: Algorithm, settings: Mapping[str, Any]) -> None:
+    name, known = algorithm.name, setting_types(algorithm.config_type)
     unknown = [key for key in settings if key not in known]
     if missing := next((key for key in unknown if key in ELSEWHERE), None):
         raise UsageError(f"{name} has no {flag(missing)}: {ELSEWHERE[missing]}")

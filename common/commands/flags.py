@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.resolution import ELSEWHERE, NEW_RUN, listed_settings
+from twinrl.common.agents.applicability import listed_settings
+from twinrl.common.agents.resolution import ELSEWHERE
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.config import Config
@@ -32,8 +32,7 @@ def settings_parser(
     algorithm: type[Agent[Any]], prog: str, description: str | None, makes_a_run: bool = False
 ) -> Parser:
     """Return a parser whose result holds only the settings that were given."""
-    is_offline = issubclass(algorithm, OfflineAgent)
-    unit = "updates" if is_offline else "environment steps"
+    unit = "updates" if algorithm.offline else "environment steps"
     parser = Parser(
         prog=prog,
         usage="%(prog)s [flags]",
@@ -56,12 +55,12 @@ def settings_parser(
     # These are let through, so that the algorithm's refusal can say where to find them.
     for name in ELSEWHERE.keys() - settings:
         hidden = argparse.SUPPRESS
-        parser.add_argument(flag(name), nargs="?", default=hidden, help=hidden)
+        parser.add_argument(flag(name), nargs="*", default=hidden, help=hidden)
     return parser
 
 
 def defaults_by_preset(algorithm: type[Agent[Any]], name: str) -> dict[str, str]:
-    plain = NEW_RUN.get(name, algorithm.config_type.__dataclass_fields__[name].default)
+    plain = algorithm.config_type.__dataclass_fields__[name].default
     return {title: shown(preset.get(name, plain)) for title, preset in algorithm.presets.items()}
 
 
@@ -80,7 +79,7 @@ def shown(value: Any) -> str:
 
 def _note(algorithm: type[Agent[Any]], name: str) -> str:
     """What follows a flag's help: its commonest default, and then any others with their presets."""
-    if name == "env" and issubclass(algorithm, OfflineAgent):
+    if name == "env" and algorithm.offline:
         return f"; it is only evaluated in, and may be {NO_ENV} [the dataset's]"
     if name == "preset":
         return f": {', '.join(algorithm.presets)}"

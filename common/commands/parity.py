@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from twinrl.backends import Backend, Network, Update
+from twinrl.backends import Backend, Network
 from twinrl.backends.lockstep import TOLERANCE, Differences, Lockstep, relative_difference
 from twinrl.backends.network import named_weights
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.training.collector import Collector
 from twinrl.errors import UsageError
 
@@ -86,7 +87,7 @@ def free_run(
         while done < updates:
             done = _train_a_round(first)
             _train_a_round(second)
-            if first.collector.is_open:
+            if first.source.is_open:
                 seen, also_seen = _observations(first), _observations(second)
                 same_path &= np.allclose(seen, also_seen, rtol=0, atol=_SAME_PATH)
             if done >= min(mark, updates):
@@ -100,7 +101,7 @@ def _quick_agent(
     algorithm: type[Agent[Any]], settings: Mapping[str, Any], backend: Backend
 ) -> Agent[Any]:
     config, _ = algorithm.resolve(settings)
-    quick = {k: x for k, x in config.quick_start().items() if k not in algorithm.unused_settings}
+    quick = {k: x for k, x in config.quick_start().items() if k in listed_settings(algorithm)}
     agent = algorithm(**{**quick, **settings, "backend": backend})
     agent.prepare()
     return agent
@@ -108,17 +109,19 @@ def _quick_agent(
 
 def _train_a_round(agent: Agent[Any]) -> int:
     """Step each environment once, and return the number of updates so far."""
-    agent.loop.advance(agent.as_learner(), limit=agent.config.num_envs)
-    done = sum(update.count for update in agent.parts(Update))
+    agent.trainer.advance(limit=agent.config.num_envs)
+    done = sum(update.count for update in agent.learner.updates.values())
     if not done and agent.step > _MAX_IDLE_STEPS:
         raise UsageError(f"these settings made no update in {_MAX_IDLE_STEPS:,} steps")
     return done
 
 
 def _observations(agent: Agent[Any]) -> Array:
-    assert isinstance(agent.collector, Collector)
-    return agent.collector.open().look()[0]
+    assert isinstance(agent.source, Collector)
+    return agent.source.open().look()[0]
 
 
 def _all_weights(agent: Agent[Any]) -> Array:
-    return np.concatenate([x.ravel() for x in named_weights(agent.parts(Network)).values()])
+    return np.concatenate(
+        [x.ravel() for x in named_weights(agent.builder.parts.of_type(Network)).values()]
+    )

@@ -2,18 +2,15 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from twinrl.backends.tensor import Array
-from twinrl.common.agents.exploration import greedy_choices, random_legal
 from twinrl.common.core import seeding
 from twinrl.common.core.actions import Actions, JointActions
 from twinrl.common.core.clock import Alarm
-from twinrl.common.core.protocols import Recurrent
 from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.datasets.recorded_env import ENV_SETTINGS, NORMALIZERS
@@ -23,7 +20,10 @@ from twinrl.common.envs.opening import make, running_episode_of
 from twinrl.common.envs.simulators.outputs import blaming
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.traits import EPSILON
-from twinrl.common.training.episodes import Choose, Evaluation, Player
+from twinrl.common.policies.greedy import random_legal
+from twinrl.common.policies.policy import BEST, Decision, Mode, Policy
+from twinrl.common.policies.stochastic import greedy_choices
+from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
@@ -31,27 +31,45 @@ from twinrl.errors import UsageError
 SECONDS_BETWEEN_SAVES = 5
 
 
-class Behaviour(NamedTuple):
-    """Who plays."""
+@dataclasses.dataclass
+class Behaviour(Policy):
+    """Who plays, one row at a time."""
 
     name: str
+    actions: Actions
     #: None plays at random.
-    choose: Choose | None
+    policy: Policy | None
+    #: Whether the policy is sampled, and not played as in evaluations.
+    samples: bool = False
     #: The chance of a random action.
     epsilon: float = 0.0
     #: The size of Gaussian noise on continuous actions, in halves of their range.
     noise: float = 0.0
-    #: The part of the policy that remembers, which sees every step even if a random one is taken.
-    recurrent: Recurrent | None = None
+    #: Those that it has been given, until they are taken.
+    masks: list[Array] = dataclasses.field(default_factory=list)
 
-    def act(self, actions: Actions, obs: Array, mask: Array, rng: np.random.Generator) -> Array:
-        if self.choose is None or (self.epsilon and rng.random() < self.epsilon):
-            return random_actions(actions, mask, rng)
-        chosen = np.array(self.choose(obs, mask, [rng]))
+    def initial_state(self, count: int) -> Array:
+        return self.policy.initial_state(count) if self.policy else super().initial_state(count)
+
+    def act(self, obs: Array, mask: Array, state: Array, mode: Mode) -> Decision:
+        self.masks.append(mask[0])
+        (rng,) = mode.rngs
+        if self.policy is None or (self.epsilon and rng.random() < self.epsilon):
+            # A memory sees every step, whoever takes it.
+            after = (
+                self.policy.act(obs, mask, state, BEST).state
+                if self.policy and state.size
+                else state
+            )
+            return Decision(random_actions(self.actions, mask, rng), after)
+        action, after, _ = self.policy.act(
+            obs, mask, state, Mode("sample", [rng]) if self.samples else mode
+        )
+        chosen = np.array(action)
         if self.noise:
-            numbers = chosen[:, len(actions.choices) :]
+            numbers = chosen[:, len(self.actions.choices) :]
             numbers += self.noise * rng.standard_normal(numbers.shape)
-        return chosen
+        return Decision(chosen, after)
 
 
 def random_actions(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
@@ -96,7 +114,6 @@ class Recording:
         if env_spec.moments:
             own |= {NORMALIZERS: env_spec.moments, EPSILON: env_spec.traits.facts.get(EPSILON)}
         self.writer = Writer(name, env_spec.traits.spaces, own, append)
-        self._masks: list[Array] = []
 
     def play(self) -> Evaluation:
         env_spec = self._env_spec
@@ -109,22 +126,22 @@ class Recording:
             simulator = env_spec.traits.factory.simulator_type(self._tape, *spaces, None)
             if env_spec.moments:
                 simulator.switch_normalizers(False)
-            self._running, player = (
+            self._running, evaluator = (
                 running_episode_of(env_spec, env_spec.traits, simulator),
-                self._player(),
+                self._evaluator(),
             )
-            with showing_evaluation(player), blaming(env_spec.id, "in recording"):
-                return player.side_by_side([self._running])
+            with showing_evaluation(evaluator), blaming(env_spec.id, "in recording"):
+                return evaluator.side_by_side([self._running])
 
-    def _player(self) -> Player:
+    def _evaluator(self) -> Evaluator:
         # Added episodes must not repeat the earlier ones, nor any begin as an evaluation's does.
         purpose = f"recording from episode {self.writer.metadata['total_episodes']}"
         seed = seeding.draw_seed(seeding.generator(self._config.seed, purpose))
         seeded = dataclasses.replace(self._config, seed=seed)
-        player = Player(self._choose, seeded, self._behaviour.recurrent)
+        evaluator = Evaluator(self._behaviour, seeded)
         saving = Alarm(SECONDS_BETWEEN_SAVES, self.writer.save)
-        player.watchers += [self._keep_any_episode, saving.ring_if_due]
-        return player
+        evaluator.watchers += [self._keep_any_episode, saving.ring_if_due]
+        return evaluator
 
     def _describe(self, env: Any) -> None:
         """For those who open the dataset with Minari."""
@@ -135,14 +152,10 @@ class Recording:
             with suppress(TypeError, ValueError):
                 metadata["env_spec"] = json.dumps(hidden(json.loads(env.spec.to_json())))
 
-    def _choose(self, obs: Array, mask: Array, rngs: Sequence[np.random.Generator]) -> Array:
-        self._masks.append(mask[0])
-        return self._behaviour.act(self._env_spec.actions, obs, mask, rngs[0])
-
     def _keep_any_episode(self) -> None:
-        if self._tape.has_ended or len(self._masks) == self._config.evaluate_max_steps:
-            legal, actions = [*self._masks, self._running.mask], self._env_spec.actions
+        if self._tape.has_ended or len(self._behaviour.masks) == self._config.evaluate_max_steps:
+            legal, actions = [*self._behaviour.masks, self._running.mask], self._env_spec.actions
             if isinstance(actions, JointActions):
                 legal = list(map(actions.as_mask, legal))
             self.writer.add(self._tape.episode(legal))
-            self._masks = []
+            self._behaviour.masks = []

@@ -29,4 +29,5 @@ def rounded_size(count: int) -> int:
 
 
 def on_any_batch(function: Callable[..., Array], obs: Array) -> Array:
+    """Call a compiled `function` on any number of `obs`, without compiling it for each number."""
     return in_batches(function, {"obs": obs}, rounded_size(len(obs)))

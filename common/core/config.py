@@ -1,17 +1,28 @@
 """The settings that every algorithm has."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from twinrl.backends.registry import BACKENDS, PRECISIONS
-from twinrl.common.core.settings import checked, flag, setting, setting_types
+from twinrl.common.core.settings import checked, flag, playing, setting, setting_types
 from twinrl.errors import UsageError
 
 ENV_HELP = "environment: a Gymnasium id, module:Id-v0, or the module:name of a class or function"
 #: The settings that Python may give as objects, of which a config holds only the names.
 OBJECTS = ("env", "eval_env", "dataset", "wrapper", "network")
-#: The `space_encoding` of a run that does not name one and is not a stored one.
 NEWEST_ENCODING = 2
+
+C = TypeVar("C", bound="Config")
+
+
+def _checkpoints(config: "Config", _: Any) -> str | None:
+    return None if config.checkpoint_interval else "with --checkpoint-interval 0"
+
+
+def _random_start(config: "Config", _: Any) -> str | None:
+    has_one = hasattr(config, "epsilon") or hasattr(config, "update_start")
+    return None if has_one else "here, since how much this policy explores is part of its weights"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,25 +47,31 @@ class Config:
     dataset: str | None = setting(
         None, "dataset to learn from: a Minari id or folder, or an .npz or HDF5 file"
     )
-    num_envs: int = setting(1, "number of copies of the environment", at_least=1, at_most=16_384)
+    num_envs: int = setting(
+        1, "number of copies of the environment", at_least=1, at_most=16_384, needs=playing
+    )
     vectorize: bool = setting(
         False,
         "make the copies with gymnasium.make_vec, if the id has a vector implementation",
+        needs=playing,
     )
     workers: int = setting(
-        0, "number of worker processes for the environments", at_least=0, at_most=256
+        0, "number of worker processes for the environments", at_least=0, at_most=256, needs=playing
     )
     collectors: int = setting(
         0,
         "number of Ray actors that play, each with a copy of the policy",
         at_least=0,
         at_most=4096,
+        needs=playing,
     )
     address: str | None = setting(
-        None, "address of the Ray cluster for --collectors; by default one starts on this machine"
+        None,
+        "address of the Ray cluster for --collectors; by default one starts on this machine",
+        needs=playing,
     )
     space_encoding: int = setting(
-        1,
+        NEWEST_ENCODING,
         "how spaces are encoded; 1 is for weights of the oldest runs (docs/spaces.md)",
         at_least=1,
         at_most=NEWEST_ENCODING,
@@ -68,7 +85,7 @@ class Config:
     )
     final_step: int = setting(10_000_000, "step at which training ends", at_least=0)
     episodes: int | None = setting(
-        None, "stop early, after this many training episodes", at_least=1
+        None, "stop early, after this many training episodes", at_least=1, needs=playing
     )
     stop_at_return: float | None = setting(
         None, "stop early, once an evaluation's mean return is at least this"
@@ -90,14 +107,20 @@ class Config:
     checkpoint_interval: int = setting(
         100_000, "steps between checkpoints; 0 for only the first and the last", at_least=0
     )
-    checkpoint_minutes: float = setting(5.0, "most minutes between checkpoints", above=0)
+    checkpoint_minutes: float = setting(
+        5.0, "most minutes between checkpoints", above=0, needs=_checkpoints
+    )
     log_interval: int = setting(1_000, "steps between records of the metrics", at_least=1)
     track: str = setting(
         "none",
         "experiment tracker for the settings and metrics",
         choices=("none", "wandb", "mlflow"),
     )
-    fine_tune: bool = setting(False, "skip the early random exploration, for use with --load")
+    fine_tune: bool = setting(
+        False,
+        "skip the early random exploration, for use with --load",
+        needs=[playing, _random_start],
+    )
     gpu: bool = setting(False, "run the networks on a GPU")
     device: int = setting(0, "number of the GPU that --gpu uses", at_least=0)
     threads: int | None = setting(
@@ -153,6 +176,15 @@ class Config:
             self.save_interval,
             self.checkpoint_interval,
         )
+
+    @property
+    def starts_at_random(self) -> bool:
+        """Whether a run's first actions pay little heed to its weights."""
+        return False
+
+    def following(self: C, given: Mapping[str, Any]) -> C:
+        """This config, with whatever else follows from the settings that the user has `given`."""
+        return self
 
     def quick_start(self) -> dict[str, Any]:
         """Settings under which learning starts at once, for a parity check."""

@@ -1,10 +1,10 @@
-"""All that the parts of training know of each other."""
+"""What the trainer knows of environments and of callbacks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from twinrl.backends.state import State, Stateful
+from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Steps
 
@@ -54,48 +54,16 @@ class Envs(KeptEnvs, Protocol):
         """
 
 
-class Recurrent(Protocol):
-    """The part of a policy that remembers. Whoever calls it holds the state."""
-
-    #: A state has a row of this many floats for each episode, and they are 0 at its start.
-    width: int
-
-    def step(self, obs: Array, state: Array) -> tuple[Array, Array]:
-        """Return what the policy chooses from in place of `obs`, and the next state."""
-
-
-class Source(Stateful, Protocol):
-    #: For messages.
-    name: str
-
-    def take(self, limit: int) -> Steps:
-        """Return the next steps: at least one, and at most `limit`.
-
-        If this fails, its state is still whole.
-        """
-
-
-class Learner(Protocol):
-    def steps_until_due(self) -> int:
-        """How many steps `absorb` may be given before `learn` must be called."""
-
-    def absorb(self, steps: Steps) -> None:
-        """Store steps. The clock and the statistics count them already."""
-
-    def learn(self) -> Iterable[Metrics]:
-        """Do whatever is due at this step, and yield numbers whose means are to be logged."""
-
-
-class Event(NamedTuple):
+class Report(NamedTuple):
     step: int
     #: What this step has to report, which is usually nothing.
     metrics: dict[str, Any]
 
 
 class Callback(ABC):
-    """Something that the loop calls, always at a moment when the run's state is whole."""
+    """Something that the trainer calls, always at a moment when the run's state is whole."""
 
-    #: It is called at each multiple of this many steps; for 0 never, and for None at every event.
+    #: It is called at each multiple of this many steps; for 0 never, and for None always.
     every: int | None = None
     #: It is called at the run's last step, whatever its interval.
     at_last_step = False
@@ -104,11 +72,11 @@ class Callback(ABC):
     owed_as: str | None = None
 
     def start(self) -> None:  # noqa: B027
-        """Called before the loop's first step."""
+        """Called before the first step."""
 
     @abstractmethod
-    def __call__(self, event: Event) -> Metrics | None:
-        """One that has an interval may return metrics, which become an event of their own."""
+    def __call__(self, report: Report) -> Metrics | None:
+        """One that has an interval may return metrics, which become a report of their own."""
 
     def end(self, finished: bool) -> None:  # noqa: B027
         """Called once the run has finished or has been stopped, but not after an error."""

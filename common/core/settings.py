@@ -10,14 +10,16 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from twinrl.errors import UsageError
 
 T = TypeVar("T")
+#: Given a config and an environment spec, says why a setting "has no effect ...", if it has none.
+Need: TypeAlias = Callable[[Any, Any], str | None]
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le}
 _WANTED: dict[type, str] = {
@@ -40,6 +42,7 @@ def setting(
     choices: Sequence[str] | None = None,
     alone: str | None = None,
     on_load: Literal["match", "inherit"] | None = None,
+    needs: str | Need | Sequence[str | Need] = (),
 ) -> T:
     """Declare a field of a config. It becomes a flag and a keyword, whose values are checked.
 
@@ -54,10 +57,38 @@ def setting(
         on_load: For a setting that decides what weights compute, and so is saved with them.
             Loading them brings its value along. If the user chose another, "match" refuses the
             weights, and "inherit" keeps the user's.
+        needs: What it means nothing without, and is refused without: the name of a setting that
+            must be on, a function of the config and the environment spec that returns why it has
+            no effect or else None, or a list of those.
     """
     rules = {"at_least": at_least, "above": above, "at_most": at_most, "choices": choices}
-    notes = {"help": help, "alone": alone, "on_load": on_load}
+    notes: dict[str, Any] = {"help": help, "alone": alone, "on_load": on_load}
+    listed = [needs] if isinstance(needs, str) or callable(needs) else needs
+    notes["needs"] = [switch_on(need) if isinstance(need, str) else need for need in listed]
     return dataclasses.field(default=default, metadata=notes | rules)
+
+
+def switch_on(name: str) -> Need:
+    return lambda config, _: None if getattr(config, name) else f"without {flag(name)}"
+
+
+def one_of(name: str, *values: str) -> Need:
+    """For a setting's `needs`: the setting `name` must have one of the `values`."""
+
+    def why_not(config: Any, _: Any) -> str | None:
+        value = getattr(config, name)
+        return None if value in values else f"with {flag(name)} {value}"
+
+    return why_not
+
+
+def playing(config: Any, env_spec: Any) -> None:
+    """For a setting's `needs`. It stands for what only the algorithm knows: that it is online."""
+
+
+def continuous_actions(config: Any, env_spec: Any) -> str | None:
+    has_them = env_spec.actions.num_continuous
+    return None if has_them else f"on {env_spec.id}, which has no continuous actions"
 
 
 def saved_with_weights(config: Any) -> dict[str, str]:

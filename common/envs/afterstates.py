@@ -10,7 +10,7 @@ from twinrl.errors import UsageError
 
 
 def afterstates_of(env_spec: EnvironmentSpec, obs: Array) -> tuple[Array, Array]:
-    """For encoded observations, return encoded (batch, actions, ...) afterstates, and rewards."""
+    """For `obs` of `env_spec`, return encoded (batch, actions, ...) afterstates, and rewards."""
     method, observations = env_spec.traits.afterstates, env_spec.observations
     if method is None:
         raise UsageError(

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from twinrl.backends.state import State
 from twinrl.common.core.config import ENV_HELP, Config
 from twinrl.common.core.protocols import Envs
-from twinrl.common.core.settings import setting
+from twinrl.common.core.settings import playing, setting
 from twinrl.common.envs.atari import DEFAULT_STICKINESS, FRAME_SKIP, STACK, make_atari
 from twinrl.common.envs.atari_vector import AtariVectorEnvs
 from twinrl.common.envs.factories import RegisteredFactory, Wrappers
@@ -36,7 +36,9 @@ class AtariConfig(Config):
         on_load="match",
     )
     vector_atari: bool = setting(
-        False, "step Atari with ale-py's vector environment: faster, but resuming is not exact"
+        False,
+        "step Atari with ale-py's vector environment: faster, but resuming is not exact",
+        needs=playing,
     )
 
 

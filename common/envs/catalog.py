@@ -24,8 +24,6 @@ from twinrl.errors import UsageError
 
 #: The settings that only games with discrete actions can use.
 GAME_SETTINGS = (*atari_factory.SETTINGS, "symmetries")
-#: The settings that say only how the training environments are run.
-RUNNING_SETTINGS = ("num_envs", "workers", "collectors", "address", "vector_atari", "vectorize")
 #: The settings that decide what the environment is, and so which preset suits it.
 ENV_SPEC_SETTINGS = (
     "env",

@@ -182,13 +182,13 @@ class EnvironmentSpec:
             return env_spec
         if actions.choices and actions.num_continuous:
             need = "actions that are all discrete or all continuous. Use ppo or a2c"
-        elif "discrete" in kinds:
+        elif "bounded" not in kinds:
             need = (
                 "Discrete, MultiDiscrete or MultiBinary actions. Use sac, td3, ddpg, ppo or a2c, "
                 "or number the actions, as gymnasium.wrappers.DiscretizeAction does"
             )
         elif actions.choices:
-            need = "continuous actions (a Box). Use ppo, a2c or a Q-learner such as dqn"
+            need = "continuous actions (a Box). Use ppo, a2c, sac or a Q-learner such as dqn"
         else:
             need = "finite bounds on every dimension. Give the Box bounds, or use ppo or a2c"
         raise UsageError(

@@ -109,12 +109,6 @@ def bytes_per_record(
     return plain + (packers["obs"].size_of(example) if "obs" in packers else 0)
 
 
-def check_size(
-    capacity: int, fields: Mapping[str, Spec], example: Array, pieces: Sequence[Pieces] = ()
-) -> None:
-    require_memory("--buffer-size", capacity, bytes_per_record(fields, example, pieces))
-
-
 def require_memory(flag: str, count: int, each: int) -> None:
     available = free_memory()
     if count * each > available:

@@ -11,6 +11,7 @@ from twinrl.common.core.goals import Goals, Judge
 from twinrl.common.core.steps import Steps
 from twinrl.common.memory.info_columns import InfoColumns
 from twinrl.common.memory.priorities import Priorities
+from twinrl.common.memory.replay import NStep
 from twinrl.common.memory.trajectories import ROW_FIELDS, Trajectories
 
 STRATEGIES = ("future", "final", "episode")
@@ -30,12 +31,6 @@ class Relabelling(NamedTuple):
     share: float
 
 
-class Returns(NamedTuple):
-    n_step: int
-    gamma: float
-    clip_rewards: bool
-
-
 class HindsightReplay:
     """It gives the batches that `Replay` gives, but sums rewards only once their goal is known."""
 
@@ -43,7 +38,7 @@ class HindsightReplay:
         self,
         steps: Trajectories,
         relabelling: Relabelling,
-        returns: Returns,
+        returns: NStep,
         priorities: Priorities,
         rng: np.random.Generator,
     ) -> None:
@@ -60,11 +55,11 @@ class HindsightReplay:
     def __len__(self) -> int:
         return self._count
 
-    def batch_specs(self, size: int) -> dict[str, Spec]:
+    @property
+    def specs(self) -> dict[str, Spec]:
         fields = {k: spec for k, spec in self.columns.fields.items() if k not in HINDSIGHT_FIELDS}
         fields |= {f"next_{name}": fields[name] for name in ("obs", "mask") if name in fields}
-        fields |= dict.fromkeys(("reward", "discount", "weight"), Spec(()))
-        return {name: spec.batched(size) for name, spec in fields.items()}
+        return fields | dict.fromkeys(("reward", "discount", "weight"), Spec(()))
 
     def add(self, steps: Steps) -> None:
         for row, env in enumerate(steps.env.tolist()):
@@ -107,7 +102,7 @@ class HindsightReplay:
     def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
         indices, weights = self.priorities.sample(size, beta, self._rng)
         envs, times = self._steps.locate(indices)
-        rows = self._steps.gather(envs, times, self._returns.n_step + 1)
+        rows = self._steps.gather(envs, times, self._returns.n + 1)
         # A step counts until the episode's last row, after which another episode's may follow.
         counts = np.logical_and.accumulate(rows["is_step"][:, :-1], axis=1)
         chosen = np.flatnonzero(self._rng.random(size) < self._share)
@@ -115,7 +110,7 @@ class HindsightReplay:
             goals = self._draw_goals(indices[chosen])
             self._goals.replace(rows["obs"], chosen, goals[:, None])
             self._judge_again(rows, counts, chosen, goals, indices)
-        return indices, self._fold(rows, counts) | {"weight": weights}
+        return indices, self._fold(rows) | {"weight": weights}
 
     def _draw_goals(self, indices: Array) -> Array:
         """Goals that steps of the same episodes reached. An unfinished one counts as it stands."""
@@ -142,23 +137,19 @@ class HindsightReplay:
         by_the_goal = self._judge.terminals(achieved, goals[which], info)
         rows["terminal"][samples, offsets] = rows["fatal"][samples, offsets] | by_the_goal
 
-    def _fold(self, rows: dict[str, Array], counts: Array) -> dict[str, Array]:
+    def _fold(self, rows: dict[str, Array]) -> dict[str, Array]:
         """Sum each sample's rewards up to its first termination, or the end of its episode."""
-        n_step, gamma, clip_rewards = self._returns
-        terminal = rows["terminal"][:, :-1] & counts
-        earlier_terminals = terminal.cumsum(axis=1) - terminal
-        counts = counts & (earlier_terminals == 0)
-        rewards = rows["reward"][:, :-1].clip(-1, 1) if clip_rewards else rows["reward"][:, :-1]
-        taken, samples = counts.sum(axis=1), np.arange(len(counts))
+        terminal, is_step = rows["terminal"][:, :-1], rows["is_step"]
+        sums, taken = self._returns.fold(
+            rows["reward"][:, :-1], terminal, terminal | ~is_step[:, 1:]
+        )
+        samples = np.arange(len(taken))
         batch = {name: x[:, 0].copy() for name, x in rows.items() if name not in HINDSIGHT_FIELDS}
         batch |= {f"next_{k}": rows[k][samples, taken] for k in ("obs", "mask") if k in rows}
-        total = (rewards * counts) @ gamma ** np.arange(n_step)
-        discount = np.where(terminal.any(axis=1), 0, gamma**taken)
-        return batch | {"reward": total.astype(np.float32), "discount": discount.astype(np.float32)}
+        return batch | {name: x.astype(np.float32) for name, x in sums.items()}
 
-    def reprioritise(self, indices: Array, errors: Array | None) -> None:
-        if errors is not None:
-            self.priorities.update(indices, errors)
+    def reprioritise(self, indices: Array, errors: Array) -> None:
+        self.priorities.update(indices, errors)
 
     def state(self) -> State:
         filled = self._steps.filled()

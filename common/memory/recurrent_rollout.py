@@ -6,8 +6,8 @@ import numpy as np
 
 from twinrl.backends import Spec
 from twinrl.backends.tensor import Array
-from twinrl.common.core.protocols import Recurrent
 from twinrl.common.memory.rollout import Rollout, shuffled_batches
+from twinrl.common.nets.recurrence import Recurrence
 
 
 class RecurrentRollout(Rollout):
@@ -17,10 +17,10 @@ class RecurrentRollout(Rollout):
     """
 
     def __init__(
-        self, length: int, num_envs: int, obs: Spec, mask: Spec, action: Spec, recurrent: Recurrent
+        self, length: int, num_envs: int, fields: Mapping[str, Spec], recurrent: Recurrence
     ) -> None:
-        state = Spec((recurrent.width,))
-        super().__init__(length, num_envs, obs, mask, action, first=Spec((), "bool"), state=state)
+        more = {"first": Spec((), "bool"), "state": Spec((recurrent.width,))}
+        super().__init__(length, num_envs, {**fields, **more})
         self._recurrent = recurrent
 
     def refresh(self) -> None:
@@ -50,7 +50,7 @@ class RecurrentRollout(Rollout):
 
     def sequence_batches(
         self, columns: Mapping[str, Array], count: int, length: int, rng: np.random.Generator
-    ) -> Iterator[Mapping[str, Array]]:
+    ) -> Iterator[dict[str, Array]]:
         """One pass, in batches that hold `count` sequences of `length` rows, one after another.
 
         The environments' steps are laid end to end and cut up, so there is no padding. A row that

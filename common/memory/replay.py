@@ -1,17 +1,143 @@
 """Experience replay: n-step transitions, drawn uniformly or by priority."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from twinrl.backends import Spec
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common.core.steps import Steps
 from twinrl.common.memory.columns import Columns
-from twinrl.common.memory.n_step import NStep, Record
 from twinrl.common.memory.priorities import Priorities
-from twinrl.common.memory.transforms import Symmetry, apply_symmetries
+
+Record: TypeAlias = dict[str, Any]
+#: For no more rows than these, a loop is faster than NumPy.
+_FEW = 8
+
+
+class Memory(Stateful, Protocol):
+    """What a `ReplayLearner` draws from. Its length is the number of samples that it holds."""
+
+    columns: Columns
+
+    @property
+    def specs(self) -> dict[str, Spec]:
+        """Those of one sample of a batch."""
+
+    @property
+    def priorities(self) -> Priorities | None: ...
+
+    def __len__(self) -> int: ...
+
+    def add(self, steps: Steps) -> None: ...
+
+    def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
+        """Return the indices of a batch, and the batch with its importance `weight`."""
+
+    def reprioritise(self, indices: Array, errors: Array) -> None: ...
+
+
+class NStep:
+    """Makes exactly one record for each step. Each environment has its own window.
+
+    A record's `reward` is the discounted sum over up to n steps. Its `discount` multiplies the
+    value of `next_obs`: gamma to the number of steps summed, or 0 after a terminal.
+    """
+
+    def __init__(self, n: int, gamma: float, clip_rewards: bool = False) -> None:
+        self.n = n
+        self._gamma = gamma
+        self._clip_rewards = clip_rewards
+        self._open: defaultdict[int, list[Record]] = defaultdict(list)
+
+    def push(self, steps: Steps) -> Iterator[Record]:
+        """Yield the records that these steps complete, row by row.
+
+        Only a few rows come between two updates, and for so few a loop is faster than NumPy.
+        """
+        for row, env in enumerate(steps.env.tolist()):
+            window = self._open[env]
+            # Only an episode that could not be resumed leaves records open. It counts as truncated.
+            while window and steps.first[row]:
+                yield window.pop(0)
+            window.append(_opened(steps, row, env))
+            reward = steps.reward.item(row)
+            if self._clip_rewards:
+                reward = max(-1.0, min(1.0, reward))
+            _extend(window, reward, 0.0 if steps.terminal[row] else self._gamma)
+            next_obs, next_mask = steps.next_obs[row], steps.next_mask[row]
+            for record in window:
+                record["next_obs"], record["next_mask"] = next_obs, next_mask
+            ended = steps.terminal[row] or steps.last[row]
+            while window and (ended or len(window) >= self.n):
+                yield window.pop(0)
+
+    def is_long_run(self, steps: Steps) -> bool:
+        """Whether they are many consecutive steps of one environment, which no round has."""
+        if len(steps) <= max(self.n, _FEW) or steps.env[0] != steps.env[1]:
+            return False
+        return bool((steps.env == steps.env[0]).all())
+
+    def push_run(self, steps: Steps) -> tuple[list[Record], dict[str, Array]]:
+        """`push` for such a run: the records that were open, and then its own as columns."""
+        env = steps.env.item(0)
+        earlier = list(islice(self.push(steps[: self.n]), len(self._open[env])))
+        self._open[env].clear()
+        ends = steps.terminal | steps.last | np.append(steps.first[1:], False)
+        ended = np.flatnonzero(ends).max(initial=-1) + 1
+        whole = max(ended, len(steps) - self.n + 1)
+        # The rest only open their records.
+        deque(self.push(steps[whole:]), maxlen=0)
+        return earlier, self._folded(steps, ends, whole)
+
+    def _folded(self, steps: Steps, ends: Array, count: int) -> dict[str, Array]:
+        windows = [
+            sliding_window_view(np.pad(column, (0, self.n - 1)), self.n)[:count]
+            for column in (steps.reward, steps.terminal, ends)
+        ]
+        sums, taken = self.fold(*windows)
+        latest = np.arange(count) + taken - 1
+        own = {"obs": steps.obs, "mask": steps.mask, "action": steps.action, **steps.extras}
+        later = {"next_obs": steps.next_obs[latest], "next_mask": steps.next_mask[latest]}
+        return {name: column[:count] for name, column in own.items()} | later | sums
+
+    def fold(self, rewards: Array, terminal: Array, ends: Array) -> tuple[Record, Array]:
+        """Sum and count (samples, n) tables of steps, each row up to its first that `ends`."""
+        sums = {"reward": np.zeros(len(ends)), "discount": np.ones(len(ends))}
+        going, taken = np.ones(len(ends), bool), np.zeros(len(ends), np.int64)
+        for t in range(self.n):
+            reward = rewards[:, t].clip(-1, 1) if self._clip_rewards else rewards[:, t]
+            gamma = np.where(terminal[:, t], 0.0, self._gamma)
+            _extend([sums], np.where(going, reward, 0), np.where(going, gamma, 1))
+            taken += going
+            going &= ~ends[:, t]
+        return sums, taken
+
+    def state(self) -> State:
+        return {"open": [dict(record) for env in sorted(self._open) for record in self._open[env]]}
+
+    def load_state(self, state: State) -> None:
+        self._open.clear()
+        for record in state["open"]:
+            self._open[record["env"]].append(dict(record))
+
+
+def _extend(records: list[Record], reward: Any, gamma: Any) -> None:
+    """Add one more step to n-step returns. It takes numbers, or arrays with one for each sample."""
+    for record in records:
+        record["reward"] += record["discount"] * reward
+        record["discount"] *= gamma
+
+
+def _opened(steps: Steps, row: int, env: int) -> Record:
+    start = {"obs": steps.obs[row], "mask": steps.mask[row], "action": steps.action[row]}
+    extras = {name: column[row] for name, column in steps.extras.items()}
+    return {**start, "env": env, **extras, "reward": 0.0, "discount": 1.0}
 
 
 class Replay:
@@ -22,21 +148,19 @@ class Replay:
         columns: Columns,
         window: NStep,
         priorities: Priorities | None,
-        symmetries: Sequence[Symmetry],
         rng: np.random.Generator,
     ) -> None:
         self.columns = columns
         self._window = window
         self.priorities = priorities
-        self._symmetries = symmetries
         self._rng = rng
 
     def __len__(self) -> int:
         return len(self.columns)
 
-    def batch_specs(self, size: int) -> dict[str, Spec]:
-        fields = {**self.columns.fields, "weight": Spec(())}
-        return {name: spec.batched(size) for name, spec in fields.items()}
+    @property
+    def specs(self) -> dict[str, Spec]:
+        return {**self.columns.fields, "weight": Spec(())}
 
     def add(self, steps: Steps) -> None:
         if self._window.is_long_run(steps):
@@ -59,18 +183,15 @@ class Replay:
             self.priorities.add(indices)
 
     def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
-        """Return the indices of a batch, and the batch with its importance `weight`."""
         if self.priorities:
             indices, weights = self.priorities.sample(size, beta, self._rng)
         else:
             indices = self._rng.integers(len(self.columns), size=size)
             weights = np.ones(size, np.float32)
-        batch = self.columns.gather(indices)
-        apply_symmetries(batch, self._symmetries, self._rng)
-        return indices, batch | {"weight": weights}
+        return indices, self.columns.gather(indices) | {"weight": weights}
 
-    def reprioritise(self, indices: Array, errors: Array | None) -> None:
-        if self.priorities and errors is not None:
+    def reprioritise(self, indices: Array, errors: Array) -> None:
+        if self.priorities:
             self.priorities.update(indices, errors)
 
     def _parts(self) -> dict[str, Stateful]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.moments import EPS, LIMIT, merge_moments, usual_size
+from twinrl.common.nets.normalizer import EPS, LIMIT, merge_moments, usual_size
 
 #: A reward of this many times the usual size is an outlier. That of a rare goal is seldom one.
 _WILD = 1000

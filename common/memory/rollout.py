@@ -29,13 +29,11 @@ class Rollout:
     environments do to reset, it is full when another whole round would not fit.
     """
 
-    def __init__(
-        self, length: int, num_envs: int, obs: Spec, mask: Spec, action: Spec, **more: Spec
-    ) -> None:
-        """`more` are further fields of `Steps`, or of their extras."""
-        self.size = length * num_envs
-        self.specs = {"obs": obs, "mask": mask, "action": action, "reward": Spec(())}
-        self.specs |= {"terminal": Spec((), "bool"), "last": Spec((), "bool"), **more}
+    def __init__(self, length: int, num_envs: int, fields: Mapping[str, Spec]) -> None:
+        """`fields` are obs, mask, action, and any others of `Steps` or of their extras."""
+        self.size, obs, mask = length * num_envs, fields["obs"], fields["mask"]
+        flag = Spec((), "bool")
+        self.specs = {**fields, "reward": Spec(()), "terminal": flag, "last": flag}
         each = sum(math.prod(s.resolve()) * np.dtype(s.dtype).itemsize for s in self.specs.values())
         require_memory("--rollout-steps", self.size, each)
         self._columns = {name: _zeros(self.size, spec) for name, spec in self.specs.items()}
@@ -53,10 +51,27 @@ class Rollout:
         self._latest = np.full(self._num_envs, -1)
         #: The episodes that were cut short, as by a time limit.
         self._truncations: list[_End] = []
+        #: In pieces: the rows that ended an episode, with the observations and masks after them.
+        self._finals: list[list[Array]] = []
 
     @property
     def columns(self) -> dict[str, Array]:
         return {name: column[: self._used] for name, column in self._columns.items()}
+
+    def batch(self) -> dict[str, Array]:
+        """All its columns. `next_obs` and `next_mask` are put together if they are asked for."""
+        return _LazyColumns(self.columns, self._following)
+
+    def _following(self) -> dict[str, Array]:
+        timeline = self.timeline()
+        later = timeline.by_row(np.roll(timeline.by_time(self._rows[: self._used]), -1, axis=0))
+        next_obs, next_mask = self._columns["obs"][later], self._columns["mask"][later]
+        for rows, obs, mask in (*self._truncations, *self._latest_ends(), *self._finals):
+            next_obs[rows], next_mask[rows] = obs, mask
+        return {"next_obs": next_obs, "next_mask": next_mask}
+
+    def refresh(self) -> None:
+        """Called once it is full, and any normaliser has been fitted to it."""
 
     def add(self, steps: Steps) -> None:
         for row in steps.first.nonzero()[0]:
@@ -66,6 +81,8 @@ class Rollout:
             column[rows] = steps.extras[name] if name in steps.extras else getattr(steps, name)
         self._envs[rows], self._latest[own] = steps.env, self._rows[rows]
         self._next_obs[own], self._next_mask[own] = steps.next_obs, steps.next_mask
+        if len(ended := steps.last.nonzero()[0]):
+            self._finals.append([rows.start + ended, steps.next_obs[ended], steps.next_mask[ended]])
         self._used, self.room = rows.stop, self.size - rows.stop
         if steps.ends_round and self.room < self._num_envs:
             self.room = 0
@@ -113,11 +130,14 @@ class Rollout:
     def state(self) -> State:
         envs = self._envs[: self._used]
         in_turn = np.array_equal(envs, self._rows[: self._used] % self._num_envs)
+        finals = [np.concatenate(pieces) for pieces in zip(*self._finals, strict=True)]
         return {
             "columns": self.columns,
             "ends": [list(end) for end in self._truncations],
             "latest": [list(end) for end in self._latest_ends()],
-        } | ({} if in_turn else {"envs": envs})
+            **({} if in_turn else {"envs": envs}),
+            **({"finals": finals} if finals else {}),
+        }
 
     def load_state(self, state: State) -> None:
         self.clear()
@@ -127,9 +147,24 @@ class Rollout:
             column[:used] = state["columns"][name]
         self._envs[:used] = state.get("envs", self._rows[:used] % self._num_envs)
         self._truncations = [_End(*end) for end in state["ends"]]
+        self._finals = [state["finals"]] if "finals" in state else []
         for row, next_obs, next_mask in state["latest"]:
             env = self._envs[row]
             self._latest[env], self._next_obs[env], self._next_mask[env] = row, next_obs, next_mask
+
+
+class _LazyColumns(dict[str, Array]):
+    def __init__(
+        self, columns: Mapping[str, Array], following: Callable[[], dict[str, Array]]
+    ) -> None:
+        super().__init__(columns)
+        self._following = following
+
+    def __missing__(self, name: str) -> Array:
+        if name not in ("next_obs", "next_mask"):
+            raise KeyError(name)
+        self[name] = self._following()[name]
+        return self[name]
 
 
 class Timeline:
@@ -153,11 +188,11 @@ class Timeline:
 
 def shuffled_batches(
     columns: Mapping[str, Array], batch_size: int, rng: np.random.Generator
-) -> Iterator[Mapping[str, Array]]:
+) -> Iterator[dict[str, Array]]:
     """One pass over the rows. Shapes are static, so a short last batch is filled from the first."""
     size = len(columns["obs"])
     if batch_size == size:
-        yield columns
+        yield dict(columns)
         return
     for rows in np.resize(rng.permutation(size), (-(-size // batch_size), batch_size)):
         yield {name: column.take(rows, axis=0) for name, column in columns.items()}

@@ -12,7 +12,7 @@ from twinrl.common.memory.priorities import Priorities
 from twinrl.common.memory.trajectories import Trajectories
 
 
-class Window(NamedTuple):
+class SequenceShape(NamedTuple):
     """A sequence's rows: some to warm the state up, those to learn from, and n to look ahead."""
 
     burn_in: int
@@ -42,7 +42,7 @@ class Sequences:
     def __init__(
         self,
         steps: Trajectories,
-        window: Window,
+        window: SequenceShape,
         state_width: int,
         priority_exponent: float,
         rng: np.random.Generator,
@@ -51,7 +51,7 @@ class Sequences:
         self._steps, self._window, self._rng = steps, window, rng
         count = steps.length // window.learnt * steps.num_envs
         self._states = np.zeros((count, state_width), np.float32)
-        self._priorities = Priorities(count, priority_exponent)
+        self.priorities = Priorities(count, priority_exponent)
 
     def __len__(self) -> int:
         """The whole sequences that it holds."""
@@ -60,10 +60,10 @@ class Sequences:
         last = (self._steps.newest + 1 - self._window.rows) // stride
         return int(np.maximum(last + 1 - first, 0).sum())
 
-    def batch_specs(self, size: int) -> dict[str, Spec]:
+    @property
+    def specs(self) -> dict[str, Spec]:
         fields = {k: spec.batched(self._window.rows) for k, spec in self.columns.fields.items()}
-        fields |= {"state": Spec(self._states.shape[1:]), "weight": Spec(())}
-        return {name: spec.batched(size) for name, spec in fields.items()}
+        return fields | {"state": Spec(self._states.shape[1:]), "weight": Spec(())}
 
     def add(self, steps: Steps) -> None:
         stride = self._window.learnt
@@ -75,35 +75,34 @@ class Sequences:
             for new in range(earlier + 1, time + 2):
                 if new % stride == 0:
                     # The sequence that began at this place has lost its first row.
-                    self._priorities.remove(self._number(env, new))
+                    self.priorities.remove(self._number(env, new))
                 start = new + 1 - self._window.rows
                 if start >= 0 and start % stride == 0:
-                    self._priorities.add(self._number(env, start))
+                    self.priorities.add(self._number(env, start))
 
     def _number(self, env: int, start: int) -> int:
         return start % self._steps.length // self._window.learnt * self._steps.num_envs + env
 
     def sample(self, size: int, beta: float) -> tuple[Array, dict[str, Array]]:
         """Return the numbers of some sequences, and their (batch, rows, ...) arrays."""
-        numbers, weights = self._priorities.sample(size, beta, self._rng)
+        numbers, weights = self.priorities.sample(size, beta, self._rng)
         places, envs = np.divmod(numbers, self._steps.num_envs)
         envs, starts = self._steps.locate(self._steps.index(envs, places * self._window.learnt))
         batch = self._steps.gather(envs, starts, self._window.rows)
         return numbers, batch | {"state": self._states[numbers], "weight": weights}
 
-    def reprioritise(self, numbers: Array, errors: Array | None) -> None:
-        if errors is not None:
-            self._priorities.update(numbers, errors)
+    def reprioritise(self, numbers: Array, errors: Array) -> None:
+        self.priorities.update(numbers, errors)
 
     def state(self) -> State:
         begun = (self._steps.newest.max() // self._window.learnt + 1) * self._steps.num_envs
         return {
             "steps": self._steps.state(),
             "states": self._states[:begun],
-            "priorities": self._priorities.state(),
+            "priorities": self.priorities.state(),
         }
 
     def load_state(self, state: State) -> None:
         self._steps.load_state(state["steps"])
         self._states[: len(state["states"])] = state["states"]
-        self._priorities.load_state(state["priorities"])
+        self.priorities.load_state(state["priorities"])

@@ -17,12 +17,7 @@ from twinrl.common.nets.torsos import Body, HiddenLayers, NetworkConfig
 from twinrl.errors import UsageError
 
 #: What --network takes besides module:function.
-NAMED: dict[str, Body] = {
-    "impala": impala,
-    "board-lines": board_lines,
-    # As a run recorded it if it was given the function itself.
-    "twinrl.common.networks:board_lines": board_lines,
-}
+NAMED: dict[str, Body] = {"impala": impala, "board-lines": board_lines}
 
 
 def find_body(given: Any) -> Body:

@@ -12,23 +12,32 @@ _NEVER = -1e9
 
 
 class Categorical:
+    """The softmax of (batch, actions) `logits` over the actions that `mask` allows.
+
+    Attributes:
+        log_probs: Each action's log-probability. That of an illegal one is about -1e9.
+    """
+
     def __init__(self, logits: Tensor, mask: Tensor) -> None:
-        self._log_probs = ops.log_softmax(ops.where(mask, logits, _NEVER))
+        self.log_probs = ops.log_softmax(ops.where(mask, logits, _NEVER))
 
     def log_prob(self, action: Tensor) -> Tensor:
-        return ops.take(self._log_probs, action)
+        """The log-probability of each row's `action`."""
+        return ops.take(self.log_probs, action)
 
     def entropy(self) -> Tensor:
-        return -(ops.exp(self._log_probs) * self._log_probs).sum(axis=1)
+        """That of each row."""
+        return -(ops.exp(self.log_probs) * self.log_probs).sum(axis=1)
 
 
 class Gaussian:
-    """Independent dimensions. `log_std` may have one row for the whole batch."""
+    """Independent dimensions around `mean`. `log_std` may have one row for the whole batch."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean, self.log_std = mean, log_std
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """The log-density of each row's `action`."""
         return self._log_density((action - self.mean) * ops.exp(-self.log_std))
 
     def entropy(self) -> Tensor:

@@ -27,5 +27,5 @@ def quantile_loss(quantiles: Tensor, fractions: Tensor, targets: Tensor, kappa: 
 
 
 def legal(values: Tensor, mask: Tensor) -> Tensor:
-    """The values, with minus infinity for the actions that `mask` forbids."""
+    """The `values`, with minus infinity for the actions that `mask` forbids."""
     return ops.where(mask, values, -np.inf)

@@ -5,7 +5,10 @@ from twinrl.backends.layers import filled
 
 
 def range_so_far(layers: Layers, x: Tensor) -> Tensor:
-    """The lowest and the highest of 0 and all entries so far. In training mode `x` is added."""
+    """A network whose `layers` keep the lowest and the highest of 0 and all entries so far.
+
+    In training mode those of `x` are added.
+    """
     low, high = (layers.buffer(name, (1,), filled(0)) for name in ("low", "high"))
     if not layers.training:
         return ops.concatenate([low, high], axis=0)

@@ -108,7 +108,9 @@ class RecurrentConfig(Config):
         choices=tuple(CELLS),
         on_load="match",
     )
-    recurrent_size: int = setting(128, "units of the recurrent layer", at_least=1, on_load="match")
+    recurrent_size: int = setting(
+        128, "units of the recurrent layer", at_least=1, on_load="match", needs="recurrent"
+    )
 
 
 def _split(x: Tensor, count: int) -> list[Tensor]:

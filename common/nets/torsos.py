@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
 from twinrl.backends.imported.network import TracedNetwork
@@ -28,34 +28,69 @@ _IMAGE_FEATURES, _VECTOR_FEATURES = 256, 64
 _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "elu": ops.elu}
 
 
+def _images(config: "NetworkConfig", env_spec: Any) -> str | None:
+    has_them = env_spec.observations.has_images
+    return None if has_them else f"on {env_spec.id}, whose observations are not read as images"
+
+
+def _standard_convolutions(config: "NetworkConfig", _: Any) -> str | None:
+    return config.own_network and f"with {config.own_network}"
+
+
+def _standard_layers(config: "NetworkConfig", env_spec: Any) -> str | None:
+    return None if config.keeps_dense_layers else _standard_convolutions(config, env_spec)
+
+
 @dataclass(frozen=True, kw_only=True)
 class NetworkConfig(Config):
+    """The settings of the hidden layers."""
+
+    #: Whether some dense layers follow --network, and so still heed their settings.
+    keeps_dense_layers: ClassVar[bool] = False
+
     hidden: tuple[int, ...] = setting(
-        (512,), "widths of the dense hidden layers", at_least=1, on_load="match"
+        (512,),
+        "widths of the dense hidden layers",
+        at_least=1,
+        on_load="match",
+        needs=_standard_layers,
     )
     activation: str = setting(
         "relu",
         "activation function of the hidden layers",
         choices=tuple(_ACTIVATIONS),
         on_load="match",
+        needs=_standard_layers,
     )
     convs: tuple[int, ...] | None = setting(
         None,
         "for images, each convolution's channels, kernel and stride",
         at_least=1,
         on_load="match",
+        needs=[_standard_convolutions, _images],
     )
     pad_convs: bool = setting(
-        False, "pad --convs where their strides would leave out an edge", on_load="match"
+        True,
+        "pad --convs where their strides would leave out an edge",
+        on_load="match",
+        needs="convs",
     )
     layer_norm: bool = setting(
-        False, "normalise each hidden layer before its activation", on_load="match"
+        False,
+        "normalise each hidden layer before its activation",
+        on_load="match",
+        needs=_standard_layers,
     )
     network: str | None = setting(
         None,
         "network in place of the hidden layers: module:function, or a name such as impala",
         on_load="match",
     )
+
+    @property
+    def own_network(self) -> str | None:
+        """The flag, if any, that puts another network in the place of the hidden layers."""
+        return self.network and f"--network {self.network}"
 
     def check(self) -> None:
         super().check()

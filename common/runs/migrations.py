@@ -1,15 +1,47 @@
-"""What weights from earlier releases leave unsaid."""
+"""Completes what earlier releases stored: settings, checkpoints and the notes of weights."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from twinrl.backends.state import State
 from twinrl.common.core.settings import saved_with_weights
 from twinrl.common.runs.folder import CONFIG, read_config
 from twinrl.common.runs.weights import BEST
 
 #: In the notes on an environment, whether it was inside NormalizeObservation.
 NORMALIZES = "normalizes"
+#: What a run that is older than a setting did. Every new setting needs a line here.
+EARLIER_DEFAULTS: dict[str, Any] = {
+    **dict.fromkeys(
+        ("wrapper", "eval_env", "dataset", "address", "convs", "critic_hidden", "critic_only")
+    ),
+    **dict.fromkeys(
+        ("stop_at_return", "patience", "max_minutes", "target_kl", "hindsight", "recurrent")
+    ),
+    **dict.fromkeys(("vectorize", "vector_atari", "fine_tune", "compile", "pad_convs"), False),
+    **dict.fromkeys(("normalize_obs", "bound_values", "layer_norm"), False),
+    **dict.fromkeys(("frame_stack", "num_envs", "space_encoding", "epsilon_streak"), 1),
+    **dict.fromkeys(("workers", "collectors", "random_shift"), 0),
+    "activation": "relu",
+    "checkpoint_minutes": 5.0,
+    "collector_steps": 32,
+    "critic_dropout": 0.0,
+    "hindsight_share": 0.8,
+    "noise_correlation": 0.0,
+    "precision": "float32",
+    "recurrent_size": 128,
+    "rmsprop_decay": 0.95,
+    "sequence_length": 16,
+    "target_entropy_scale": 0.3,
+    "track": "none",
+    "widen_atoms": "off",
+}
+#: Networks as a run recorded them if it was given the function itself.
+_RENAMED_NETWORKS = {"twinrl.common.networks:board_lines": "board-lines"}
 #: What the Q-learners' `vector` presets had before weights noted it, and what they have now.
 _RETUNED = {
     "hidden": ((64, 64), (128, 128)),
@@ -19,7 +51,49 @@ _RETUNED = {
     "v_max": (100, 200),
 }
 #: No release had these before weights noted all their settings.
-_NEWER = {"pad_convs": False, "widen_atoms": "off"}
+_NEWER = ("pad_convs", "widen_atoms", "critic_only")
+
+
+def complete_settings(stored: Mapping[str, Any], config_type: type[Any]) -> dict[str, Any]:
+    """A setting that is newer than the run never takes a preset's value.
+
+    One that an algorithm of the user's own has gained takes its default.
+    """
+    fields = dataclasses.fields(config_type)
+    return {x.name: EARLIER_DEFAULTS.get(x.name, x.default) for x in fields} | renamed(stored)
+
+
+def renamed(settings: Mapping[str, Any]) -> dict[str, Any]:
+    network = settings.get("network")
+    is_renamed = isinstance(network, str) and network in _RENAMED_NETWORKS
+    return (
+        {**settings, "network": _RENAMED_NETWORKS[str(network)]} if is_renamed else dict(settings)
+    )
+
+
+def complete_checkpoint(checkpoint: State) -> State:
+    """In place."""
+    parts = checkpoint["agent"]
+    # The first checkpoints had one environment, so they neither named it nor held part of a round.
+    parts["loop"].setdefault("chosen", np.zeros(0))
+    for holder in (parts, parts.get("experience", {})):
+        for record in holder.get("window", {}).get("open", ()):
+            record.setdefault("env", 0)
+    callbacks: State = {"latest": {}, "users_names": [], "states": {}}
+    steering = checkpoint.setdefault("steering", {"scores": {}, "lr": None, "callbacks": callbacks})
+    for state in steering["callbacks"]["states"].values():
+        state.setdefault("deeds", [])
+    return checkpoint
+
+
+def scored_wrapped_rewards(config: Mapping[str, Any]) -> bool:
+    """Whether a run with this config.json took its scores from outside any reward wrappers."""
+    return "contents" not in config
+
+
+def encoding_in(notes: Mapping[str, Any]) -> int:
+    encoding: int = notes.get("space_encoding", EARLIER_DEFAULTS["space_encoding"])
+    return encoding
 
 
 def complete_notes(
@@ -27,13 +101,13 @@ def complete_notes(
 ) -> dict[str, Any]:
     """The notes of `file` as they are written today, for loading under this config."""
     if "settings" in notes:
-        return dict(notes)
+        return {**notes, "settings": {"critic_only": None} | renamed(notes["settings"])}
     names = saved_with_weights(config)
     if (file.name == BEST or file.match("model*.safetensors")) and _is_a_run(file.parent):
         run = read_config(file.parent)
-        # A run that is older than a setting had its plain default.
-        plain = {name: getattr(type(config), name) for name in names if name not in chosen}
-        settings, environment = plain | run["settings"], dict(run.get("environment", {}))
+        completed = complete_settings(run["settings"], type(config))
+        settings = {k: x for k, x in completed.items() if k in run["settings"] or k not in chosen}
+        environment = dict(run.get("environment", {}))
     else:
         settings, environment = _earlier(notes, config, chosen), {}
     settings |= {name: notes[name] for name in names if name in notes}
@@ -49,7 +123,7 @@ def _is_a_run(folder: Path) -> bool:
 
 def _earlier(notes: Mapping[str, Any], config: Any, chosen: Collection[str]) -> dict[str, Any]:
     """A file that notes nothing has the user's values, or else the earlier preset's."""
-    settings: dict[str, Any] = dict(_NEWER)
+    settings = {name: EARLIER_DEFAULTS[name] for name in _NEWER}
     if hasattr(config, "update_start"):
         settings["normalize_obs"] = False
     if hasattr(config, "munchausen") and config.preset == "vector" and "hidden" not in notes:

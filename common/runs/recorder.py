@@ -12,7 +12,7 @@ from twinrl.backends.state import State
 from twinrl.common.core import secrets
 from twinrl.common.core.clock import Alarm, Clock
 from twinrl.common.core.config import OBJECTS, Config
-from twinrl.common.core.protocols import Callback, Event
+from twinrl.common.core.protocols import Callback, Report
 from twinrl.common.runs.folder import STATISTICS, RunFolder, numbered
 from twinrl.common.runs.weights import BEST, LATEST, read_stamp
 
@@ -22,9 +22,8 @@ log = logging.getLogger(__name__)
 class Contents(NamedTuple):
     """How to get what is to be recorded."""
 
-    save_weights: Callable[[Path], None]
-    #: The same, with more entries for the file's metadata.
-    save_weights_with: Callable[[Path, Mapping[str, str]], None]
+    #: Given a path, and more entries for the file's metadata.
+    save_weights: Callable[[Path, Mapping[str, str]], None]
     statistics: Callable[[], dict[str, Any]]
     checkpoint: Callable[[], State]
 
@@ -44,11 +43,11 @@ class Recorder:
         self.alarms = [alarm] if config.checkpoint_interval else []
 
     def save_weights(self, name: str) -> None:
-        self.run.write(lambda path: self._contents.save_weights(path / name))
+        self.run.write(lambda path: self._contents.save_weights(path / name, {}))
 
     def save_best(self, score: float) -> None:
         metadata = {"eval_return": str(score)}
-        self.run.write(lambda path: self._contents.save_weights_with(path / BEST, metadata))
+        self.run.write(lambda path: self._contents.save_weights(path / BEST, metadata))
 
     def save_latest(self) -> None:
         self.save_weights(LATEST)
@@ -71,11 +70,13 @@ class _Metrics(Callback):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
 
-    def __call__(self, event: Event) -> None:
-        if event.metrics:
-            self._recorder.run.metrics.log(event.step, self._recorder.clock.seconds, event.metrics)
-            if "eval_return" in event.metrics:
-                self._keep_if_best(event.metrics["eval_return"], event.step)
+    def __call__(self, report: Report) -> None:
+        if report.metrics:
+            self._recorder.run.metrics.log(
+                report.step, self._recorder.clock.seconds, report.metrics
+            )
+            if "eval_return" in report.metrics:
+                self._keep_if_best(report.metrics["eval_return"], report.step)
 
     def _keep_if_best(self, score: float, step: int) -> None:
         # The file decides, since it may be from after the checkpoint that the run resumed from.
@@ -88,8 +89,8 @@ class _Weights(Callback):
     def __init__(self, recorder: Recorder, every: int) -> None:
         self._recorder, self.every = recorder, every
 
-    def __call__(self, event: Event) -> None:
-        self._recorder.save_weights(numbered(event.step))
+    def __call__(self, report: Report) -> None:
+        self._recorder.save_weights(numbered(report.step))
         self._recorder.save_latest()
 
 
@@ -104,7 +105,7 @@ class _Checkpoints(Callback):
         if not self._run.is_saved:
             self._recorder.save_all()
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, report: Report) -> None:
         self._recorder.save_all()
 
     def end(self, finished: bool) -> None:

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from twinrl.common.core import secrets
-from twinrl.common.core.protocols import Callback, Event, Metrics
+from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Tracker(Callback):
     def close(self, status: str) -> None:
         """`status` is FINISHED, KILLED or FAILED."""
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: Report) -> None:
         if event.metrics:
             with self._warning_of_errors():
                 self.send(event.step, event.metrics)

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.off_policy import least_memory
-from twinrl.common.agents.optimization import OptimizerConfig
-from twinrl.common.agents.source import contents_of
-from twinrl.common.agents.unheeded import refuse_unheeded
+from twinrl.common.agents.applicability import refuse_idle_settings
+from twinrl.common.agents.provenance import contents_of
 from twinrl.common.core.config import Config
 from twinrl.common.core.secrets import hidden, secrets_in
 from twinrl.common.core.settings import checked, setting_types, suggestion
 from twinrl.common.datasets.finding import find_dataset, name_of_dataset
 from twinrl.common.envs.catalog import ENV_SPEC_SETTINGS, EnvironmentConfig, Objects, find_env_spec
 from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.learners.optimization import OptimizerConfig
 from twinrl.common.nets import bodies
 from twinrl.common.sweeps.file import Block
 from twinrl.errors import UsageError
@@ -137,7 +136,7 @@ class Planner:
             settings | {"threads": 1}, self._env_spec
         )
         config, env_spec = resolved
-        refuse_unheeded(algorithm, config, env_spec, settings)
+        refuse_idle_settings(algorithm, config, env_spec, settings)
         # Without one, the decay is stretched over the run.
         if "lr_duration" in settings:
             config.require_learning()
@@ -146,8 +145,7 @@ class Planner:
         pairs = {f"{algorithm.name} {key} {value}" for key, value in named.items() if key != "env"}
         pairs |= {f"{config.env} {key} {value}" for key, value in named.items()}
         if always_build or not pairs <= self._tried:
-            small = {} if "buffer_size" in algorithm.unused_settings else least_memory(vars(config))
-            built = dataclasses.asdict(config) | small
+            built: dict[str, Any] = dataclasses.asdict(config) | {"only_plays": True}
             if config.backend == "torch":
                 # Whether it can do these depends on the machine that gets the trial.
                 built.update(precision="float32", compile=False)

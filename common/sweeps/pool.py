@@ -9,12 +9,12 @@ from typing import Any
 
 from twinrl.common.core.secrets import scrubbed
 from twinrl.common.core.writing import write_atomically
+from twinrl.common.distributed import cluster
 from twinrl.common.runs import folder
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.outcomes import TrialFailure
 from twinrl.common.sweeps.plan import Trial
 from twinrl.common.sweeps.signals import holding_signals
-from twinrl.common.training import cluster
 from twinrl.errors import NonFiniteError, UsageError
 
 #: How often Ray starts a trial again after its worker or node has died.

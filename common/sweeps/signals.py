@@ -4,7 +4,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from twinrl.common.training.cluster import STOPS
+from twinrl.common.distributed.cluster import STOPS
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""What happens when: the loop, and what it calls."""
+"""What happens when: the trainer, its sources of steps, and what it calls."""

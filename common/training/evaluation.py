@@ -8,25 +8,23 @@ from gymnasium.vector import VectorEnv
 
 from twinrl.common.core.config import Config
 from twinrl.common.core.exits import refuse_exit
-from twinrl.common.core.protocols import Callback, Event, Metrics
+from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.common.core.values import AtRow
 from twinrl.common.envs.opening import open_for_evaluation, running_episode_of
 from twinrl.common.envs.simulators.local import LocalEnvs
 from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.vectors.vector import VectorEnvs
-from twinrl.common.training.collector import Collector
-from twinrl.common.training.episodes import Evaluation, Player
-from twinrl.common.training.loop import EVALUATION
-from twinrl.common.training.remote import RemoteCollector
-from twinrl.common.training.stopping import Scores
+from twinrl.common.training.evaluator import Evaluation, Evaluator
+from twinrl.common.training.source import Source
+from twinrl.common.training.trainer import EVALUATION, Scores
 from twinrl.errors import NonFiniteError, UsageError
 
 #: At most this many episodes are played side by side.
 MAX_EPISODES_AT_ONCE = 16
 
 
-class Evaluator(Callback):
+class PeriodicEvaluation(Callback):
     """It changes nothing and can take minutes, so a stop need not wait for it."""
 
     owed_as = EVALUATION
@@ -35,12 +33,12 @@ class Evaluator(Callback):
         self.every, self.at_last_step = every, every > 0
         self._evaluate, self._scores = evaluate, scores
 
-    def __call__(self, event: Event) -> Metrics:
+    def __call__(self, report: Report) -> Metrics:
         try:
             result = self._evaluate()
         except (NonFiniteError, UsageError) as error:
             kind = NonFiniteError if isinstance(error, NonFiniteError) else UsageError
-            raise kind(f"training stopped at step {event.step:,}: {error}") from error
+            raise kind(f"training stopped at step {report.step:,}: {error}") from error
         self._scores.add(result.mean_return)
         means = {f"eval_{name}": mean for name, mean in result.means.items()}
         return means | {"eval_capped": result.capped}
@@ -48,8 +46,8 @@ class Evaluator(Callback):
 
 def evaluate(
     env_spec: EnvironmentSpec,
-    collector: Collector | RemoteCollector,
-    player: Player,
+    source: Source[Any],
+    evaluator: Evaluator,
     config: Config,
 ) -> Evaluation:
     """Play in new environments, several at once. No generator of training is touched.
@@ -58,47 +56,47 @@ def evaluate(
     """
     # A user's environment may go through a test set in order, which each copy would begin anew.
     count = (
-        min(MAX_EPISODES_AT_ONCE, player.episodes)
+        min(MAX_EPISODES_AT_ONCE, evaluator.episodes)
         if env_spec.eval_traits.factory.is_well_known
         else 1
     )
-    collector.note_moments()
+    source.note_moments()
     with ExitStack() as stack:
-        window = collector.evaluation_window() if config.render else None
-        if envs := open_for_evaluation(env_spec, count, collector.is_open, stack, window):
-            return play(env_spec, envs, player)
-    with collector.lending() as lent:
+        window = source.evaluation_window() if config.render else None
+        if envs := open_for_evaluation(env_spec, count, source.is_open, stack, window):
+            return play(env_spec, envs, evaluator)
+    with source.lending() as lent:
         if isinstance(lent, VectorEnvs):
-            return play(env_spec, [lent.env], player)
+            return play(env_spec, [lent.env], evaluator)
         assert isinstance(lent, LocalEnvs)
         return _play_in_simulators(
-            env_spec, [running.simulator for running in lent.running_episodes[:count]], player
+            env_spec, [running.simulator for running in lent.running_episodes[:count]], evaluator
         )
 
 
-def play(env_spec: EnvironmentSpec, envs: Sequence[Any], player: Player) -> Evaluation:
+def play(env_spec: EnvironmentSpec, envs: Sequence[Any], evaluator: Evaluator) -> Evaluation:
     """Play in some Gymnasium environments, or in one vector environment."""
     spaces = env_spec.observations, env_spec.actions
     if not isinstance(envs[0], VectorEnv):
         make = env_spec.eval_traits.factory.simulator_type
-        return _play_in_simulators(env_spec, [make(env, *spaces, None) for env in envs], player)
-    vector = VectorEnvs(envs[0], *spaces, player.draw_seed)
-    with _playing(env_spec, player, [vector.carried.normalizers.switch]):
-        return player.in_vector(vector)
+        return _play_in_simulators(env_spec, [make(env, *spaces, None) for env in envs], evaluator)
+    vector = VectorEnvs(envs[0], *spaces, evaluator.draw_seed)
+    with _playing(env_spec, evaluator, [vector.carried.normalizers.switch]):
+        return evaluator.in_vector(vector)
 
 
 def _play_in_simulators(
-    env_spec: EnvironmentSpec, simulators: Sequence[Simulator], player: Player
+    env_spec: EnvironmentSpec, simulators: Sequence[Simulator], evaluator: Evaluator
 ) -> Evaluation:
-    with _playing(env_spec, player, [simulator.switch_normalizers for simulator in simulators]):
-        return player.side_by_side(
+    with _playing(env_spec, evaluator, [simulator.switch_normalizers for simulator in simulators]):
+        return evaluator.side_by_side(
             [running_episode_of(env_spec, env_spec.eval_traits, x) for x in simulators]
         )
 
 
 @contextmanager
 def _playing(
-    env_spec: EnvironmentSpec, player: Player, switches: Sequence[Callable[[bool], bool]]
+    env_spec: EnvironmentSpec, evaluator: Evaluator, switches: Sequence[Callable[[bool], bool]]
 ) -> Iterator[None]:
     """Keep the normalisers' statistics still, and say where a bad value came from."""
     with ExitStack() as stack:
@@ -110,7 +108,7 @@ def _playing(
             yield
         except AtRow as error:
             name = env_spec.eval_traits.factory.name
-            place = f"environment: {name}, evaluation step {player.round:,}"
+            place = f"environment: {name}, evaluation step {evaluator.round:,}"
             raise error.about(f"{error} ({place})") from error
         except SystemExit as request:
             refuse_exit(request, env_spec.eval_traits.factory.name)

@@ -12,9 +12,9 @@ from tqdm import tqdm
 
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.config import Config
-from twinrl.common.core.protocols import Callback, Event, Metrics
+from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.common.core.values import figure
-from twinrl.common.training.episodes import Player
+from twinrl.common.training.evaluator import Evaluator
 
 _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.5
@@ -49,7 +49,7 @@ def showing_logs(quiet: bool) -> Iterator[None]:
 
 
 @contextmanager
-def showing_evaluation(player: Player) -> Iterator[None]:
+def showing_evaluation(evaluator: Evaluator) -> Iterator[None]:
     """Say how far it has come, on stderr, and only if it takes a while."""
     on_terminal = sys.stderr.isatty()
     pause = _SECONDS_BETWEEN_REDRAWS if on_terminal else _SECONDS_BETWEEN_LINES
@@ -65,12 +65,12 @@ def showing_evaluation(player: Player) -> Iterator[None]:
 
         def show() -> None:
             if on_terminal:
-                bar.set_description_str(player.status, refresh=False)
-                bar.update(player.share_done - bar.n)
+                bar.set_description_str(evaluator.status, refresh=False)
+                bar.update(evaluator.share_done - bar.n)
             else:
-                print(f"evaluating: {player.status}", file=sys.stderr, flush=True)
+                print(f"evaluating: {evaluator.status}", file=sys.stderr, flush=True)
 
-        player.watchers.append(Alarm(pause, show).ring_if_due)
+        evaluator.watchers.append(Alarm(pause, show).ring_if_due)
         yield
 
 
@@ -93,9 +93,9 @@ class Progress(Callback):
         # The rate is measured over the last ten seconds or so.
         self._marks = deque([self._mark()], int(_SECONDS_BETWEEN_LINES / self._pause))
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, report: Report) -> None:
         try:
-            self._follow(*event)
+            self._follow(*report)
         except OSError:
             self._stop()
 

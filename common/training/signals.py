@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from twinrl.common.training.loop import Loop
+from twinrl.common.training.trainer import Trainer
 
 #: How long a stop waits for an environment. Schedulers commonly allow 30 seconds in all.
 SECONDS_TO_STOP = 15.0
@@ -21,22 +21,22 @@ _ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(si
 
 
 @contextmanager
-def stopping_on_signals(loop: Loop, report_hang: Callable[[str], None]) -> Iterator[None]:
-    """Hold them back until the loop has stopped and the block is done.
+def stopping_on_signals(trainer: Trainer, report_hang: Callable[[str], None]) -> Iterator[None]:
+    """Hold them back until the trainer has stopped and the block is done.
 
     A second Ctrl-C is not held back.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    stopper = _Stopper(loop, report_hang)
+    stopper = _Stopper(trainer, report_hang)
     previous = {n: signal.signal(n, stopper.handle) for n in (signal.SIGINT, *_heeded())}
     try:
         with stopper.watching():
             yield
     except KeyboardInterrupt:
         if stopper.interrupted_a_hang:
-            loop.fail()
+            trainer.fail()
         raise
     finally:
         for number, handler in previous.items():
@@ -65,11 +65,11 @@ def _heeded() -> list[signal.Signals]:
 class _Stopper:
     """Python runs no handler while it is inside C, so a thread listens for the signals too."""
 
-    def __init__(self, loop: Loop, report_hang: Callable[[str], None]) -> None:
+    def __init__(self, trainer: Trainer, report_hang: Callable[[str], None]) -> None:
         #: When each signal first came.
         self.received: dict[int, float] = {}
         self.interrupted_a_hang = False
-        self._loop, self._report_hang = loop, report_hang
+        self._trainer, self._report_hang = trainer, report_hang
         self._done = threading.Event()
         #: While the watching thread holds it, a handler keeps the main thread from going on.
         self._main_may_run = threading.RLock()
@@ -78,10 +78,10 @@ class _Stopper:
         with self._main_may_run:
             if number == signal.SIGINT and number in self.received:
                 waited = time.monotonic() - self.received[number] > _SECONDS_BETWEEN_PRESSES
-                self.interrupted_a_hang = waited and self._loop.is_waiting
+                self.interrupted_a_hang = waited and self._trainer.is_waiting
                 raise KeyboardInterrupt
             self.received.setdefault(number, time.monotonic())
-            self._loop.request_stop()
+            self._trainer.request_stop()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -111,7 +111,7 @@ class _Stopper:
         while not self._done.wait(SECONDS_TO_STOP):
             with self._main_may_run:
                 _thread.interrupt_main(signal.Signals(number))
-                if self._loop.is_waiting:
+                if self._trainer.is_waiting:
                     try:
                         self._give_up(signal.Signals(number).name)
                     finally:
@@ -120,7 +120,7 @@ class _Stopper:
     def _give_up(self, signal_name: str) -> None:
         frame = sys._current_frames()[threading.main_thread().ident or 0]
         stack = "".join(traceback.format_stack(frame))
-        self._loop.fail()
+        self._trainer.fail()
         self._report_hang(
             f"the run had not stopped {SECONDS_TO_STOP:g} seconds after {signal_name}. "
             f"It hung here:\n{stack}"

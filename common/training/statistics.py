@@ -1,4 +1,4 @@
-"""Running statistics of training: of its episodes, and of what the learner reports."""
+"""The numbers of training: of its episodes, of what is logged, and its history."""
 
 import statistics
 from collections import deque
@@ -8,7 +8,8 @@ import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.protocols import Metrics
+from twinrl.common.core.clock import Clock
+from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.common.core.steps import Episode, Steps
 
 #: How many of the latest episodes count as recent.
@@ -40,11 +41,29 @@ class Means:
         self._totals = {name: (total, count) for name, (total, count) in state.items()}
 
 
+class History(list[dict[str, Any]]):
+    """What `train` returns: a list of records, as in metrics.jsonl. pandas makes a table of it."""
+
+    def __repr__(self) -> str:
+        # A notebook shows what a cell's last call returns.
+        return f"<History of {len(self):,} records>"
+
+
+class Historian(Callback):
+    def __init__(self, history: History, clock: Clock) -> None:
+        self._history, self._clock = history, clock
+
+    def __call__(self, report: Report) -> None:
+        if report.metrics:
+            time = round(self._clock.seconds, 3)
+            self._history.append({"step": report.step, "time": time, **report.metrics})
+
+
 class Statistics:
-    def __init__(self, num_actions: int, num_envs: int = 1) -> None:
+    def __init__(self, clock: Clock, num_actions: int, num_envs: int = 1) -> None:
         """`num_actions` is 0 where actions are continuous, and so are not counted."""
         self._num_actions = num_actions
-        self.episodes = 0
+        self._clock = clock
         self.recent: deque[dict[str, float]] = deque(maxlen=RECENT)
         self._records: dict[str, dict[str, Any]] = {}
         #: How often each environment has taken each action in its episode so far.
@@ -61,7 +80,7 @@ class Statistics:
                 self._end_episode(env, episode)
 
     def _end_episode(self, env: int, episode: Episode) -> None:
-        self.episodes += 1
+        self._clock.episodes += 1
         self.recent.append(episode.numbers)
         own = slice(env * self._num_actions, (env + 1) * self._num_actions)
         self._recent_moves.append(self._moves[own])
@@ -86,11 +105,15 @@ class Statistics:
             if (values := [episode[name] for episode in self.recent if name in episode])
         }
         shares = self.action_shares().tolist()
-        return {"episodes": self.episodes, "per_episode": per_episode, "action_share": shares}
+        return {
+            "episodes": self._clock.episodes,
+            "per_episode": per_episode,
+            "action_share": shares,
+        }
 
     def metrics(self) -> dict[str, float]:
         """The numbers of the report, under flat names."""
-        if not self.episodes:
+        if not self._clock.episodes:
             return {}
         report = self.report()
         return {
@@ -101,7 +124,7 @@ class Statistics:
 
     def state(self) -> State:
         return {
-            "episodes": self.episodes,
+            "episodes": self._clock.episodes,
             "recent": list(self.recent),
             "records": {name: dict(record) for name, record in self._records.items()},
             "moves": list(self._moves),
@@ -109,7 +132,7 @@ class Statistics:
         }
 
     def load_state(self, state: State) -> None:
-        self.episodes = state["episodes"]
+        self._clock.episodes = state["episodes"]
         self.recent = deque(state["recent"], RECENT)
         self._records = {name: dict(record) for name, record in state["records"].items()}
         self._moves = list(state["moves"])

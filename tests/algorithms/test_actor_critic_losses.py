@@ -87,7 +87,7 @@ def test_ddpg(backend):
     assert_allclose(outputs["loss"], 16, rtol=1e-5)
     assert gradients.keys() == {"critic1/output/weight", "critic1/output/bias"}
     assert_allclose(gradients["critic1/output/weight"], [[-8], [-4], [0]], rtol=1e-5)
-    outputs, gradients = step(agent.actor_update, obs=[1])
+    outputs, gradients = step(agent.learner.updates["actor"], obs=[1])
     assert_allclose(outputs["loss"], -1.2, rtol=1e-5)
     assert gradients.keys() == {"actor/output/weight", "actor/output/bias"}
     assert_allclose(gradients["actor/output/bias"], [-2 * (1 - 0.6**2), 0], rtol=1e-5)
@@ -103,7 +103,7 @@ def test_td3_takes_the_lower_critic(backend):
 def test_td3_clips_the_noise_and_then_the_action(backend):
     parameters = CRITICS | {"target_critic2/output/bias": 50}
     agent = agent_with("td3", "Aim-v0", backend, parameters, target_noise=9, target_noise_clip=0.75)
-    values = agent.compile(agent.next_value, agent.noise)(obs=np.zeros((200, 1)))
+    values = agent.compile(agent.next_value, agent.generator("noise"))(obs=np.zeros((200, 1)))
     assert_allclose([values.min(), values.max()], [4 * -0.25, 4 * 1], rtol=1e-5)
 
 
@@ -115,7 +115,7 @@ def test_td3_moves_its_actor_and_targets_at_every_second_update():
     for final_step in (1, 2, 3):
         agent.train(final_step, quiet=True)
         targets.append(agent.target_critics[0].state()["output/bias"][0])
-    assert (agent.update.count, agent.actor_update.count) == (3, 1)
+    assert (agent.update.count, agent.learner.updates["actor"].count) == (3, 1)
     assert_allclose(targets, [0, 4, 4], atol=0.01)
 
 
@@ -127,7 +127,7 @@ def test_sac(backend, learnt):
 
     def foreseen_sample():
         twin = np.random.default_rng()
-        twin.bit_generator.state = agent.noise.bit_generator.state
+        twin.bit_generator.state = agent.generator("noise").bit_generator.state
         x = [0.3, -0.2] + [0.5, 1] * twin.standard_normal(2, np.float32)
         density = stats.norm([0.3, -0.2], [0.5, 1]).pdf(x) / (1 - np.tanh(x) ** 2)
         return np.tanh(x), np.log(density).sum()
@@ -138,7 +138,7 @@ def test_sac(backend, learnt):
     assert_allclose(outputs["loss"], ((1 - target) ** 2 + (7 - target) ** 2) / 2, rtol=1e-5)
 
     action, log_prob = foreseen_sample()
-    outputs, gradients = step(agent.actor_update, obs=[1])
+    outputs, gradients = step(agent.learner.updates["actor"], obs=[1])
     assert_allclose(outputs["entropy"], -log_prob, rtol=1e-4)
     # Through the sample: the log-probability's slope in the mean is 2·action.
     slopes = 0.25 * 2 * action - [2 * (1 - action[0] ** 2), 0]

@@ -55,7 +55,7 @@ def test_the_targets_are_lambda_returns_less_the_foretold_reward(backend_name):
     agent = Afterstate(Drop, backend=backend_name, num_envs=1, rollout_steps=3, **settings)
     agent.value.load_state({"table": np.full(16, 8)})
     agent.train(2, quiet=True)
-    columns = agent.training_columns()
+    columns = agent.learner.prepared_rollout()
     assert_equal(columns["obs"], [[0, 1, 0, 0], [0, 1, 0, 1]])
     # After the first move the best value is 1 + 8, and the return turns out to be 1.
     assert_allclose(columns["target"], [0.5 * (0.75 * 9 + 0.25 * 1), 0])
@@ -153,8 +153,8 @@ class Wrong(Drop):
         (lambda: Wrong(lambda boards, rewards: boards), {}, "must return boards and rewards"),
         (lambda: Wrong(lambda x, y: (x[:, 0], y)), {}, r"\(1, 2, 2, 2\).* not .*\(1, 2, 2\)"),
         (lambda: Wrong(lambda x, y: (x, y + np.nan)), {}, "a reward is nan"),
-        (Drop, {"frame_stack": 2}, "cannot use --frame-stack"),
-        (Drop, {"recurrent": "lstm"}, "cannot use --recurrent"),
+        (Drop, {"frame_stack": 2}, "--frame-stack has no effect in afterstate"),
+        (Drop, {"recurrent": "lstm"}, "--recurrent has no effect in afterstate"),
         (Drop, {"n_tuples": True, "symmetries": True}, "has no symmetries"),
         (Drop, {"n_tuples": True, "normalize_obs": True}, "add --no-n-tuples"),
         ("CartPole-v1", {"n_tuples": True}, "whole numbers from 0 up"),

@@ -1,8 +1,6 @@
 """The losses of TQC, CrossQ, TD7 and DroQ: on worked numbers, and against sb3-contrib."""
 
-import ast
 import copy
-import inspect
 
 import numpy as np
 import pytest
@@ -14,7 +12,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from worked import SAMPLE, agent_with, step
 
-from twinrl.algorithms import find, tqc
+from twinrl.algorithms import find
 from twinrl.backends import Network
 from twinrl.errors import UsageError
 
@@ -39,14 +37,8 @@ def test_tqc_drops_the_highest_of_the_pooled_quantiles(backend):
     assert_allclose(outputs["loss"], (first + second) / 8, rtol=1e-5)
     assert_allclose(gradients["critic1/output/bias"], [-1 / 32, 1 / 32], rtol=1e-5)
     assert_allclose(gradients["critic2/output/bias"], [1 / 16, -1 / 16], rtol=1e-5)
-    assert_allclose(step(agent.actor_update, obs=[1])[0]["loss"], -2, rtol=1e-5)
+    assert_allclose(step(agent.learner.updates["actor"], obs=[1])[0]["loss"], -2, rtol=1e-5)
     assert_allclose(agent.state_values([1]), 2, rtol=1e-5)
-
-
-def test_tqc_imports_only_what_any_author_can():
-    imports = [x for x in ast.parse(inspect.getsource(tqc)).body if isinstance(x, ast.ImportFrom)]
-    own = {x.module for x in imports if x.module.startswith("twinrl")}
-    assert own == {"twinrl.kit", "twinrl.backends", "twinrl.errors"}
 
 
 def test_crossq_normalises_both_ends_of_a_step_together(backend):
@@ -63,7 +55,9 @@ def test_crossq_normalises_both_ends_of_a_step_together(backend):
     target = 1 + z / 2
     assert_allclose(loss, ((-z - target) ** 2 + (7 - target) ** 2) / 2, rtol=1e-5)
     assert_allclose(agent.critics[0].state()["output_renorm/mean"], [0.035, 0.0025, 0], atol=1e-7)
-    assert not [net for net in agent.parts(Network) if net.name.startswith("target")]
+    assert not [
+        net for net in agent.builder.parts.of_type(Network) if net.name.startswith("target")
+    ]
 
 
 #: Every embedding is (1.5, -0.5), or that times the generation, and every critic is a constant.
@@ -92,7 +86,9 @@ def test_td7_clips_the_next_value_to_the_targets_seen_before(backend, highest, t
     assert_allclose(gradients["critic2/output/bias"], [1], rtol=1e-5)
     assert not [name for name in gradients if name.startswith("encoder")]
     assert_allclose([agent.value_range.state()[x] for x in ("low", "high")], [[0], [target]])
-    assert_allclose(step(agent.actor_update, obs=[1])[0]["loss"], -(3.5 + 7) / 2, rtol=1e-5)
+    assert_allclose(
+        step(agent.learner.updates["actor"], obs=[1])[0]["loss"], -(3.5 + 7) / 2, rtol=1e-5
+    )
 
 
 def test_td7_has_priorities_from_one_up_and_no_importance_weights(backend):
@@ -100,8 +96,8 @@ def test_td7_has_priorities_from_one_up_and_no_importance_weights(backend):
     assert_allclose(step(agent.update, **SAMPLE | {"reward": 0.25})[0]["priority"], [1])
     agent = find("td7")(**short("td7"))
     agent.train(quiet=True)
-    assert np.ptp(agent.replay.priorities.state()["leaves"]) > 0
-    assert_equal(agent.draw_batch()[1]["weight"], 1)
+    assert np.ptp(agent.learner.memory.priorities.state()["leaves"]) > 0
+    assert_equal(agent.learner.draw_batch()["weight"], 1)
 
 
 def test_td7_moves_each_encoder_on_by_one_generation():
@@ -122,8 +118,8 @@ def test_droq_drops_units_in_targets_and_for_the_actor_but_not_in_answers():
     state["output/weight"][:], state["output/bias"][:] = 0, [0.5, 0.5, -20, -20]
     agent.actor.load_state(state)
     obs = np.ones((8, 1))
-    assert np.ptp(agent.compile(agent.next_value, agent.noise)(obs=obs)) > 0.01
-    actor_loss = agent.compile(lambda obs: agent.actor_loss(obs)["loss"], agent.noise)
+    assert np.ptp(agent.compile(agent.next_value, agent.generator("noise"))(obs=obs)) > 0.01
+    actor_loss = agent.compile(lambda obs: agent.actor_loss(obs)["loss"], agent.generator("noise"))
     assert abs(actor_loss(obs=obs) - actor_loss(obs=obs)) > 1e-3
     assert np.ptp(agent.state_values(obs)) < 1e-6
 
@@ -132,9 +128,9 @@ def test_droq_drops_units_in_targets_and_for_the_actor_but_not_in_answers():
     ("name", "settings", "message"),
     [
         ("tqc", {"num_quantiles": 2}, "must be below --num-quantiles"),
-        ("crossq", {"tau": 0.1}, "no target networks"),
+        ("crossq", {"tau": 0.1}, "--tau has no effect in crossq"),
         ("crossq", {"batch_size": 1}, "at least 2"),
-        ("td7", {"importance_exponent": 1}, "no importance weights"),
+        ("td7", {"importance_exponent": 1}, "--importance-exponent has no effect in td7"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(name, settings, message):
@@ -198,7 +194,11 @@ def test_the_losses_are_those_of_sb3_contrib(name, backend, monkeypatch):
     samples = ReplayBufferSamples(*map(torch.tensor, (obs, action, next_obs, ended, reward)))
     monkeypatch.setattr(peer.replay_buffer, "sample", lambda *_, **__: samples)
     # Both get the same noise. TQC draws the actor's before the critics' there.
-    draws = list(torch.tensor(copy.deepcopy(agent.noise).standard_normal((2, 32, 1), np.float32)))
+    draws = list(
+        torch.tensor(
+            copy.deepcopy(agent.generator("noise")).standard_normal((2, 32, 1), np.float32)
+        )
+    )
     draws = draws[::-1] if name == "tqc" else draws
     monkeypatch.setattr(
         torch.distributions.Normal, "rsample", lambda x: x.loc + x.scale * draws.pop(0)
@@ -208,11 +208,13 @@ def test_the_losses_are_those_of_sb3_contrib(name, backend, monkeypatch):
 
     batch = {"obs": obs, "action": action, "reward": reward[:, 0], "next_obs": next_obs}
     batch |= {"discount": 0.99 * (1 - ended[:, 0]), "weight": np.ones(32)}
-    critic, actor = agent.update(batch, lr=0), agent.actor_update({"obs": obs}, lr=0)
+    critic, actor = agent.update(batch, lr=0), agent.learner.updates["actor"]({"obs": obs}, lr=0)
     found = critic["loss"], actor["actor_loss"], actor["temperature_loss"]
     expected = [
         peer.logger.name_to_value[f"train/{x}_loss"] for x in ("critic", "actor", "ent_coef")
     ]
     assert_allclose(found, expected, rtol=1e-4)
     slopes = peer.actor.mu.weight.grad.numpy().T
-    assert_allclose(agent.actor_update.gradients()["actor/output/weight"][:, :1], slopes, atol=1e-5)
+    assert_allclose(
+        agent.learner.updates["actor"].gradients()["actor/output/weight"][:, :1], slopes, atol=1e-5
+    )

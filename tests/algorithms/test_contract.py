@@ -12,13 +12,12 @@ import twinrl
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.backends import Network, Update
 from twinrl.backends.lockstep import TOLERANCE, relative_difference
-from twinrl.common.agents.soft_actor import SoftActorAgent
-from twinrl.common.agents.value import ValueAgent
 from twinrl.common.commands.parity import compare_steps
+from twinrl.kit import SoftActorAgent, ValueConfig
 
 DISCRETE = [name for name in ALGORITHMS if "discrete" in find(name).action_kinds]
 CONTINUOUS = [name for name in ALGORITHMS if "bounded" in find(name).action_kinds]
-VALUE_BASED = [name for name in ALGORITHMS if issubclass(find(name), ValueAgent)]
+VALUE_BASED = [name for name in ALGORITHMS if issubclass(find(name).config_type, ValueConfig)]
 ALL_SETTINGS = {key for name in ALGORITHMS for key in find(name).config_type.__dataclass_fields__}
 FIRST_LAYER = re.compile("(q_func|torso|recurrent|actor)/conv1/weight")
 every_algorithm = pytest.mark.parametrize(
@@ -68,12 +67,16 @@ def trained(name, steps, logdir=None, **settings):
 
 
 def weights(agent):
-    return {f"{n.name}/{key}": x for n in agent.parts(Network) for key, x in n.state().items()}
+    return {
+        f"{n.name}/{key}": x
+        for n in agent.builder.parts.of_type(Network)
+        for key, x in n.state().items()
+    }
 
 
 def in_turn(agent, method, observations, **options):
     """What `method` gives for each observation of one episode."""
-    state = agent.actor_state() if agent.recurrence else None
+    state = agent.actor_state() if agent.builder.recurrence else None
     results = []
     for obs in observations:
         results.append(method(obs, state=state, **options))
@@ -83,7 +86,7 @@ def in_turn(agent, method, observations, **options):
 
 
 def updates(agent):
-    return sum(update.count for update in agent.parts(Update))
+    return sum(update.count for update in agent.builder.parts.of_type(Update))
 
 
 #: PQN's values are then in the rewards' units and ignore exploring, and a constant input is not 0.
@@ -124,7 +127,7 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
 @pytest.mark.parametrize("name", [name for name in CONTINUOUS if name not in OFFLINE])
 def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
     # The environment itself fails on an action out of bounds. The middle would be (0.5, 10).
-    if name in DISCRETE:
+    if name in ("a2c", "ppo"):
         # Noise that often passes a bound would move the best mean towards it.
         own = {"log_std": -1.5, "rollout_steps": 32, "batch_size": 16, "lr_duration": 1500}
         own |= {"num_envs": 1, "lr": 5e-3, "hidden": (16, 16)}
@@ -143,14 +146,14 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
     assert (first, second) == (pytest.approx(0.75, abs=0.1), pytest.approx(0, abs=4))
 
 
-@pytest.mark.parametrize("name", [name for name in DISCRETE if name != "afterstate"])
+@pytest.mark.parametrize("name", [name for name in DISCRETE if "atari" in find(name).presets])
 def test_its_atari_preset_trains(name, backend_name):
     cheap = {"hidden": (8,), "batch_size": 2, "update_start": 36, "learn_iterations": 2}
     cheap |= {"rollout_steps": 4, "epochs": 1}
     game = {"env": "ALE/Breakout-v5", "env_kwargs": {"max_num_frames_per_episode": 160}}
     agent = find(name)(**small(name, backend=backend_name, **cheap | game))
     ((key, before),) = [item for item in weights(agent).items() if FIRST_LAYER.match(item[0])]
-    agent.train(6 if hasattr(agent, "rollout") else 42, quiet=True)
+    agent.train(6 if "rollout" in agent.state() else 42, quiet=True)
     assert agent.config.preset == "atari"
     assert not np.array_equal(weights(agent)[key], before)
 
@@ -198,7 +201,7 @@ def test_exports_give_the_agents_answers_without_twinrl(name, env, backend_name,
     formats = ["onnx", "nnp"] + ["torch"] * (backend_name == "nnabla")
     for file_format in formats:
         agent.export(f"policy.{file_format}", file_format)
-    if agent.recurrence:
+    if agent.builder.recurrence:
         state = agent.actor_state(len(obs))
         agent.act(-obs, state=state)
         expected, obs = agent.q_values(obs, state=state), {"obs": obs, "state": state.array}

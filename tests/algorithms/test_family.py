@@ -44,12 +44,12 @@ def test_dueling_centres_the_advantages_of_each_state(backend_name):
 def test_noise_is_on_for_exploring_and_off_for_evaluating(backend_name, name):
     agent = find(name)("CartPole-v1", backend=backend_name)
     assert len({tuple(agent.q_values(OBS)) for _ in range(20)}) == 1
-    assert len({tuple(agent.exploring_values([OBS])[0]) for _ in range(20)}) == 20
+    assert len({tuple(agent.policy.exploring_values([OBS])[0]) for _ in range(20)}) == 20
 
 
 def test_a_noisy_layer_has_the_papers_variance():
     agent = DQN("CartPole-v1", noisy=True, hidden=())
-    values = np.array([agent.exploring_values(np.ones((1, 4)))[0] for _ in range(4000)])
+    values = np.array([agent.policy.exploring_values(np.ones((1, 4)))[0] for _ in range(4000)])
     # Each of the 4 weights has sigma 0.5/2 and noise of variance E|e|², and the bias E|e|.
     mean_size = np.sqrt(2 / np.pi)
     assert_allclose(values.var(axis=0), 0.25**2 * (4 * mean_size**2 + mean_size), rtol=0.1)
@@ -57,10 +57,10 @@ def test_a_noisy_layer_has_the_papers_variance():
 
 
 def test_a_bootstrapped_agent_follows_one_head_for_a_whole_episode():
-    agent = find("bootstrapped_dqn")("Counter-v0", env_kwargs={"lengths": [4]}, evaluate_interval=0)
-    agent.config = type(agent.config)(**vars(agent.config) | {"final_step": 203})
+    settings = {"env_kwargs": {"lengths": [4]}, "evaluate_interval": 0, "final_step": 203}
+    agent = find("bootstrapped_dqn")("Counter-v0", **settings)
     seen = []
-    run_with(agent, Calling(lambda _: seen.append(tuple(agent.exploring_values([[1]])[0]))))
+    run_with(agent, Calling(lambda _: seen.append(tuple(agent.policy.exploring_values([[1]])[0]))))
     episodes = np.array(seen[3:]).reshape(50, 4, -1)
     assert (episodes == episodes[:, :1]).all()
     assert len(set(seen)) == agent.config.num_heads
@@ -143,6 +143,6 @@ def test_scaling_follows_the_replayed_observations(backend_name):
     means = []
     for final_step in (20, 200):
         agent.train(final_step, quiet=True)
-        means.append(agent.normalizer.state()["mean"].item())
+        means.append(agent.builder.normalizer.state()["mean"].item())
     # An observation is 50 times its step's number, and the buffer's mean is half of the latest.
     assert (150 < means[0] < 500, 1000 < means[1] < 5000) == (True, True)

@@ -9,7 +9,7 @@ from twinrl.errors import UsageError
 
 def columns_after(agent, steps=None):
     agent.train(steps, quiet=True)
-    return agent.replay.gather(np.arange(len(agent.replay)))
+    return agent.learner.memory.columns.gather(np.arange(len(agent.learner.memory)))
 
 
 @pytest.mark.parametrize(

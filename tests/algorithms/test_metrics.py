@@ -14,7 +14,7 @@ import twinrl
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.algorithms.ppo import PPO
 from twinrl.backends import Network, ops
-from twinrl.common.agents import measures
+from twinrl.common.agents.policy_gradient import approx_kl
 from twinrl.common.commands.parity import compare_steps
 from twinrl.common.runs.metrics import read_metrics
 from twinrl.errors import UsageError
@@ -26,7 +26,7 @@ DECOY = 50
 def agent_with(name, env, backend, parameters, **settings):
     """It has no hidden layer, and its parameters are zero unless given."""
     agent = find(name)(env, backend=backend, **{"hidden": (), "batch_size": 2} | settings)
-    for net in agent.parts(Network):
+    for net in agent.builder.parts.of_type(Network):
         given = {key: parameters.get(f"{net.name}/{key}", 0) for key in net.shapes}
         net.load_state({key: np.resize(given[key], net.shapes[key]) for key in given})
     return agent
@@ -140,8 +140,8 @@ def test_ppo(backend):
 
 
 def test_a_ratio_beyond_float32_still_gives_a_large_kl():
-    assert 40 < measures.approx_kl(np.float32([0, 1])) < measures.approx_kl(np.float32([np.inf]))
-    assert math.isfinite(measures.approx_kl(np.float32([np.inf])))
+    assert 40 < approx_kl(np.float32([0, 1])) < approx_kl(np.float32([np.inf]))
+    assert math.isfinite(approx_kl(np.float32([np.inf])))
 
 
 @pytest.mark.parametrize(("rewards", "expected"), [([1, 2, 6], 1 - 6 / 14), ([0.1], None)])
@@ -160,7 +160,7 @@ def test_the_gradient_norm_is_that_of_all_parameters_before_clipping(backend_nam
     agent, (record,) = records(name, backend=backend_name, final_step=21, clip_norm=1e-4, **once)
     updates = {"gradient_norm": agent.update}
     if name == "ddpg":
-        updates["actor_gradient_norm"] = agent.actor_update
+        updates["actor_gradient_norm"] = agent.learner.updates["actor"]
     for metric, update in updates.items():
         joined = np.concatenate([x.ravel() for x in update.gradients().values()])
         assert update.count == 1
@@ -260,13 +260,13 @@ def test_a_resumed_run_logs_what_the_unbroken_one_does(backend_name, name, setti
     settings = short(name, backend=backend_name, **settings | {"final_step": 130})
     whole, broken = (find(name)(**settings) for _ in range(2))
     whole.train(logdir="whole", quiet=True)
-    absorb = broken.absorb
+    add = broken.learner.add
 
-    def absorb_and_stop(steps):
-        broken.loop.stop_requested = broken.step >= 77
-        absorb(steps)
+    def add_and_stop(steps):
+        broken.trainer.stop_requested = broken.step >= 77
+        add(steps)
 
-    broken.absorb = absorb_and_stop
+    broken.learner.add = add_and_stop
     broken.train(logdir="broken", quiet=True)
     assert broken.step < 90
     assert_equal(twinrl.resume("broken", quiet=True).state(), whole.state())
@@ -283,8 +283,8 @@ def test_target_kl_keeps_parity(make_backend):
 
 def test_target_kl_is_refused_by_a_loss_without_approx_kl():
     class Other(PPO):
-        def loss(self, obs, target, **_):
-            return {"loss": ops.square(self.value(obs) - target).mean()}
+        def loss(self, batch):
+            return {"loss": ops.square(self.value(batch.obs) - batch.target).mean()}
 
     with pytest.raises(UsageError, match="--target-kl needs approx_kl"):
         Other("CartPole-v1", target_kl=0.1)

@@ -106,16 +106,16 @@ def returning(extra):
     return Returning(**short("ddpg"))
 
 
-def test_what_an_actors_loss_returns_keeps_its_name():
-    names = dict.fromkeys(["mean_q", "gradient_norm", "actor_gradient_norm"], 7)
-    agent = returning(lambda obs: {name: ops.constant(7) for name in names})
-    assert last_record(agent).items() >= names.items()
+def test_what_an_actors_loss_returns_is_logged():
+    assert last_record(returning(lambda obs: {"mine": ops.constant(7)}))["mine"] == 7
 
 
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
         (lambda obs: {"step": obs.mean()}, "'step' is taken"),
+        (lambda obs: {"mean_q": obs.mean()}, "'mean_q' is taken"),
+        (lambda obs: {"actor_gradient_norm": obs.mean()}, "'actor_gradient_norm' is taken"),
         (lambda obs: {"mine": obs}, "'mine' must be a tensor of one number"),
         (lambda obs: {"mine": 0.5}, "'mine' must be a tensor of one number"),
     ],
@@ -142,12 +142,6 @@ class OwnTarget(kit.QAgent):
         kit.log_metric("chosen", chosen)
         kit.log_metric("td_error", abs(error))
         return kit.Loss(ops.square(error), abs(error))
-
-
-def test_the_base_class_reports_the_noisy_values_that_the_loss_saw(backend_name):
-    record = last_record(OwnTarget(**short("dqn", backend=backend_name, noisy=True)))
-    assert record["mean_q"] == pytest.approx(record["chosen"], abs=1e-6)
-    assert record["td_error"] > 0
 
 
 def test_a_diagnostic_never_draws_noise_that_the_loss_does_not():
@@ -179,7 +173,7 @@ def test_an_update_returns_no_more_than_its_loss_did():
     agent = PPO(**short("ppo"))
     agent.train(17, quiet=True)
     batch = {name: np.zeros(8) for name in ("old_log_prob", "advantage", "target")}
-    batch |= {name: agent.rollout.columns[name][:8] for name in ("obs", "mask", "action")}
+    batch |= {name: agent.learner.memory.columns[name][:8] for name in ("obs", "mask", "action")}
     assert agent.update(batch, lr=0).keys() == {"loss", "value_loss", "entropy"}
 
 

@@ -113,12 +113,12 @@ def test_the_loss_its_gradients_and_the_priorities(backend, rescaled):
         "Counter-v0", backend=backend, batch_size=12, rescale_values=rescaled, **WINDOW | plain
     )
     rng = np.random.default_rng(0)
-    for network in (*agent.q_networks, *agent.targets):
+    for network in (*agent.online, *agent.targets):
         network.load_state({k: rng.standard_normal(x) for k, x in network.shapes.items()})
     batch = random_batch(rng, 12)
     found = agent.update(batch, lr=0)
 
-    online, target, loss, priorities = Reference(agent.q_networks), Reference(agent.targets), 0, []
+    online, target, loss, priorities = Reference(agent.online), Reference(agent.targets), 0, []
     for row in range(12):
         sequence = {name: x[row] for name, x in batch.items()}
         errors = torch.stack(list(errors_by_hand(sequence, online, target, rescaled))).abs()
@@ -138,9 +138,9 @@ def filled(steps, **settings):
     fixed = {"update_start": 10**6, "evaluate_interval": 0, "num_envs": 1, "batch_size": 1}
     agent = R2D2("Counter-v0", env_kwargs=counter, **WINDOW | fixed | settings)
     agent.train(steps, quiet=True)
-    numbers, batch = agent.replay.sample(500, 1.0)
+    numbers, batch = agent.learner.memory.sample(500, 1.0)
     _, rows = np.unique(numbers, return_index=True)
-    assert len(rows) == len(agent.replay)
+    assert len(rows) == len(agent.learner.memory)
     return agent, {name: x[rows] for name, x in batch.items()}
 
 
@@ -165,7 +165,12 @@ def test_a_sequence_from_its_stored_state_gives_the_values_that_acting_gave():
     agent, batch = filled(33, rescale_values=False)
     inputs = {name: batch[name] for name in ("obs", "state", "first")}
     specs = {name: Spec(x.shape, x.dtype.name) for name, x in inputs.items()}
-    found = Function(agent.backend, lambda **x: agent.sequence_values(**x)[0], specs)(**inputs)
+
+    def values(obs, state, first):
+        features, _ = agent.builder.recurrence.unroll(obs, state, first)
+        return agent.q(features.reshape(first.size, -1)).reshape(*first.shape, -1)
+
+    found = Function(agent.backend, values, specs)(**inputs)
     expected = {}
     for place in stream(9):
         if place % 100 == 0:
@@ -180,9 +185,9 @@ def test_a_sequence_from_its_stored_state_gives_the_values_that_acting_gave():
 
 def test_sequences_are_drawn_by_their_priorities():
     agent, _ = filled(11, priority_exponent=1)
-    assert len(agent.replay) == 2
-    agent.replay.reprioritise(np.array([0, 1]), np.array([1.0, 3.0]))
-    numbers, batch = agent.replay.sample(4000, 1.0)
+    assert len(agent.learner.memory) == 2
+    agent.learner.memory.reprioritise(np.array([0, 1]), np.array([1.0, 3.0]))
+    numbers, batch = agent.learner.memory.sample(4000, 1.0)
     assert numbers.mean() == pytest.approx(0.75, abs=0.01)
     assert_allclose(batch["weight"], np.where(numbers, 1 / 3, 1), rtol=1e-4)
 

@@ -1,6 +1,5 @@
 """No setting is ignored: changing one changes a short run."""
 
-import dataclasses
 import json
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from safetensors.numpy import load_file
 from short_runs import before_and_after
 
 from twinrl.algorithms import ALGORITHMS, find
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.runs.metrics import read_metrics
 
 EXCEPTIONS = {
@@ -34,7 +34,9 @@ EXCEPTIONS = {
 }
 #: Named variants differ from their parents only in their presets.
 DISTINCT = [
-    name for name in ALGORITHMS if getattr(find(name).__base__, "name", "") not in ALGORITHMS
+    name
+    for name in ALGORITHMS
+    if find(name).config_type is not getattr(find(name).__base__, "config_type", None)
 ]
 #: No algorithm reads these itself, so one of each kind stands for the others.
 PLUMBING = {
@@ -44,14 +46,12 @@ PLUMBING = {
 }
 ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
 CASES = [
-    (name, field.name)
+    (name, setting)
     for name in DISTINCT
-    for field in dataclasses.fields(find(name).config_type)
-    if field.name not in EXCEPTIONS and field.name not in find(name).unused_settings
-    if field.name not in PLUMBING or name in ONE_OF_EACH_KIND
-    if field.name != "dataset" or find(name).takes_datasets
+    for setting in listed_settings(find(name))
+    if setting not in EXCEPTIONS and (setting not in PLUMBING or name in ONE_OF_EACH_KIND)
     # Gymnasium has no vector environment with continuous actions.
-    if field.name != "vectorize" or "discrete" in find(name).action_kinds
+    if setting != "vectorize" or find(name).action_kinds[0] == "discrete"
 ]
 OUTCOMES = {}
 

@@ -16,10 +16,11 @@ def assert_file_matches(agent, nnb_outputs):
     spec, rng = agent.env_spec.observations.spec, np.random.default_rng(0)
     obs = rng.uniform(0, 255 if spec.dtype == "uint8" else 1, (3, *spec.shape)).astype(spec.dtype)
     inputs, seen, after = [obs], obs, []
-    if agent.recurrence:
-        inputs.append(rng.uniform(-1, 1, (3, agent.recurrence.width)).astype(np.float32))
-        seen, *after = agent.recurrence.step(*inputs)
-    (answers,) = agent.compile(lambda x: agent._in_task_units(agent.exported(x)))(obs=seen).values()
+    if agent.builder.recurrence:
+        inputs.append(rng.uniform(-1, 1, (3, agent.builder.recurrence.width)).astype(np.float32))
+        seen, *after = agent.builder.recurrence.step(*inputs)
+    ((name, answers),) = agent.compile(agent.policy.export)(obs=seen).items()
+    answers = answers * (agent.weights.reward_scale() if name == "q_values" else 1)
     assert np.ptp(answers, axis=0).max() > 1e-4
     expected = np.hstack([answers.reshape(3, -1), *after])
     assert_allclose(nnb_outputs("policy.nnb", *inputs), expected, rtol=1e-4, atol=1e-5)

@@ -65,26 +65,15 @@ def test_only_the_networks_that_an_update_trains_are_in_training_mode(make_backe
     assert in_training(Function(backend, modes, {"x": ROWS})(x=X)) == forced
 
 
-def test_a_forward_function_keeps_a_training_option_of_its_own(make_backend):
-    def own(layers, x, training="unset"):
-        return x * {"unset": 1, True: 2, False: 3}[training]
+def test_a_forward_function_reads_the_mode_from_its_layers(make_backend):
+    def call(forward, **options):
+        net = network(make_backend("torch"), forward)
+        return Function(net.backend, lambda x: net(x, **options), {"x": ROWS})(x=X)
 
-    def without(layers, x):
-        return x * float(layers.training)
-
-    def handing_on(forward):
-        return lambda layers, x, **options: forward(layers, x, **options)
-
-    backend = make_backend("torch")
-    for forward, options, factor in [
-        (own, {}, 1),
-        (own, {"training": True}, 2),
-        (handing_on(own), {"training": False}, 3),
-        (handing_on(without), {"training": True}, 1),
-    ]:
-        net = network(backend, forward)
-        compiled = Function(backend, lambda x, net=net, o=options: net(x, **o), {"x": ROWS})
-        assert_array_equal(compiled(x=X), X * factor)
+    assert_array_equal(call(lambda layers, x: x * float(layers.training), training=True), X)
+    assert_array_equal(call(lambda layers, x: x * float(layers.training)), 0 * X)
+    with pytest.raises(ShapeError, match=r"is not given training; read layers\.training"):
+        call(lambda layers, x, training=False: x * 1, training=True)
 
 
 def test_batch_norm_trains_on_the_batch_and_acts_on_its_running_statistics(backend):

@@ -15,8 +15,8 @@ import twinrl as package
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.backends import get_backend
 from twinrl.backends.torch import inductor
-from twinrl.common.agents import running
 from twinrl.common.commands.parity import compare_steps
+from twinrl.common.training import runner
 
 TINY = "--env CartPole-v1 --hidden 8 --batch-size 8 --update-start 20 --evaluate-episodes 1"
 
@@ -80,8 +80,8 @@ def test_what_cannot_compile_is_refused_before_any_file(twinrl, monkeypatch, fla
 def test_only_a_long_run_that_could_compile_suggests_it_and_only_once(
     monkeypatch, caplog, backend_name, long_run, has_compiler, gains
 ):
-    monkeypatch.setattr(running, "SECONDS_TO_JUDGE_SPEED", 0)
-    monkeypatch.setattr(running, "LONG_RUN_SECONDS", long_run)
+    monkeypatch.setattr(runner, "SECONDS_TO_JUDGE_SPEED", 0)
+    monkeypatch.setattr(runner, "LONG_RUN_SECONDS", long_run)
     monkeypatch.setattr(inductor, "has_compiler", lambda: has_compiler)
     agent = find("dqn")(**short("dqn"), backend=backend_name)
     with caplog.at_level(logging.INFO, "twinrl"):

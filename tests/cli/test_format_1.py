@@ -10,6 +10,7 @@ ppo-pendulum and bootstrapped_dqn it had two corrections applied: the normaliser
 in a round, and the heads' losses are summed.
 """
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -23,6 +24,7 @@ import twinrl as package
 from twinrl.algorithms import find
 from twinrl.common.reports.curves import group_runs
 from twinrl.common.runs.checkpoint import load_checkpoint
+from twinrl.common.runs.migrations import EARLIER_DEFAULTS
 
 FIXTURES = Path(__file__).with_name("format_1")
 VALUES = json.loads((FIXTURES / "expected.json").read_text())
@@ -106,3 +108,10 @@ def test_a_stored_run_and_a_new_one_with_its_settings_share_a_curve(run):
     algorithm(**settings | stored | {"seed": 9, "final_step": 5}).train(logdir="new", quiet=True)
     (group,) = group_runs([Path("old"), Path("new")])
     assert group.label.endswith("(2 runs)")
+
+
+@pytest.mark.parametrize("run", sorted(FIXTURES.glob("*/config.json")), ids=lambda x: x.parent.name)
+def test_every_setting_that_a_stored_run_lacks_says_what_the_run_did(run):
+    config = json.loads(run.read_text())
+    today = {x.name for x in dataclasses.fields(find(config["algorithm"]).config_type)}
+    assert today - set(config["settings"]) - set(EARLIER_DEFAULTS) == set()

@@ -74,7 +74,14 @@ def test_a_crash_at_every_sync_to_disk_is_survived(twinrl, monkeypatch):
 def test_a_stop_during_an_evaluation_neither_waits_for_it_nor_loses_it(tmp_path):
     settings = {"final_step": 100, "evaluate_interval": 50}
     agent = DQN("CartPole-v1", **settings)
-    agent.policy = lambda *_: signal.raise_signal(signal.SIGTERM) or 0
+    real_act = agent.policy.act
+
+    def act(obs, mask, state, mode):
+        if mode.kind == "evaluate":
+            signal.raise_signal(signal.SIGTERM)
+        return real_act(obs, mask, state, mode)
+
+    agent.policy.act = act
     with pytest.raises(SystemExit):
         agent.train(logdir=tmp_path / "run", quiet=True)
     assert agent.step == 50

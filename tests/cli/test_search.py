@@ -348,9 +348,9 @@ def test_an_algorithm_of_your_own_may_refuse_with_any_error():
     Path("picky.py").write_text(
         "from twinrl.algorithms.dqn import DQN\n"
         "class Picky(DQN):\n"
-        "    def build(self):\n"
+        "    def plan(self):\n"
         "        assert self.config.n_step < 3, 'too far'\n"
-        "        super().build()\n"
+        "        return super().plan()\n"
     )
     search = open_search(text(space="n_step = { low = 1, high = 4 }").replace("dqn", "picky.py"))
     complete(search, train_unwatched)

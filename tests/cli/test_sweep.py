@@ -17,12 +17,12 @@ from safetensors.numpy import load_file
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.core.limits import usable_cpus
+from twinrl.common.distributed.cluster import loopback_only
 from twinrl.common.runs.checkpoint import load_checkpoint
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.sweeps.plan import Trial
 from twinrl.common.sweeps.pool import open_pool
 from twinrl.common.sweeps.signals import holding_signals
-from twinrl.common.training.cluster import loopback_only
 
 SMALL = {"object_store_memory": 80 * 2**20}
 LONG = {"final_step": 9000, "checkpoint_interval": 1000, "update_interval": 2}

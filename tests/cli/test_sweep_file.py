@@ -99,7 +99,7 @@ def test_paths_in_the_file_start_at_its_folder(twinrl):
             "100,002 runs or more, and the limit is 100,000",
         ),
         (BASE.replace("dqn", "dqnn"), "algorithms: unknown algorithm 'dqnn'; did you mean dqn?"),
-        (BASE.replace("dqn", "sac"), "sac with envs = 'CartPole-v1': CartPole-v1 has the action"),
+        (BASE.replace("dqn", "td3"), "td3 with envs = 'CartPole-v1': CartPole-v1 has the action"),
         (BASE.replace("CartPole", "CartPol"), "Did you mean: `CartPole`"),
         (BASE.replace('"', "”"), "(at line 1, column 15)"),
         (BASE.encode("utf-16"), "save it as UTF-8"),

@@ -1,7 +1,14 @@
 """What the import contracts cannot see."""
 
+import itertools
 import re
+import sys
+from collections import Counter
 from pathlib import Path
+
+import pytest
+
+from twinrl.algorithms import ALGORITHMS, find
 
 ROOT = Path(__file__).parents[2]
 
@@ -12,9 +19,42 @@ def files_that_say(pattern, *folders):
     return {path.stem for path in files if re.search(pattern, path.read_text(), re.IGNORECASE)}
 
 
-def test_nothing_below_agents_mentions_one():
-    below = [f"common/{name}" for name in ("core", "envs", "memory", "nets", "training", "runs")]
-    assert not files_that_say("agent", "backends", *below)
+def test_no_part_is_handed_the_agent():
+    """An event carries it to users' callbacks, and a checkpoint has a key of that name."""
+    parts = [x.name for x in (ROOT / "common").iterdir() if x.name not in ("commands", "sweeps")]
+    pattern = r"(?-i:\bagent(\.[a-z_]|: )|\(agent\b)"
+    assert files_that_say(pattern, "backends", *(f"common/{x}" for x in parts)) == {
+        "callbacks",
+        "queries",
+        "runner",
+    }
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_algorithm_has_at_most_four_of_our_classes_each_with_one_parent(name):
+    ours = [x for x in find(name).__mro__ if x.__module__.startswith("twinrl.")]
+    assert len(ours) <= 4
+    assert all(x.__bases__ == (parent,) for x, parent in itertools.pairwise(ours))
+
+
+def test_no_two_classes_have_one_name():
+    folders = ("api", "algorithms", "backends", "cli", "common")
+    text = "".join(path.read_text() for x in folders for path in (ROOT / x).rglob("*.py"))
+    assert [x for x, n in Counter(re.findall(r"^class (\w+)", text, re.M)).items() if n > 1] == []
+
+
+def test_steps_and_updates_of_dqn_run_through_at_most_twenty_files():
+    agent = find("dqn")("CartPole-v1", update_start=0, evaluate_interval=0)
+    agent.train(150, quiet=True)
+    files, before = set(), (agent.update.count, agent.builder.clock.episodes)
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename).resolve()))
+    try:
+        for _ in range(200):
+            agent.trainer.advance(limit=1)
+    finally:
+        sys.setprofile(None)
+    assert min(agent.update.count - before[0], agent.builder.clock.episodes - before[1]) > 0
+    assert 10 < len({x for x in files if x.is_relative_to(ROOT / "common")}) <= 20
 
 
 def test_the_games_are_known_only_to_their_own_modules_and_to_presets():
@@ -27,11 +67,22 @@ def test_the_games_are_known_only_to_their_own_modules_and_to_presets():
         "catalog",
         "presets",
     }
-    own.add("offline_presets")
     own |= {"game2048_vector", "afterstates", "n_tuples"}
     own.add("bodies")  # It lists the named networks.
-    own.add("experiments")  # It lists the settings that older runs lack.
+    own.add("migrations")  # It lists the settings that older runs lack.
     parts = [
-        f"common/{x}" for x in ("core", "envs", "memory", "nets", "training", "runs", "agents")
+        f"common/{x}"
+        for x in (
+            "core",
+            "envs",
+            "memory",
+            "nets",
+            "training",
+            "runs",
+            "agents",
+            "policies",
+            "learners",
+            "distributed",
+        )
     ]
     assert files_that_say(r"atari|2048-|game2048|life_lost|\bboard|_tile", "cli", *parts) == own

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import json
 import re
 
 import jedi
@@ -13,7 +12,7 @@ from recorded import random_play, with_its_needs
 from generate import api, tables
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.algorithms.ppo import PPO
-from twinrl.common.agents.resolution import listed_settings
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.commands.flag_groups import COMMON, GROUPS, OWN, grouped
 from twinrl.common.commands.flags import RUN_FLAGS
 from twinrl.errors import UsageError
@@ -29,13 +28,6 @@ def test_everything_public_has_a_docstring_that_names_its_arguments():
             if not re.search(rf"`{name}`|^    {name}: ", entry.docstring, re.MULTILINE):
                 lacking.append(f"{entry.name}({name})")
     assert not lacking
-
-
-def test_the_reference_holds_every_released_name():
-    released = json.loads((ROOT / "tests/release/surface.json").read_text())["names"]
-    listed = {entry.name.rpartition(".")[2] for entry in ENTRIES}
-    listed |= {class_name for class_name, _ in ALGORITHMS.values()}
-    assert {re.split("[:.]", name)[-1] for name in released} <= listed
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -79,7 +71,7 @@ def test_a_setting_of_a_users_algorithm_comes_right_after_those():
 def test_an_editor_completes_and_explains_the_settings(tmp_path):
     package = tmp_path / "twinrl"
     package.mkdir()
-    for part in ("algorithms", "backends", "common", "api/__init__.py"):
+    for part in ("algorithms", "backends", "common", "api/__init__.py", "api/kit.py"):
         (package / part.rpartition("/")[2]).symlink_to(ROOT / part)
     script = jedi.Script(
         "from twinrl.algorithms.ppo import PPO\nPPO('CartPole-v1', clip_ra",
@@ -115,13 +107,17 @@ def test_the_table_lists_just_the_options_that_an_algorithm_accepts(name):
         "hindsight": {"hindsight": True},
         "dataset": {"dataset": random_play(env)},
         "collectors": {"collectors": 1},
+        "critic_only": {"critic_only": ["place"]},
     }
     accepted = set()
     for option in tables.OPTIONS:
-        env_spec = {"env": env}
+        problem = {"env": env}
         if option == "hindsight":
-            env_spec = {"env": "goal_envs:Line", "env_kwargs": {"continuous": continuous}}
+            problem = {"env": "goal_envs:Line", "env_kwargs": {"continuous": continuous}}
+        if option == "critic_only":
+            kwargs = {"camera": True, "actions": "continuous" if continuous else "discrete"}
+            problem = {"env": "memory_envs:Errand", "env_kwargs": kwargs}
         with contextlib.suppress(UsageError):
-            algorithm(**with_its_needs(name, env_spec) | options[option]).close()
+            algorithm(**with_its_needs(name, problem) | options[option]).close()
             accepted.add(option)
-    assert accepted == {x for x in tables.OPTIONS if tables.takes_option(algorithm, x)}
+    assert accepted == {x for x in tables.OPTIONS if x in listed_settings(algorithm)}

@@ -1,32 +1,9 @@
-"""One algorithm on each of the kit's three classes, using the hooks of commit 8d6e9c9."""
+"""Algorithms that use the hooks of commit 8d6e9c9."""
 
 import numpy as np
 
 from twinrl import kit
 from twinrl.backends import ops
-
-
-class Shaped(kit.QAgent):
-    def build(self, **extra_fields):
-        super().build(**extra_fields)
-        self.coin = self.generator("coin")
-
-    def loss(self, batch):
-        next_values = self.target(batch.next_obs)
-        reward, select = self.backup(batch, next_values)
-        target = ops.stop_gradient(reward + batch.discount * select(next_values))
-        error = ops.take(self.q(batch.obs), batch.action) - target
-        return kit.Loss(ops.square(error), abs(error))
-
-    def explore(self, obs, mask):
-        return super().explore(obs, mask) * (self.coin.random() < 0.9)
-
-    def observe(self, transition, **extras):
-        reward = transition.reward - abs(float(transition.next_obs[2])) - transition.terminal
-        super().observe(transition._replace(reward=reward), **extras)
-
-    def policy(self, obs, mask, rng):
-        return super().policy(obs, mask, None)
 
 
 class Weighted(kit.PolicyGradientAgent):

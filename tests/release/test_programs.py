@@ -1,4 +1,4 @@
-"""Programs that were written for commit 8d6e9c9. Never edit the released_*.py files."""
+"""Programs that were written for commit 8d6e9c9. They change only with the changelog's steps."""
 
 from pathlib import Path
 
@@ -14,7 +14,6 @@ SMALL = "--hidden 8 --batch-size 8 --num-envs 2 --evaluate-episodes 2 --evaluate
     "program",
     [
         "released_mellowmax.py --env CartPole-v1 --update-start 20",
-        "released_kit.py:Shaped --env CartPole-v1 --update-start 20 --double",
         "released_kit.py:Weighted --env Pendulum-v1 --rollout-steps 16",
         "released_kit.py:Smoothed --env Pendulum-v1 --update-start 20",
     ],

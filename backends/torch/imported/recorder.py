@@ -68,7 +68,7 @@ class _Value:
         self.memory.append(self)
 
 
-class Recorder:
+class CallRecorder:
     """`store` takes an array's path, and gives its name and whether it is stored transposed."""
 
     def __init__(self, store: Callable[[str], tuple[str, bool]]) -> None:

@@ -14,7 +14,7 @@ import torch
 from torch import fx, nn
 from torch.nn import functional
 
-from twinrl.backends.torch.imported.recorder import AUGMENTED, Recorder
+from twinrl.backends.torch.imported.recorder import AUGMENTED, CallRecorder
 from twinrl.errors import UsageError
 
 #: The folders of the code that is not the user's.
@@ -62,7 +62,7 @@ class Tracer(fx.Tracer):
 
     proxy_buffer_attributes = True
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: CallRecorder) -> None:
         super().__init__()
         self._recorder = recorder
         #: The modules that are being called, outermost first. After an error, those that were.

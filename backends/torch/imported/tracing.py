@@ -13,7 +13,7 @@ from torch import nn
 from twinrl.backends.imported.network import VERSION, TracedNetwork
 from twinrl.backends.imported.steps import Step
 from twinrl.backends.tensor import Array
-from twinrl.backends.torch.imported.recorder import Recorder
+from twinrl.backends.torch.imported.recorder import CallRecorder
 from twinrl.backends.torch.imported.tracer import Tracer
 from twinrl.errors import UsageError
 
@@ -87,7 +87,7 @@ def _trace(module: nn.Module, arrays: _Arrays) -> list[Step]:
 
     generators, attributes = _generator_states(), _plain_attributes(module)
     # Twice, since a module that remembers its last call does something else the second time.
-    first, second = Recorder(store), Recorder(store)
+    first, second = CallRecorder(store), CallRecorder(store)
     for recorder in (first, second):
         Tracer(recorder).run(root)
     for name, value in _plain_attributes(module).items():

@@ -153,8 +153,7 @@ class LocalEnvs:
         arrived, doubts = zip(*[running.restore(saved) for running, saved in pairs], strict=True)
         self._obs, self._mask = look(self.running_episodes)
         self._seeds, self._in_step = list(state.get("seeds", [])), True
-        # The first checkpoints had one environment, and so never held a part of a round.
-        self.pending = state["chosen"] if all(arrived) and "chosen" in state else np.zeros(0)
+        self.pending = state["chosen"] if all(arrived) else np.zeros(0)
         return next(filter(None, doubts), None)
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:

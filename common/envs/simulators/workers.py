@@ -33,7 +33,7 @@ _awaited: "set[subprocess.Popen[bytes]]" = set()
 _running: "set[subprocess.Popen[bytes]]" = set()
 
 
-class Worker:
+class WorkerProcess:
     """A process that holds simulators. It closes them when it is told to, or its input ends."""
 
     def __init__(self, opener: Opener, numbers: Sequence[int]) -> None:
@@ -108,7 +108,7 @@ def unless_failed(result: Any) -> Any:
 class RemoteSimulator:
     """Stands in for one of a worker's simulators, or for its attribute at `path`."""
 
-    def __init__(self, worker: Worker, place: int, path: tuple[str, ...] = ()) -> None:
+    def __init__(self, worker: WorkerProcess, place: int, path: tuple[str, ...] = ()) -> None:
         self.worker, self.place, self._path = worker, place, path
 
     def __getattr__(self, name: str) -> "RemoteSimulator":
@@ -125,7 +125,7 @@ def open_in_workers(
     """Start a worker for each share of the simulators' numbers."""
     workers = []
     for share in shares:
-        workers.append(Worker(opener, share))
+        workers.append(WorkerProcess(opener, share))
         stack.callback(workers[-1].stop)
     simulators = []
     for worker, share in zip(workers, shares, strict=True):
@@ -138,7 +138,7 @@ class WorkerEnvs(LocalEnvs):
     """Takes the same steps as `LocalEnvs`, with every process working at once."""
 
     def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
-        calls: dict[Worker, list[Call]] = {}
+        calls: dict[WorkerProcess, list[Call]] = {}
         for number, argument in zip(numbers, arguments, strict=True):
             if isinstance(remote := self._simulators[number], RemoteSimulator):
                 calls.setdefault(remote.worker, []).append((remote.place, method, (argument,)))

@@ -6,14 +6,14 @@ import types
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_allclose
 from short_runs import short
 from toy_envs import Counter
 
 import twinrl as package
 from twinrl.algorithms import find
 from twinrl.algorithms.dqn import DQN
-from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.learners.optimization import OptimizerConfig
 from twinrl.errors import NonFiniteError, UsageError
 
 FAMILIES = ["dqn", "bootstrapped_dqn", "lookahead", "pqn", "ppo", "ddpg", "sac"]
@@ -38,39 +38,10 @@ def test_there_is_one_copy_of_the_config(name):
     assert configs_held_by(agent) == [agent.config]
 
 
-@every_family
-def test_a_replaced_learning_rate_is_used(name):
-    given, replaced = (find(name)(**short(name, lr=lr)) for lr in (0.01, 0.5))
-    replaced.config = dataclasses.replace(replaced.config, lr=0.01)
-    for agent in (given, replaced):
-        agent.train(quiet=True)
-    assert_equal(replaced.state(), given.state())
-
-
-@every_family
-def test_an_algorithm_that_overrides_observe_gets_each_step_and_learns_the_same(name):
-    seen = []
-
-    class Rowwise(find(name)):
-        def observe(self, transition, **extras):
-            super().observe(transition, **extras)
-            seen.append((self.step, transition.env))
-
-    plain, rowwise = (algorithm(**short(name)) for algorithm in (find(name), Rowwise))
-    for agent in (plain, rowwise):
-        agent.train(quiet=True)
-    assert seen == [(step + 1, step % 3) for step in range(70)]
-    assert_equal(rowwise.state(), plain.state())
-
-
-def test_an_algorithm_that_overrides_policy_acts_and_is_evaluated_by_it():
-    class Contrary(DQN):
-        def policy(self, obs, mask, rng):
-            return int(rng is not None)
-
-    agent = Contrary("Chain-v0", num_envs=2)
-    assert agent.act([0, 1]).tolist() == [0, 0]
-    assert agent.evaluate(3).returns == [2, 2, 2]
+def test_the_config_cannot_be_replaced():
+    agent = DQN("CartPole-v1")
+    with pytest.raises(AttributeError):
+        agent.config = dataclasses.replace(agent.config, lr=0.01)
 
 
 @pytest.mark.parametrize(("name", "env"), [("rainbow", "Acrobot-v1"), ("ppo", "Pendulum-v1")])
@@ -142,12 +113,12 @@ def test_what_is_said_at_the_start_goes_through_logging(caplog, capsys):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        ("sac", "--no-symmetries --no-vector-atari --preprocess standard"),
+        ("td3", "--no-symmetries --no-vector-atari --preprocess standard"),
         ("bootstrapped_dqn", "--env CartPole-v1 --no-munchausen"),
     ],
 )
 def test_a_flag_that_repeats_what_holds_anyway_is_accepted_but_not_listed(twinrl, name, flags):
     assert twinrl(f"{name} {flags} --final-step 0").status == 0
-    for word in ("symmetries", "atari", "preprocess") if name == "sac" else ["munchausen"]:
+    for word in ("symmetries", "atari", "preprocess") if name == "td3" else ["munchausen"]:
         assert word not in twinrl(f"{name} --help").out.lower()
         assert word in twinrl("dqn --help").out

@@ -10,7 +10,7 @@ import twinrl
 from twinrl.algorithms import find
 from twinrl.common.commands.parity import compare_steps
 from twinrl.common.core.observations import Observations
-from twinrl.common.memory.transforms import shifted
+from twinrl.common.learners.preparers import shifted
 from twinrl.errors import UsageError
 
 ROWS, COLUMNS = np.indices((6, 7))
@@ -44,8 +44,8 @@ def test_all_of_a_sample_moves_together_by_every_amount_and_nothing_else_changes
 def test_both_ends_of_a_step_move_apart_and_the_buffer_keeps_its_own():
     agent = find("dqn")(**short("dqn", **PIXELS, random_shift=1, batch_size=64, update_start=99))
     agent.train(quiet=True)
-    indices, batch = agent.draw_batch()
-    stored = agent.replay.columns.gather(indices)
+    batch = agent.learner.draw_batch()
+    stored = agent.learner.memory.columns.gather(agent.learner.indices)
     stayed = [(batch[x] == stored[x]).all(axis=(1, 2, 3)) for x in ("obs", "next_obs")]
     assert all(0 < x.sum() < 20 for x in stayed)
     assert (stayed[0] != stayed[1]).any()

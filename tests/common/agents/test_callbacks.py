@@ -144,7 +144,9 @@ def in_a_vector():
 def test_attributes_reach_every_environment_at_once(env, settings):
     agent = quick("dqn", env, n_step=1, **settings)
     agent.train(8, quiet=True, callbacks=[every(4, lambda event: event.set_env(pay_scale=7.0))])
-    assert agent.replay.columns.gather(list(range(8)))["reward"].tolist() == [1] * 4 + [7] * 4
+    assert (
+        agent.learner.memory.columns.gather(list(range(8)))["reward"].tolist() == [1] * 4 + [7] * 4
+    )
     with pytest.raises(UsageError, match="no attribute 'pay_scal'"):
         agent.train(20, quiet=True, callbacks=[every(1, lambda event: event.set_env(pay_scal=1))])
 

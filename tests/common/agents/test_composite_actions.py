@@ -170,7 +170,7 @@ def test_a_q_learners_actions_count_with_the_last_choice_fastest():
         ("dqn", spaces.MultiBinary(13), "8,192 combinations.* at most 4,096. Use ppo"),
         ("dqn", spaces.MultiDiscrete([1000] * 30), "at most 4,096"),
         ("dqn", MIXED, "all discrete or all continuous. Use ppo or a2c"),
-        ("sac", spaces.MultiBinary(2), "needs continuous actions"),
+        ("td3", spaces.MultiBinary(2), "needs continuous actions"),
         ("ppo", spaces.Box(0, 10**6, (1,), np.int64), "at most 1,024 integers"),
         ("ppo", spaces.Dict(say=spaces.Text(3)), "Text.* is not supported"),
     ],

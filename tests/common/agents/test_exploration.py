@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_equal
 from short_runs import PENDULUM, short
+from watching import whole_rollout
 
 import twinrl
+from twinrl import kit
 from twinrl.algorithms import find
-from twinrl.common.agents.exploration import Streaks, innovations
+from twinrl.common.policies.exploration import innovations
+from twinrl.common.policies.greedy import Streaks
 
 
 def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_n_squared():
@@ -32,7 +35,8 @@ def test_a_streak_ends_where_its_action_is_illegal():
 
 def actions_of(agent, steps):
     obs, mask = np.zeros((agent.config.num_envs, 3), np.float32), np.ones((500, 1), bool)
-    return np.hstack([agent.explore(obs, mask) for _ in range(steps)])[:, -2:]
+    inputs = obs, mask, agent.policy.initial_state(500), kit.Mode("explore")
+    return np.hstack([agent.policy.act(*inputs).action for _ in range(steps)])[:, -2:]
 
 
 @pytest.mark.parametrize("correlation", [0, 0.8])
@@ -58,10 +62,9 @@ def test_innovations_undo_the_correlation():
 def test_a_policy_gradient_learns_from_independent_noise(backend_name):
     settings = {"num_envs": 4, "rollout_steps": 2000, "noise_correlation": 0.8}
     agent = find("ppo")("Pendulum-v1", backend=backend_name, evaluate_interval=0, **settings)
-    agent.train(1996, quiet=True)
+    learnt_from = whole_rollout(agent, 1996)["action"].reshape(-1, 4)
     # A new policy's mean is all but 0, so an action is its noise.
-    played = agent.rollout.columns["action"].reshape(-1, 4)
-    learnt_from = agent.training_columns()["action"].reshape(-1, 4)
+    played = agent.learner.memory.columns["action"].reshape(-1, 4)
     for actions, expected in ((played, 0.8), (learnt_from, 0)):
         found = np.corrcoef(actions[1:].ravel(), actions[:-1].ravel())[0, 1]
         assert found == pytest.approx(expected, abs=0.07)

@@ -36,7 +36,7 @@ def stacked_camera():
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name != "afterstate"])
 def test_a_camera_beside_a_vector_gets_convolutions_and_the_image_preset(name):
     agent = trained(name, camera_for(name), 40, **SMALL)
-    shapes = [net.shapes.get("part1_conv1/weight") for net in agent.parts(package.backends.Network)]
+    shapes = [net.shapes.get("part1_conv1/weight") for net in agent.policy.networks]
     assert (agent.config.preset, (4, 3, 8, 8) in shapes, agent.update.count > 0) == ("image", 1, 1)
 
 
@@ -76,12 +76,12 @@ class Wide(Coin):
 )
 def test_replay_stores_each_frame_once_and_gives_back_what_was_seen(env, frames, pieces_a_frame):
     agent, seen = quick("dqn", env, frame_stack=frames, n_step=1, update_start=999), []
-    absorb = agent.absorb
-    agent.absorb = lambda steps: (seen.append(steps), absorb(steps))
+    add = agent.learner.add
+    agent.learner.add = lambda steps: (seen.append(steps), add(steps))
     agent.train(100, quiet=True)
     for name in ("obs", "next_obs"):
         assert_equal(stored(agent)[name], np.concatenate([getattr(x, name) for x in seen]))
-    packed = [agent.replay.columns.arrays[name][:100] for name in ("obs", "next_obs")]
+    packed = [agent.learner.memory.columns.arrays[name][:100] for name in ("obs", "next_obs")]
     pieces = {id(piece): len(piece) for column in packed for piece in column.flat}
     # 20 episodes show 6 frames each, and the switch has two positions.
     assert len(pieces) <= 120 * pieces_a_frame + 2
@@ -129,10 +129,15 @@ def test_the_standard_convolutions_see_every_corner(sides):
     assert_equal(loaded.q_values(pictures), old.q_values(pictures))
 
 
-def test_a_network_function_still_gets_a_colour_stack_flat_unless_told(caplog):
-    flat = quick("dqn", stacked_camera, network="toy_envs:one_layer")
-    assert flat.q.shapes["own/weight"] == (4 * 40 * 40 * 3, 5)
-    assert "--space-encoding 2 to give it images" in caplog.text
+def test_a_network_function_gets_a_colour_stack_as_one_image():
+    shapes = []
+
+    def network(layers, obs):
+        shapes.append(obs.shape[1:])
+        return obs.reshape(obs.shape[0], -1)
+
+    quick("dqn", stacked_camera, network=network)
+    assert set(shapes) == {(4 * 3, 40, 40)}
 
 
 def test_impala_reads_the_images_of_a_dict():
@@ -227,7 +232,7 @@ def test_earlier_runs_keep_their_networks_and_their_weights_load(env, backend_na
     name = f"earlier_envs:{env}-v0"
     agents = [package.load("run", backend=backend_name)]
     for weights in ("run", "run/weights.h5"):
-        agents.append(find("dqn")(name, hidden=[2], backend=backend_name, buffer_size=100))
+        agents.append(find("dqn")(name, hidden=[2], backend=backend_name, buffer_size=200))
         agents[-1].load(weights)
     agents.append(package.resume("run", backend=backend_name, quiet=True))
     for agent in agents:

@@ -178,7 +178,7 @@ def test_a_mask_that_first_comes_after_a_step_counts_too():
 def test_an_export_holds_the_statistics_of_normalize_observation(frames, exported_outputs):
     agent = trained("dqn", normalized_climb, 100, "run", frame_stack=frames)
     twinrl.load("run").export("policy.onnx", "onnx")
-    (own,) = agent.weight_notes()["normalizers"]["obs_rms"]
+    (own,) = agent.weights.notes()["normalizers"]["obs_rms"]
     raw = np.float32([[5, 10], [80, 85]])[:, :frames]
     normalized = (raw - own["mean"]) / np.sqrt(own["var"])
     expected = agent.q_values(normalized[..., None] if frames > 1 else normalized)

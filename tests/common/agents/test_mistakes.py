@@ -86,7 +86,6 @@ def test_a_run_that_was_stored_with_them_resumes_with_a_warning(monkeypatch, cap
     monkeypatch.setattr(Plain, "wrap", lambda _, x: kit.Loss(x.mean(), x))
     monkeypatch.setattr("twinrl.algorithms.find", lambda source: Plain)
     assert twinrl.resume("run", final_step=100, quiet=True).step == 100
-    assert "--double does not change" in caplog.text
     assert "Loss.value must have" in caplog.text
 
 

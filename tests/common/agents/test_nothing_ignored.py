@@ -14,16 +14,16 @@ from twinrl.errors import UsageError
 
 def with_a_head(base, read, **options):
     class Extra(base):
-        def build_policy(self):
-            super().build_policy()
+        def plan(self):
             self.head = self.make_network(
                 "head", lambda layers, obs: layers.dense("out", obs, 1), Spec((2,)), **options
             )
+            return super().plan()
 
-        def loss(self, batch=None, **columns):
-            if batch is None:
-                outputs = super().loss(**columns)
-                return outputs | {"loss": outputs["loss"] + read(self.head(columns["obs"])).mean()}
+        def loss(self, batch):
+            if base is PPO:
+                outputs = super().loss(batch)
+                return outputs | {"loss": outputs["loss"] + read(self.head(batch.obs)).mean()}
             value, priority = super().loss(batch)
             return value + read(self.head(batch.obs))[:, 0], priority
 

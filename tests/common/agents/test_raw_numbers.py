@@ -9,8 +9,8 @@ from watching import outcome
 
 import twinrl
 from twinrl.algorithms import find
-from twinrl.common.core.moments import merge_moments, merge_observations
 from twinrl.common.memory.returns import RewardScaler
+from twinrl.common.nets.normalizer import merge_moments, merge_observations
 from twinrl.errors import UsageError
 
 START = {"count": 0, "mean": 0.0, "variance": 1.0}
@@ -80,7 +80,7 @@ def test_the_atoms_follow_the_returns(name, backend_name, exported_outputs):
 def atoms_after(steps, env_kwargs, **settings):
     agent = quick("c51", Bandit, env_kwargs=env_kwargs, **settings | {"update_start": 999})
     agent.train(steps, quiet=True)
-    return agent.atoms[[0, -1]]
+    return agent.atoms.array[[0, -1]]
 
 
 def test_which_ends_move():
@@ -107,7 +107,7 @@ class Rising(Coin):
 def test_a_run_whose_atoms_move_resumes_exactly(backend_name):
     quick("rainbow", Rising, backend=backend_name).train(90, logdir="whole", quiet=True)
     quick("rainbow", Rising, backend=backend_name).train(12, logdir="run", quiet=True)
-    assert twinrl.resume("run", quiet=True, env=Rising, final_step=90).atoms[-1] > 400
+    assert twinrl.resume("run", quiet=True, env=Rising, final_step=90).atoms.array[-1] > 400
     assert_equal(outcome("run")[0], outcome("whole")[0])
 
 

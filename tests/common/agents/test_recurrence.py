@@ -9,13 +9,13 @@ from gymnasium.vector import AutoresetMode
 from memory_envs import SMALL, Errand, errands, small, trained
 from numpy.testing import assert_allclose, assert_equal
 from recorded import heeded
+from step_rows import rows_of
 from torch import nn
 
 import twinrl
 from twinrl import kit
 from twinrl.algorithms import find
 from twinrl.algorithms.ppo import PPO
-from twinrl.backends import Function, Spec
 from twinrl.backends.lockstep import TOLERANCE, relative_difference
 from twinrl.backends.network import Network, named_weights
 from twinrl.common.commands.parity import compare_steps
@@ -34,14 +34,14 @@ every_variant = pytest.mark.parametrize(("name", "settings"), VARIANTS.values(),
 
 
 def watched(agent):
-    """Return a list that gets each step that the agent absorbs, with its state."""
-    seen, absorb = [], agent.absorb
+    """Return a list that gets each step that the learner is given, with its state."""
+    seen, add = [], agent.learner.add
 
     def note(steps):
-        seen.extend(zip(steps.transitions(), steps.extras["state"], strict=True))
-        absorb(steps)
+        seen.extend(zip(rows_of(steps), steps.extras["state"], strict=True))
+        add(steps)
 
-    agent.absorb = note
+    agent.learner.add = note
     return seen
 
 
@@ -108,8 +108,7 @@ def test_a_target_sees_the_next_observation_with_the_state_of_its_episode(name, 
     settings = {one_step: 0, "gamma": 0.5, "rollout_steps": 45, "normalize_rewards": False}
     agent = small(name, errands(mode) if mode else Errand, **settings)
     seen, columns = watched(agent), {}
-    agent._make_updates = lambda given, lr: columns.update(copy.deepcopy(given)) or ()
-    agent.update.summaries.reduce = lambda steps: {}
+    agent.learner._batches = lambda whole: columns.update(target=whole["target"]) or ()
     while not columns:
         agent.train(agent.step + 1, quiet=True)
     assert any(step.last and not step.terminal for step, _ in seen[:-3])
@@ -124,12 +123,14 @@ def test_a_target_sees_the_next_observation_with_the_state_of_its_episode(name, 
 @pytest.mark.parametrize("sizes", [{}, {"batch_size": 21}, {"sequence_length": 7}])
 def test_a_loss_gets_only_real_steps_with_the_values_that_stepping_gives(backend_name, sizes):
     class Frozen(PPO):
-        def loss(self, obs, mask, action, old_log_prob, advantage, target):
+        def loss(self, batch):
             # An advantage is the target less the value that came from stepping.
-            kit.log_metric("value_gap", abs(self.value(obs) - (target - advantage)))
-            log_prob = self.distribution(obs, mask).log_prob(action)
-            kit.log_metric("policy_gap", abs(log_prob - old_log_prob))
-            return super().loss(obs, mask, action, old_log_prob, advantage, target)
+            kit.log_metric(
+                "value_gap", abs(self.value(batch.obs) - (batch.target - batch.advantage))
+            )
+            log_prob = self.distribution(batch.obs, batch.mask).log_prob(batch.action)
+            kit.log_metric("policy_gap", abs(log_prob - batch.old_log_prob))
+            return super().loss(batch)
 
     # These environments sit rounds out, and so have unequal numbers of steps.
     settings = {"lr": 1e-30, "normalize_advantages": False, "log_interval": 100} | sizes
@@ -148,7 +149,7 @@ def test_a_pass_has_every_step_and_each_follows_from_the_one_before_or_restarts(
     envs, rows = np.array([step.env for step, _ in seen]), np.arange(50)
     assert len(set(np.bincount(envs))) > 1
     rng = np.random.default_rng(0)
-    batches = list(agent.rollout.sequence_batches({"obs": rows}, 2, 4, rng))
+    batches = list(agent.learner.memory.sequence_batches({"obs": rows}, 2, 4, rng))
     taken, restart = (np.reshape([x[key] for x in batches], (-1, 4)) for key in ("obs", "restart"))
     assert set(taken.flat) == set(rows)
     for before, row, restarts in zip(
@@ -158,39 +159,19 @@ def test_a_pass_has_every_step_and_each_follows_from_the_one_before_or_restarts(
         assert restarts == (seen[row][0].first or not follows)
 
 
-def test_targets_give_the_values_of_a_sequence_as_stepping_does(backend_name):
-    agent = trained("pqn", 21, backend=backend_name, dueling=True)
-    targets = [agent.make_target(network) for network in agent.q_networks]
-    obs = np.random.default_rng(0).uniform(-1, 1, (2, 6, 3)).astype(np.float32)
-    first, state = np.arange(6) == [[3], [6]], agent.actor_state(2)
-    agent.act(obs[:, 0], True, state=state)
-    arrays, expected = {"obs": obs, "state": state.array, "first": first}, []
-    for t in range(6):
-        state.reset(first[:, t])
-        expected.append(agent.q_values(obs[:, t], state=state) / agent.reward_scale())
-        agent.act(obs[:, t], True, state=state)
-    for network in agent.q_networks:
-        network.load_state({key: 0 * x for key, x in network.state().items()})
-    found = Function(
-        agent.backend,
-        lambda **given: dict(enumerate(agent.sequence_values(**given, networks=targets))),
-        {name: Spec(x.shape, x.dtype.name) for name, x in arrays.items()},
-    )(**arrays)
-    assert_allclose(found[0], np.stack(expected, axis=1), atol=1e-5)
-    assert_allclose(found[1], state.array, atol=1e-5)
-
-
 def weights(agent):
-    return named_weights(agent.parts(Network))
+    return named_weights(agent.builder.parts.of_type(Network))
 
 
 def test_a_torch_module_comes_before_the_cell_and_is_trained_with_it():
     module = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh())
     agent = small("a2c", network=twinrl.from_torch(module))
-    before = agent.recurrence.network.state()
+    before = agent.builder.recurrence.network.state()
     agent.train(21, quiet=True)
     assert {"module/0/weight", "module/1/running_mean", "lstm/input/weight"} < before.keys()
-    assert all((x != before[key]).any() for key, x in agent.recurrence.network.state().items())
+    assert all(
+        (x != before[key]).any() for key, x in agent.builder.recurrence.network.state().items()
+    )
 
 
 @every_variant
@@ -254,13 +235,6 @@ def test_its_settings_are_not_ignored_in_silence():
             find("ppo")(Errand, **{name: 3})
     with pytest.raises(UsageError, match="dqn has no --recurrent: the agents with memory are"):
         find("dqn")("CartPole-v1", recurrent="lstm")
-
-
-@pytest.mark.parametrize("hook", ["explore", "exploit", "policy", "observe"])
-def test_an_algorithm_with_a_hook_that_gets_no_state_is_refused(hook):
-    own = type("Own", (PPO,), {hook: lambda self, *given: None})
-    with pytest.raises(UsageError, match=f"own cannot be --recurrent, .* its own {hook},"):
-        small(own)
 
 
 def test_a_kit_algorithm_learns_to_remember():

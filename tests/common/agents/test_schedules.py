@@ -6,9 +6,9 @@ from watching import logged
 import twinrl as package
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.algorithms.ppo import PPO
-from twinrl.common.agents.exploration import EpsilonConfig, epsilon_greedy, random_legal
-from twinrl.common.agents.off_policy import OffPolicyConfig
-from twinrl.common.agents.optimization import OptimizerConfig
+from twinrl.common.core.clock import LearningRate
+from twinrl.common.learners.replay import OffPolicyConfig
+from twinrl.common.policies.greedy import EpsilonConfig, epsilon_greedy, random_legal
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,9 @@ def test_epsilon_never_rises():
 
 
 def test_learning_rate():
-    config = OptimizerConfig(lr=0.4, final_lr_scale=0.25, lr_duration=10)
-    assert [config.lr_at(step) for step in (0, 5, 20)] == pytest.approx([0.4, 0.25, 0.1])
+    assert [LearningRate(0.4, 0.25, 10).at(step) for step in (0, 5, 20)] == pytest.approx(
+        [0.4, 0.25, 0.1]
+    )
 
 
 def test_exploration_draws_only_legal_actions_at_the_rate_epsilon():
@@ -50,11 +51,10 @@ def test_a_batch_of_random_actions_is_what_drawing_them_one_by_one_gives():
 
 
 @pytest.mark.parametrize("start", [0, 1, 8, 9])
-def test_the_steps_until_an_update_lead_to_the_next_one(start):
-    config = OffPolicyConfig(update_start=start, update_interval=4)
-    due = [step for step in range(30) if config.updates_due(step, stored=1000)]
-    for step in range(20):
-        assert step + config.steps_until_update(step) == min(x for x in due if x > step)
+def test_updates_come_at_each_multiple_of_the_interval_from_the_start(start):
+    settings = {"update_start": start, "update_interval": 4, "batch_size": 1, "n_step": 1}
+    agent = find("dqn")(**short("dqn", log_interval=1, final_step=20, **settings))
+    assert list(logged(agent, "loss")) == [x for x in range(4, 21, 4) if x >= start]
 
 
 def test_beta_rises_to_one():
@@ -83,8 +83,8 @@ def test_a_longer_run_stretches_the_fall_unless_its_duration_is_given(settings, 
     assert PPO("Aim-v0", **settings).config.lr_duration == duration
     final_step = settings.pop("final_step", None)
     agent = PPO("Aim-v0", **settings)
-    agent.train(final_step, quiet=True)
-    assert agent.config.lr_duration == duration
+    agent.train(final_step, logdir="run", quiet=True)
+    assert package.load("run").config.lr_duration == duration
 
 
 @pytest.mark.parametrize("name", ["dqn", "lookahead", "pqn", "ppo", "sac"])

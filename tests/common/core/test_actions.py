@@ -4,7 +4,6 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 from twinrl.algorithms import find
-from twinrl.common.agents.exploration import NoiseConfig
 from twinrl.common.core.actions import read_actions
 from twinrl.errors import UsageError
 
@@ -25,7 +24,7 @@ def test_a_dimension_without_a_bound_keeps_its_units_and_its_one_limit():
     ("name", "env", "kwargs", "message"),
     [
         *((x, "Aim-v0", {"high": "inf"}, "finite bounds") for x in ("sac", "td3", "ddpg")),
-        ("sac", "CartPole-v1", None, "needs continuous actions"),
+        ("tqc", "CartPole-v1", None, "needs continuous actions"),
         ("pqn", "Aim-v0", None, "needs Discrete"),
     ],
 )
@@ -42,8 +41,8 @@ def test_ppo_takes_unbounded_actions():
 
 @pytest.mark.parametrize(("noise", "kept"), [("gaussian", 0), ("ou", 0.75)])
 def test_noise_is_centred_and_drawn_for_each_environment_and_dimension(noise, kept):
-    config = NoiseConfig(noise=noise, noise_sigma=0.2, noise_theta=0.25, num_envs=2)
-    source = config.make_noise(2, np.random.default_rng(0))
+    theta = {"noise_theta": 0.25} if noise == "ou" else {}
+    source = find("ddpg")("Aim-v0", noise=noise, noise_sigma=0.2, num_envs=2, **theta).noise
     draws = np.array([source.draw().ravel() for _ in range(20_000)])
     assert_allclose(draws.mean(axis=0), 0, atol=0.02)
     assert_allclose(np.cov(draws.T), np.eye(4) * 0.04 / (1 - kept**2), atol=0.006)
@@ -59,7 +58,7 @@ def test_mujoco_trains_and_resumes_mid_episode(env):
         find("sac")(env, update_start=20, batch_size=8, evaluate_interval=0) for _ in range(2)
     )
     first.train(45, quiet=True)
-    second.load_state(first.state())
+    second.builder.parts.load_state(first.state())
     for agent in (first, second):
         agent.train(60, quiet=True)
     assert first.config.preset == "mujoco"

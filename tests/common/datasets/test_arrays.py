@@ -213,4 +213,4 @@ def test_loading_needs_little_more_than_the_buffer():
     agent.prepare()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1.25 * sum(x.nbytes for x in agent.replay.columns.arrays.values())
+    assert peak < 1.25 * sum(x.nbytes for x in agent.learner.memory.columns.arrays.values())

@@ -14,6 +14,8 @@ from watching import contents, stored
 
 import twinrl as package
 from twinrl.algorithms import ALGORITHMS, find
+from twinrl.common.datasets.finding import find_dataset
+from twinrl.common.datasets.fitting import read_for
 from twinrl.errors import UsageError
 
 PENDULUM = {"env_kwargs": {"max_episode_steps": 11}}
@@ -125,7 +127,7 @@ def test_arrays_from_python_must_be_given_again():
     ("line", "words"),
     [
         ("bc", "needs --dataset"),
-        ("bc --dataset {} --gamma 0.5", "--gamma does not apply to bc"),
+        ("bc --dataset {} --gamma 0.5", "--gamma has no effect in bc"),
         ("cql --dataset {} --num-envs 4", "--num-envs does not apply to cql"),
         ("cql --dataset {} --batch-size 5000", "fewer than --batch-size 5000"),
         ("iql --dataset {}", "iql needs continuous actions"),
@@ -156,11 +158,13 @@ def test_steps_in_bulk_are_stored_as_they_are_one_by_one(n_step, cut):
     settings = {"n_step": n_step, "prioritized": True, "clip_rewards": True}
     dataset = random_play("Pendulum-v1", **PENDULUM)
     bulk, single = (quick("td3", None, dataset=dataset, **settings) for _ in range(2))
-    (steps,) = bulk.open_dataset()
+    (steps,), _ = read_for(find_dataset(dataset), bulk.env_spec)
     steps.terminal = np.arange(44) == 21
-    bulk.take_in([steps[:cut], steps[cut:43]])
-    single.take_in(steps[row : row + 1] for row in range(43))
-    assert_equal(bulk.replay.state(), single.replay.state())
+    for piece in (steps[:cut], steps[cut:43]):
+        bulk.learner.add(piece)
+    for row in range(43):
+        single.learner.add(steps[row : row + 1])
+    assert_equal(bulk.learner.memory.state(), single.learner.memory.state())
 
 
 @pytest.mark.parametrize(
@@ -176,19 +180,19 @@ def test_a_dataset_fills_an_online_buffer_once(name, env, settings, backend_name
     dataset = shutil.copytree(random_play(env, **PENDULUM if name == "sac" else {}), "./own-v0")
     size = json.loads(Path(dataset, "data/metadata.json").read_text())["total_steps"]
     settings = settings | {"dataset": dataset, "backend": backend_name, "update_start": 0}
-    assert len(trained(name, env, 0, **settings).replay) == size
+    assert len(trained(name, env, 0, **settings).learner.memory) == size
     assert trained(name, env, 13, "run", **settings).update.count > 0
     unbroken = trained(name, env, 30, **settings)
     shutil.rmtree(dataset)
     resumed = package.resume("run", final_step=30, quiet=True)
     assert_equal(resumed.state(), unbroken.state())
-    assert size < len(resumed.replay) <= size + 30
+    assert size < len(resumed.learner.memory) <= size + 30
 
 
 def test_hindsight_relabels_a_dataset_with_its_infos():
     settings = {"env_kwargs": {"toll": 0.25, "lengths": [3]}, "hindsight_share": 1}
     agent = trained("cql", "goal_envs:Line", 1, hindsight="final", **settings)
-    _, batch = agent.replay.sample(100, beta=1)
+    _, batch = agent.learner.memory.sample(100, beta=1)
     # The columns are the achieved goal, the desired goal and the observation.
     t = batch["next_obs"][:, 0] % 100
     assert_equal(batch["obs"][:, 1], batch["next_obs"][:, 0] - t + 3)

@@ -55,7 +55,7 @@ def test_a_dataset_without_the_environments_masks(masks):
         with pytest.raises(UsageError, match=r"but the dataset has none.*action_masks"):
             filled(name, dataset=lacking, **settings)
         whole = lacking | {"action_masks": np.ones((9, 3))}
-        assert len(filled(name, dataset=whole, **settings).replay) == 9
+        assert len(filled(name, dataset=whole, **settings).learner.memory) == 9
     with pytest.raises(UsageError, match="rename it if it is action_masks"):
         filled("cql", dataset=lacking | {"action_mask": np.ones((9, 3))})
 

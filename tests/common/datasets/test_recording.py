@@ -102,8 +102,8 @@ def test_a_dataset_gives_what_playing_it_would_have_stored(env, settings):
     offline.prepare()
     settings = settings | {"gamma": offline.config.gamma, "clip_rewards": False}
     online = quick("dqn", env, n_step=3, update_start=999, **settings)
-    online._draw_seed = iter([*seeds, 0]).__next__
-    online.explore = lambda obs, mask: np.array([next(actions)])
+    online.source._draw_seed = iter([*seeds, 0]).__next__
+    online.policy.explore = lambda values, mask: np.array([next(actions)])
     online.train(dataset.total_steps, quiet=True)
     assert_equal(stored(offline), stored(online))
 

@@ -72,8 +72,8 @@ def test_a_kill_loses_only_what_was_not_saved(twinrl, after):
 
 
 def test_a_second_recorder_is_refused_as_it_starts(twinrl):
-    waiting = "real = recording.Recording._player\n"
-    waiting += "recording.Recording._player = lambda x: (print(flush=True), input(), real(x))[2]"
+    waiting = "real = recording.Recording._evaluator\n"
+    waiting += "recording.Recording._evaluator = lambda x: (print(flush=True), input(), real(x))[2]"
     process = start(waiting, 3)
     process.stdout.readline()
     status, _, err = twinrl(f"{RECORD} 5")

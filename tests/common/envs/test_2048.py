@@ -84,8 +84,8 @@ def test_the_eight_symmetries_keep_the_rules(cells, action):
 def test_replayed_symmetries_are_real_moves():
     agent = DQN("twinrl/2048-v0", n_step=1, clip_rewards=False, evaluate_interval=0)
     agent.train(200, quiet=True)
-    indices, batch = agent.replay.sample(64, beta=1)
-    assert (batch["obs"] != agent.replay.columns.gather(indices)["obs"]).any()
+    batch, indices = agent.learner.draw_batch(), agent.learner.indices
+    assert (batch["obs"] != agent.learner.memory.columns.gather(indices)["obs"]).any()
     for i in range(len(indices)):
         before, after = (tuple(batch[k][i].reshape(16, 18).argmax(1)) for k in ("obs", "next_obs"))
         moved, merged = slide(before, batch["action"][i])

@@ -58,7 +58,7 @@ def test_vectorize_takes_the_registrys_vector_environment(name, env):
     settings = {"env_kwargs": {"max_episode_steps": 5}, "evaluate_interval": 0}
     agent = find(name)(env, vectorize=True, num_envs=3, **settings)
     agent.train(30, quiet=True)
-    assert type(agent.collector.open().env).__name__ in ("Vector2048", "CartPoleVectorEnv")
+    assert type(agent.source.open().env).__name__ in ("Vector2048", "CartPoleVectorEnv")
     assert [episode["length"] for episode in agent.statistics.recent] == [5] * 6
 
 

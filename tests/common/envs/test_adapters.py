@@ -17,7 +17,7 @@ from step_rows import rows_given_to
 from user_envs import Coin, quick, trained
 from watching import values_in
 
-from twinrl.common.agents import replicas
+from twinrl.common.distributed import remote
 from twinrl.errors import UsageError
 
 
@@ -46,7 +46,7 @@ def rows_seen(**settings):
 @pytest.mark.parametrize("masks", ["method", "info"])
 @pytest.mark.parametrize(("way", "seed"), [(way, seed) for seed, way in enumerate(WAYS)])
 def test_every_step_is_what_the_environment_returned(way, seed, masks, monkeypatch):
-    monkeypatch.setattr(replicas, "RayHosts", InThisProcess)
+    monkeypatch.setattr(remote, "RayHosts", InThisProcess)
     rows, logged = rows_seen(**WAYS[way](functools.partial(doubled, masks)), seed=seed)
     ended = []
     for row in rows:
@@ -152,7 +152,7 @@ def test_compute_reward_is_called_in_the_form_that_it_takes(form, is_vec_env):
         return Judged(Line(toll=0.25))
 
     env = (lambda: DummyVecEnv([make])) if is_vec_env else make
-    batch = trained("dqn", env, 18, hindsight="future").replay.sample(64, 1)[1]
+    batch = trained("dqn", env, 18, hindsight="future").learner.memory.sample(64, 1)[1]
     achieved, desired = batch["next_obs"][:, 0], batch["next_obs"][:, 1]
     assert_allclose(batch["reward"], np.where(achieved == desired, 1, -1) - achieved % 100 / 4)
     assert (achieved == desired).any()

@@ -40,7 +40,7 @@ def test_wrapped_atari_resumes_exactly(caplog):
     trained("dqn", "ALE/Breakout-v5", 50, "run", **settings)
     resumed = package.resume("run", final_step=90, quiet=True)
     unbroken = trained("dqn", "ALE/Breakout-v5", 90, **settings)
-    assert_equal(resumed.replay.state(), unbroken.replay.state())
+    assert_equal(resumed.learner.memory.state(), unbroken.learner.memory.state())
     assert not caplog.text
 
 
@@ -57,7 +57,9 @@ class WholeState(Coin):
 def test_a_state_may_hold_the_episode_too(caplog):
     trained("dqn", WholeState, 3, "run")
     resumed = package.resume("run", env=WholeState, final_step=40, quiet=True)
-    assert_equal(resumed.replay.state(), trained("dqn", WholeState, 40).replay.state())
+    assert_equal(
+        resumed.learner.memory.state(), trained("dqn", WholeState, 40).learner.memory.state()
+    )
     assert not caplog.text
 
 

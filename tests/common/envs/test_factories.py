@@ -87,7 +87,7 @@ def test_playing_in_an_instance_between_calls_never_joins_two_episodes(caplog):
     own.reset(seed=1)
     own.step(0)
     agent.train(8, quiet=True)
-    columns = agent.replay.columns.arrays
+    columns = agent.learner.memory.columns.arrays
     assert columns["obs"][:8, 0].tolist() == [100, 101, 102, 103, 104, 300, 301, 302]
     assert_equal(columns["next_obs"][:8], columns["obs"][:8] + 1)
     assert "warning" not in caplog.text

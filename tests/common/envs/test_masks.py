@@ -89,7 +89,7 @@ def test_a_method_is_not_relied_on_past_the_end_of_an_episode():
     def legal(self):
         return [self.legal()][self.t // self.length]
 
-    assert trained("dqn", as_member("action_masks", legal), 20).statistics.episodes == 4
+    assert trained("dqn", as_member("action_masks", legal), 20).builder.clock.episodes == 4
 
 
 def test_a_method_that_fails_within_an_episode_is_not_passed_over():

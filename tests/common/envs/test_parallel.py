@@ -4,7 +4,7 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from step_rows import rows_given_to
-from watching import stored
+from watching import steps_at_which_targets_move, stored
 
 import twinrl
 from twinrl.algorithms.dqn import DQN
@@ -18,7 +18,7 @@ NO_LEARNING = {"evaluate_interval": 0, "update_start": 10**6, "buffer_size": 200
 def test_windows_never_join_environments_or_episodes():
     agent = DQN("Counter-v0", num_envs=2, n_step=2, gamma=0.5, **NO_LEARNING)
     for running, length, reward in zip(
-        agent.collector.open().running_episodes, (2, 3), (1, 10), strict=True
+        agent.source.open().running_episodes, (2, 3), (1, 10), strict=True
     ):
         vars(running.simulator.env.unwrapped).update(lengths=[length], rewards=[reward])
     agent.train(12, quiet=True)
@@ -36,8 +36,7 @@ def test_updates_targets_logs_and_the_end_count_steps(num_envs, tmp_path):
     settings = {"batch_size": 1, "n_step": 1, "update_start": 0, "update_interval": 4}
     settings |= {"target_update_interval": 7, "log_interval": 20, "evaluate_interval": 25}
     agent = DQN("Counter-v0", num_envs=num_envs, final_step=56, **settings)
-    syncs = []
-    agent.target.follow = lambda *_: syncs.append(agent.step)
+    syncs = steps_at_which_targets_move(agent)
     agent.train(logdir=tmp_path, quiet=True)
     lines = read_metrics(tmp_path)
     assert (agent.step, agent.update.count, syncs) == (56, 14, list(range(7, 57, 7)))
@@ -52,7 +51,7 @@ def test_atari_plays_the_same_on_any_number_of_cores_and_across_a_resume(tmp_pat
     shared.train(41, logdir=tmp_path, quiet=True)
     assert len(set(psutil.Process().children()) - before) == 2
     resumed = twinrl.resume(tmp_path, final_step=100, threads=2, quiet=True)
-    assert alone.statistics.episodes >= 3
+    assert alone.builder.clock.episodes >= 3
     assert_equal(resumed.state(), alone.state())
     shared.close()
     resumed.close()

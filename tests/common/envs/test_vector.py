@@ -59,11 +59,13 @@ def test_no_transition_joins_two_episodes(mode, kind):
 def test_returns_follow_each_environment_even_if_it_sits_rounds_out(mode):
     plain = {"normalize_obs": False, "normalize_rewards": False, "gamma": 0.5, "rollout_steps": 12}
     agent = quick("ppo", counters(mode), **plain)
-    agent.learn = lambda: ()
-    while agent.rollout.room:
+    agent.learner.learn = lambda: None
+    while agent.learner.memory.room:
         agent.train(agent.step + 1, quiet=True)
-    returns, _ = agent.returns(lambda obs, mask: np.full(len(obs), 8.0), 1)
-    columns = agent.rollout.columns
+    returns, _ = agent.learner.returns(
+        agent.learner.prepared_rollout(), lambda obs, mask: np.full(len(obs), 8.0), 1
+    )
+    columns = agent.learner.memory.columns
     short, long = (returns[columns["reward"] == paid].tolist() for paid in (1, 10))
     assert (short[:4], long[:3]) == ([3.5, 5, 3.5, 5], [17.5, 15, 10])
     assert len(returns) == agent.step >= 11
@@ -71,9 +73,9 @@ def test_returns_follow_each_environment_even_if_it_sits_rounds_out(mode):
 
 def test_every_row_of_a_rollout_was_chosen_by_its_own_policy():
     agent = quick("ppo", gym.make_vec("CartPole-v1", 8), rollout_steps=64)
-    left_over, learn = [], agent.training_columns
-    agent.training_columns = lambda: (
-        left_over.append(len(agent.collector.open().pending)) or learn()
+    left_over, learn = [], agent.learner.prepared_rollout
+    agent.learner.prepared_rollout = lambda: (
+        left_over.append(len(agent.source.open().pending)) or learn()
     )
     agent.train(1000, quiet=True)
     assert set(left_over) == {0}
@@ -84,7 +86,7 @@ def test_every_row_of_a_rollout_was_chosen_by_its_own_policy():
 def test_dict_observations_and_every_family_train(mode, name):
     make = functools.partial(CameraAndSwitch, continuous=name == "sac")
     agent = trained(name, SyncVectorEnv([make] * 3, autoreset_mode=mode), 40, convs=(2, 8, 8))
-    assert (agent.config.num_envs, agent.statistics.episodes) == (3, 6)
+    assert (agent.config.num_envs, agent.builder.clock.episodes) == (3, 6)
     assert agent.update.count
 
 
@@ -144,7 +146,7 @@ def test_normalisers_inside_keep_their_statistics(kind):
 def test_ale_pys_vector_environment_trains():
     envs = gym.make_vec("ALE/Pong-v5", 2, max_num_frames_per_episode=100)
     agent = trained("dqn", envs, 60, convs=(2, 8, 8))
-    assert agent.statistics.episodes >= 2
+    assert agent.builder.clock.episodes >= 2
 
 
 @pytest.mark.parametrize(

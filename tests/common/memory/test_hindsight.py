@@ -38,7 +38,7 @@ def drawn(env, steps, size=3000, **settings):
     """Rows of place, goal, next place, next goal, reward and discount."""
     with DQN(env, **FILLING | settings) as agent:
         agent.train(steps, quiet=True)
-        _, batch = agent.replay.sample(size, 1.0)
+        _, batch = agent.learner.memory.sample(size, 1.0)
     columns = [batch["obs"][:, :2], batch["next_obs"][:, :2], batch["reward"], batch["discount"]]
     return np.column_stack(columns)
 
@@ -151,7 +151,7 @@ def test_rewards_are_clipped_after_they_are_recomputed():
 def test_every_stacked_frame_gets_the_new_goal():
     agent = DQN(lambda: Line([3]), frame_stack=2, **FILLING | {"hindsight": "final"})
     agent.train(3, quiet=True)
-    _, batch = agent.replay.sample(200, 1.0)
+    _, batch = agent.learner.memory.sample(200, 1.0)
     assert {tuple(row) for row in batch["next_obs"][:, :4].tolist()} == {
         (place - 1, place, goal, goal) for place in (1, 2, 3) for goal in (3, REAL_GOAL)
     }
@@ -194,7 +194,7 @@ class Rooms(gym.Env):
 def test_compute_reward_gets_goals_as_the_environment_gave_them():
     agent = DQN(Rooms, **FILLING)
     agent.train(2, quiet=True)
-    _, batch = agent.replay.sample(200, 1.0)
+    _, batch = agent.learner.memory.sample(200, 1.0)
     room, goal = (5 + part.argmax(axis=1) for part in np.split(batch["next_obs"], 2, axis=1))
     assert set(zip(room, goal, batch["reward"], strict=True)) == {
         *[(6, 6, 6), (6, 7, 0), (6, 8, 0)],

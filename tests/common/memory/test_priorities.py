@@ -60,6 +60,6 @@ def test_long_windows_leave_only_complete_transitions_to_draw():
         "Counter-v0", env_kwargs={"lengths": [-1]}, prioritized=True, evaluate_interval=0, **sizes
     )
     agent.train(150, quiet=True)
-    _, batch = agent.replay.sample(32, beta=0.4)
+    _, batch = agent.learner.memory.sample(32, beta=0.4)
     assert_equal(batch["next_obs"] - batch["obs"], 20)
     assert batch["weight"].min() < batch["weight"].max() == 1

@@ -3,6 +3,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from step_rows import rows_given_to
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.backends import Spec
@@ -20,7 +21,7 @@ def stored(steps, settings=None, **counter):
     }
     agent = DQN("Counter-v0", env_kwargs=counter, **base | (settings or {}))
     agent.train(steps, quiet=True)
-    replay = agent.replay.columns
+    replay = agent.learner.memory.columns
     batch = replay.gather(np.arange(len(replay)))
     return np.column_stack([batch[name] for name in ("obs", "next_obs", "reward", "discount")])
 
@@ -58,7 +59,9 @@ def test_sampling_is_uniform_over_what_is_stored():
         "Counter-v0", env_kwargs={"lengths": [99]}, batch_size=4000, n_step=1, evaluate_interval=0
     )
     agent.train(4, quiet=True)
-    seen, counts = np.unique(agent.replay.sample(4000, beta=1)[1]["obs"], return_counts=True)
+    seen, counts = np.unique(
+        agent.learner.memory.sample(4000, beta=1)[1]["obs"], return_counts=True
+    )
     assert seen.tolist() == [0, 1, 2, 3]
     assert counts == pytest.approx([1000] * 4, abs=100)
 
@@ -66,10 +69,9 @@ def test_sampling_is_uniform_over_what_is_stored():
 @pytest.mark.parametrize("game", ["PongNoFrameskip-v4", "BreakoutNoFrameskip-v4"])
 def test_stacks_come_back_as_the_agent_saw_them_in_under_1000_bytes(game):
     agent = DQN(game, buffer_size=500, evaluate_interval=0)
-    seen, observe = [], agent.observe
-    agent.observe = lambda step: (seen.append(step), observe(step))
+    seen = rows_given_to(agent)
     agent.train(1200, quiet=True)
-    replay = agent.replay.columns
+    replay = agent.learner.memory.columns
     batch = replay.gather(np.arange(700, 1200) % 500)
     assert_array_equal(batch["obs"], np.stack([step.obs for step in seen[700:]]), strict=True)
     assert_array_equal(batch["next_obs"], np.stack([step.next_obs for step in seen[700:]]))

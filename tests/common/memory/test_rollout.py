@@ -3,14 +3,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
+from step_rows import one_step
+from watching import whole_rollout
 
 import twinrl
+from twinrl import kit
 from twinrl.algorithms.ppo import PPO
 from twinrl.backends import Spec
-from twinrl.common.core.moments import merge_moments
-from twinrl.common.core.steps import Steps, Transition
 from twinrl.common.memory.returns import RewardScaler, lambda_returns
 from twinrl.common.memory.rollout import Rollout, shuffled_batches
+from twinrl.common.nets.normalizer import merge_moments
 from twinrl.common.runs.metrics import read_metrics
 from twinrl.errors import UsageError
 
@@ -28,9 +30,9 @@ def targets(value, steps, lam=1, **settings):
     """The returns of one rollout on Counter, given a function that values observations."""
     plain = {"normalize_obs": False, "normalize_rewards": False, "evaluate_interval": 0}
     agent = PPO("Counter-v0", gamma=0.5, rollout_steps=steps, **plain | settings)
-    agent.learn = lambda: ()
-    agent.train(steps, quiet=True)
-    return agent.returns(lambda obs, mask: value(obs[:, 0]), lam)[0].tolist()
+    return agent.learner.returns(
+        whole_rollout(agent, steps), lambda obs, mask: value(obs[:, 0]), lam
+    )[0].tolist()
 
 
 @pytest.mark.parametrize(("ending", "last"), [("truncated", 5), ("terminated", 1), ("both", 1)])
@@ -50,11 +52,12 @@ def test_each_environment_bootstraps_from_its_own_next_observation():
 
 def test_a_row_is_continued_by_its_own_environment_in_whatever_order_they_come():
     def empty():
-        return Rollout(2, 2, Spec(()), Spec((), "bool"), Spec((), "int64"))
+        return Rollout(
+            2, 2, {"obs": Spec(()), "mask": Spec((), "bool"), "action": Spec((), "int64")}
+        )
 
     def step(env, t):
-        blank = Transition(*[0] * 11)
-        return Steps.of(blank._replace(env=env, obs=10 * env + t, next_obs=10 * env + t + 1))
+        return one_step(env=env, obs=10 * env + t, next_obs=10 * env + t + 1)
 
     first, second = empty(), empty()
     first.add(step(1, 0))
@@ -143,8 +146,8 @@ def test_the_ratio_is_one_at_the_first_update_of_a_rollout():
             ratios.append(abs(log_prob - old_log_prob).max())
             return super().policy_loss(log_prob, old_log_prob, advantage)
 
-        def loss(self, **batch):
-            return super().loss(**batch) | {"gap": ratios[-1]}
+        def loss(self, batch):
+            return super().loss(batch) | {"gap": ratios[-1]}
 
     sizes = {"rollout_steps": 64, "batch_size": 64, "epochs": 1, "log_interval": 64}
     Watched("Pendulum-v1", evaluate_interval=0, **sizes).train(192, logdir="run", quiet=True)
@@ -156,12 +159,10 @@ def test_the_next_rollout_acts_with_the_moments_that_the_updates_used():
     seen = []
 
     class Watched(PPO):
-        def learn(self):
-            for metrics in super().learn():
-                seen.append(self.normalizer.state())
-                yield metrics
+        def plan(self):
+            return [*super().plan(), kit.Host(lambda: seen.append(self.builder.normalizer.state()))]
 
     agent = Watched("Pendulum-v1", rollout_steps=64, batch_size=32, epochs=1, evaluate_interval=0)
     agent.train(64, quiet=True)
     assert seen[0]["count"] == 64
-    assert_equal(seen, [agent.normalizer.state()] * 3)
+    assert_equal(seen, [agent.builder.normalizer.state()] * 2)

@@ -17,12 +17,11 @@ from user_envs import Coin, Paying, normalized_climb
 
 import twinrl
 from twinrl.algorithms import find
-from twinrl.algorithms.dqn import DQN
 from twinrl.backends import Network
 from twinrl.backends.network import named_weights
-from twinrl.common.agents import replicas
+from twinrl.common.distributed import remote
+from twinrl.common.distributed.hosts import connection
 from twinrl.common.runs.metrics import read_metrics
-from twinrl.common.training.hosts import connection
 from twinrl.errors import NonFiniteError, UsageError
 
 COIN = {"env": Coin, "env_kwargs": None}
@@ -56,7 +55,7 @@ def hosts(request, monkeypatch):
     if request.param == "ray":
         request.getfixturevalue("ray")
     else:
-        monkeypatch.setattr(replicas, "RayHosts", InThisProcess)
+        monkeypatch.setattr(remote, "RayHosts", InThisProcess)
     return request.param
 
 
@@ -72,11 +71,11 @@ def trained(name, steps=None, callbacks=(), logdir=None, **settings):
 
 
 def weights(agent):
-    return named_weights(agent.parts(Network))
+    return named_weights(agent.builder.parts.of_type(Network))
 
 
 def stored(agent, column):
-    return agent.replay.columns.gather(list(range(len(agent.replay))))[column]
+    return agent.learner.memory.columns.gather(list(range(len(agent.learner.memory))))[column]
 
 
 def at(step, action):
@@ -135,9 +134,9 @@ def test_a_stop_need_not_wait_for_the_collectors(hosts):
 
     settings = {"env": Slow, "env_kwargs": None}
     with make("dqn", **settings) as agent:
-        crew = agent.collector.open()
+        crew = agent.source.open()
         play = crew.play
-        crew.play = lambda *arguments: (agent.loop.request_stop(), play(*arguments))[1]
+        crew.play = lambda *arguments: (agent.trainer.request_stop(), play(*arguments))[1]
         agent.train(quiet=True)
         assert agent.step == 0
         crew.play = play
@@ -176,7 +175,7 @@ def test_noise_starts_afresh_with_each_episode(hosts):
     def noise_after(steps):
         with make("ddpg", noise="ou", update_start=0, num_envs=2) as agent:
             agent.train(steps, quiet=True)
-            return [own["action noise"]["x"].item() for own in agent.collector.state()["players"]]
+            return [own["action noise"]["x"].item() for own in agent.source.state()["players"]]
 
     assert all(noise_after(20))
     assert not any(noise_after(22))
@@ -210,7 +209,7 @@ def test_an_info_that_is_filled_again_keeps_each_steps_values(hosts):
             return *super().step(action)[:4], self.own
 
     with make("dqn", env=Reusing, env_kwargs=None) as agent:
-        rounds = [agent.collector.take(9) for _ in range(3)]
+        rounds = [agent.source.take(9) for _ in range(3)]
     assert [[x["count"] for x in steps.next_infos] for steps in rounds] == [
         [1, 1, 1],
         [2, 2, 2],
@@ -222,7 +221,7 @@ def test_a_dataset_fills_the_buffer_and_a_copy_goes_on_alike(hosts):
     dataset = random_play("Pendulum-v1", 30, evaluate_max_steps=9)
     with make("td3", dataset=dataset, normalize_obs=True) as agent:
         agent.train(31, quiet=True)
-        assert len(agent.replay) > 31
+        assert len(agent.learner.memory) > 31
         with copy.deepcopy(agent) as twin:
             for each in (agent, twin):
                 each.train(quiet=True)
@@ -280,7 +279,7 @@ def test_the_default_count_of_environments_is_shared_out_evenly():
         ("dqn", ATARI | {"vector_atari": True}, "add --no-vector-atari"),
         ("dqn", COIN | {"env": Coin()}, "--collectors needs new copies"),
         ("dqn", COIN | {"env": lambda: errands("NextStep")}, "a vector environment"),
-        ("lookahead", {}, "cannot use --collectors, since it overrides observe"),
+        ("lookahead", {}, "cannot use --collectors, since it scores each step"),
     ],
 )
 def test_what_cannot_work_is_refused(name, settings, message):
@@ -300,10 +299,6 @@ def test_what_cannot_reach_a_collector_is_refused_before_ray_starts(monkeypatch)
     lock = threading.Lock()
     with pytest.raises(UsageError, match="cannot send the environment's function"):
         trained("dqn", wrapper=lambda env: lock and env)
-    agent = make("dqn")
-    agent.explore = lambda obs, mask: np.zeros(len(obs), int)
-    with pytest.raises(UsageError, match="would not see an assigned explore"):
-        agent.train()
 
 
 def test_parity_and_a_sweeps_own_address_are_refused(twinrl):
@@ -314,21 +309,9 @@ def test_parity_and_a_sweeps_own_address_are_refused(twinrl):
 
 
 def test_a_run_folder_does_not_choose_the_cluster(monkeypatch):
-    monkeypatch.setattr(replicas, "RayHosts", InThisProcess)
+    monkeypatch.setattr(remote, "RayHosts", InThisProcess)
     trained("dqn", 6, logdir="run", address="127.0.0.1:1")
     with pytest.raises(UsageError, match=r"at 127\.0\.0\.1:1\. Give --address again"):
         twinrl.resume("run")
     with twinrl.resume("run", quiet=True, address="local", final_step=9) as agent:
         assert agent.step == 9
-
-
-def test_what_an_algorithms_own_learn_cannot_pass_on_is_refused():
-    class Own(DQN):
-        def explore(self, obs, mask):
-            return np.ones(len(obs), int)
-
-        def learn(self):
-            return super().learn()
-
-    with pytest.raises(UsageError, match="only networks and counts would reach them"):
-        Own(**short("dqn", collectors=2))

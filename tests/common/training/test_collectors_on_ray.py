@@ -15,16 +15,18 @@ import twinrl
 from twinrl.algorithms import find
 from twinrl.backends import Network
 from twinrl.backends.network import named_weights
-from twinrl.common.agents import replicas
-from twinrl.common.training.hosts import connection
+from twinrl.common.distributed import remote
+from twinrl.common.distributed.hosts import connection
 from twinrl.errors import UsageError
 
 ALGORITHM = """
+from twinrl import kit
 from twinrl.algorithms.dqn import DQN
 
 class Own(DQN):
-    def exploring_values(self, obs):
-        return -super().exploring_values(obs)
+    def make_policy(self):
+        self.q = self.builder.make_q_network()
+        return kit.Greedy(self.builder, self.q, lambda obs: -self.q(obs))
 """
 ENV = """
 import os, pathlib, signal
@@ -80,12 +82,12 @@ def own_code(monkeypatch):
 
 
 def weights(agent):
-    return named_weights(agent.parts(Network))
+    return named_weights(agent.builder.parts.of_type(Network))
 
 
 def without_ray(algorithm, settings):
     with pytest.MonkeyPatch.context() as patch, algorithm(**settings) as agent:
-        patch.setattr(replicas, "RayHosts", InThisProcess)
+        patch.setattr(remote, "RayHosts", InThisProcess)
         agent.train(quiet=True)
     return weights(agent)
 
@@ -108,7 +110,7 @@ def test_one_that_is_killed_is_replaced_and_needs_none_of_the_users_files(own_co
 def test_a_run_moves_onto_ray_and_goes_on_as_it_would_have(monkeypatch, ray):
     ppo, settings = find("ppo"), short("ppo", collectors=1)
     with monkeypatch.context() as patch, ppo(**settings) as agent:
-        patch.setattr(replicas, "RayHosts", InThisProcess)
+        patch.setattr(remote, "RayHosts", InThisProcess)
         agent.train(31, logdir="run", quiet=True)
     with pytest.raises(UsageError, match="has joined the Ray at"):
         twinrl.resume("run", address="127.0.0.1:1")

@@ -5,11 +5,12 @@ from numpy.testing import assert_allclose
 from twinrl.algorithms import find
 from twinrl.algorithms.dqn import DQN
 from twinrl.common.training.evaluation import play
+from twinrl.common.training.evaluator import Evaluator
 
 
 def batch_sizes(agent, episodes):
-    sizes, exploit = [], agent.exploit
-    agent.exploit = lambda obs, *rest: sizes.append(len(obs)) or exploit(obs, *rest)
+    sizes, act = [], agent.policy.act
+    agent.policy.act = lambda obs, *rest: sizes.append(len(obs)) or act(obs, *rest)
     return agent.evaluate(episodes), sizes
 
 
@@ -38,7 +39,10 @@ def test_an_episode_is_the_same_whatever_is_played_beside_it(name, env, settings
     agent = find(name)(
         env, backend=backend_name, evaluate_episodes=20, evaluate_max_steps=25, **settings
     )
-    together, in_turn = agent.evaluate(), play(agent.env_spec, [agent.make_env()], agent.player())
+    together, in_turn = (
+        agent.evaluate(),
+        play(agent.env_spec, [agent.make_env()], Evaluator(agent.policy, agent.config)),
+    )
     assert len(np.unique(together.returns)) > 3
     assert_allclose(together.returns, in_turn.returns, rtol=1e-5)
     assert together.capped == in_turn.capped > 0

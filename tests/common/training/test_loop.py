@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from watching import Calling, logged, run_with
+from watching import Calling, logged, run_with, steps_at_which_targets_move
 
 from twinrl.algorithms.dqn import DQN
 from twinrl.errors import NonFiniteError, UsageError
@@ -77,7 +77,7 @@ def test_episodes_start_differently_and_can_end_a_run():
 
     def note(event):
         if "episode_return" in event.metrics:
-            starts.append(agent.collector.open().look()[0].tobytes())
+            starts.append(agent.source.open().look()[0].tobytes())
 
     run_with(agent, Calling(note))
     assert len(starts) == len(set(starts)) == 5
@@ -92,8 +92,7 @@ def test_the_target_interval_counts_environment_steps():
         update_interval=4,
         target_update_interval=7,
     )
-    synced = []
-    agent.target.follow = lambda *_: synced.append(agent.step)
+    synced = steps_at_which_targets_move(agent)
     agent.train(56, quiet=True)
     assert synced == list(range(7, 57, 7))
     assert agent.update.count == 14
@@ -146,7 +145,7 @@ def test_bad_keywords(settings, message):
 )
 def test_a_non_finite_number_in_a_batch_is_reported_at_its_own_step(kwargs, message):
     agent = DQN("Counter-v0", num_envs=4, **QUICK)
-    vars(agent.collector.open().running_episodes[2].simulator.env.unwrapped).update(kwargs)
+    vars(agent.source.open().running_episodes[2].simulator.env.unwrapped).update(kwargs)
     with pytest.raises(NonFiniteError, match=message):
         agent.train(100, quiet=True)
 
@@ -154,8 +153,8 @@ def test_a_non_finite_number_in_a_batch_is_reported_at_its_own_step(kwargs, mess
 def test_the_learner_gets_whole_rounds_cut_only_where_something_is_due():
     settings = {"update_start": 19, "update_interval": 4, "target_update_interval": 23}
     agent = DQN("CartPole-v1", num_envs=8, final_step=32, log_interval=10, **settings)
-    cuts, absorb = [], agent.absorb
-    agent.absorb = lambda steps: (cuts.append((agent.step, steps.env.tolist())), absorb(steps))
+    cuts, add = [], agent.learner.add
+    agent.learner.add = lambda steps: (cuts.append((agent.step, steps.env.tolist())), add(steps))
     run_with(agent)
     assert cuts == [
         (8, [0, 1, 2, 3, 4, 5, 6, 7]),
@@ -177,7 +176,7 @@ def test_a_callback_is_called_at_its_very_step_and_what_it_returns_is_an_event(n
 
     def count_steps_taken(event):
         return {
-            "taken": sum(len(running.taken) for running in agent.collector.open().running_episodes)
+            "taken": sum(len(running.taken) for running in agent.source.open().running_episodes)
         }
 
     run_with(agent, Calling(heard.append), Calling(count_steps_taken, every=7))

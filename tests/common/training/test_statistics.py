@@ -1,18 +1,16 @@
-from twinrl.common.core.steps import Episode, Steps, Transition
+from step_rows import one_step
+
+from twinrl.common.core.clock import Clock
+from twinrl.common.core.steps import Episode
 from twinrl.common.training.statistics import Statistics
 
 
-def step(action, episode=None):
-    blank = Transition(*[0] * 11)
-    return Steps.of(blank._replace(action=action, episode=episode))
-
-
 def test_statistics_keep_recent_means_and_all_time_records():
-    statistics = Statistics(num_actions=2)
+    statistics = Statistics(Clock(), num_actions=2)
     for game, score in enumerate([900, 1, *range(10, 60)]):
         for action in (0, 0) if game < 2 else (1, 1, 1):
-            statistics.add(step(action))
-        statistics.add(step(0, Episode({"score": score}, {"board": [[game]]})))
+            statistics.add(one_step(action=action))
+        statistics.add(one_step(Episode({"score": score}, {"board": [[game]]})))
     assert statistics.report() == {
         "episodes": 52,
         "per_episode": {

@@ -1,0 +1,190 @@
+"""An agent's weights as files: saved with the notes that they need, loaded, or exported."""
+
+import copy
+import functools
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from twinrl.backends import Network, Tensor
+from twinrl.backends.network import named_weights
+from twinrl.common.core.settings import saved_with_weights
+from twinrl.common.envs.simulators.normalizers import affine, reward_divisor
+from twinrl.common.envs.traits import EPSILON, MASKS
+from twinrl.common.learners.plan import Follow
+from twinrl.common.nets import bodies
+from twinrl.common.runs.export import Inputs, export
+from twinrl.common.runs.metrics import latest_record
+from twinrl.common.runs.migrations import NORMALIZES
+from twinrl.common.runs.weights import LATEST, checksum_of, load_weights, read_stamp, save_weights
+from twinrl.common.training.trainer import Trainer
+from twinrl.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+class Weights:
+    def __init__(self, trainer: Trainer) -> None:
+        self._builder, self._env_spec = trainer.builder, trainer.builder.env_spec
+        self._source, self._policy = trainer.source, trainer.policy
+        self._scaler = trainer.learner.reward_scaler
+        #: The file that they were loaded from, its checksum and its notes.
+        self.loaded_from: str | None = None
+        self.loaded_checksum: str | None = None
+        self.loaded_notes: dict[str, Any] = {}
+
+    def copy_from(self, other: "Weights") -> None:
+        """All but the values themselves."""
+        self.loaded_from, self.loaded_checksum = other.loaded_from, other.loaded_checksum
+        self.loaded_notes = copy.deepcopy(other.loaded_notes)
+        self._env_spec.moments = copy.deepcopy(other.notes()["normalizers"])
+        self._env_spec.needs_mask = other._env_spec.needs_mask
+
+    def notes(self) -> dict[str, Any]:
+        """JSON values that are needed to use the weights, and so are saved with them."""
+        self._source.note_moments()
+        builder, env_spec, config = self._builder, self._env_spec, self._builder.config
+        facts = (env_spec.traits.facts if env_spec.has_traits else {}) | env_spec.stored_facts
+        environment = env_spec.encoded.record() | {MASKS: bool(facts.get(MASKS))}
+        environment[NORMALIZES] = EPSILON in facts or bool(env_spec.moments.get("obs_rms"))
+        return {
+            "space_encoding": config.space_encoding,
+            "settings": {name: getattr(config, name) for name in saved_with_weights(config)},
+            "environment": environment,
+            "needs_mask": env_spec.needs_mask,
+            "normalizers": env_spec.moments,
+            "reward_scale": self._learning_scale(),
+            "network_sample": self._network_sample,
+        } | ({"offline_networks": [x.name for x in builder.networks]} if builder.offline else {})
+
+    @functools.cached_property
+    def _network_sample(self) -> list[float] | None:
+        """What tells a network of the user's own from another with the same layers."""
+        builder = self._builder
+        if builder.body is None or builder.body in bodies.NAMED.values():
+            return None
+        observations = (builder.view or builder.env_spec).observations
+        return bodies.sample_of(builder.body, builder.config, observations, builder.backend)
+
+    def require_same_network(self, notes: Mapping[str, Any]) -> None:
+        if not bodies.samples_agree(notes.get("network_sample"), self._network_sample):
+            network = self._builder.config.network
+            raise UsageError(f"the network {network} does not compute what the weights' own did")
+
+    def _learning_scale(self) -> float | None:
+        """What rewards were divided by before they were learnt from, if by anything."""
+        if self._scaler and self._scaler.is_fitted:
+            return float(self._scaler.scale)
+        is_as_loaded = self._scaler or not self._builder.clock.step
+        return self.loaded_notes.get("reward_scale") if is_as_loaded else None
+
+    def reward_scale(self) -> float:
+        """From the units that values are learnt in to the task's own."""
+        if self._env_spec.has_traits and self._env_spec.traits.scales_rewards:
+            self._source.note_moments()
+        scale = self._learning_scale()
+        if (
+            self._scaler
+            and not scale
+            and self.loaded_from
+            and "reward_scale" not in self.loaded_notes
+        ):
+            log.warning(
+                "warning: the weights lack their reward scale, so values have unknown units"
+            )
+        return (scale or 1) * reward_divisor(self._env_spec.moments)
+
+    def save(self, path: Path, metadata: Mapping[str, str]) -> None:
+        builder = self._builder
+        metadata = {"algorithm": builder.name, "step": str(builder.clock.step), **metadata}
+        save_weights(path, builder.networks, metadata, self.notes())
+
+    def load(self, file: Path, path: Path, notes: dict[str, Any], kept: tuple[str, ...]) -> None:
+        """The user named `file` as `path`. Parameters whose names end as `kept` stay as is."""
+        builder = self._builder
+        try:
+            self.require_same_network(notes)
+        except UsageError as error:
+            raise UsageError(f"cannot load {path}: {error}") from error
+        before = named_weights(builder.networks) if kept else {}
+        self._load_networks(file, notes.get("offline_networks", ()))
+        for network in builder.networks if kept else ():
+            own = {
+                k: before[p.name] for k, p in network.parameters.items() if p.name.endswith(kept)
+            }
+            network.load_state(network.state() | own)
+        Follow(builder.targets, builder.sources).function()
+        self._source.note_new_weights()
+        self.loaded_from, self.loaded_notes = os.path.abspath(path), notes
+        self.loaded_checksum = checksum_of(file)
+        self._env_spec.needs_mask |= bool(notes.get("needs_mask"))
+        if self._scaler and notes.get("reward_scale"):
+            self._scaler.set_scale(notes["reward_scale"])
+        if notes.get("normalizers"):
+            self._source.load_moments(notes["normalizers"])
+        log.info(f"loaded {origin_of(file)}")
+        _warn_if_stale(file)
+
+    def _load_networks(self, file: Path, stored: Sequence[str]) -> None:
+        """Of an offline run of another algorithm, an actor takes the networks that both have."""
+        own = {network.name: network for network in self._builder.networks}
+        if not ("actor" in stored and "actor" in own and self._builder.config.replays):
+            return load_weights(file, self._builder.networks)
+        spare = [name for name in stored if name not in own]
+        load_weights(file, [network for name, network in own.items() if name in stored], spare)
+        if spare:
+            log.info(f"{self._builder.name} has no use for these networks: {', '.join(spare)}")
+        if fresh := [name for name in own if name not in stored]:
+            log.info(f"{file} lacks {' and '.join(fresh)}, which stay as they were")
+
+    def export_inputs(self, named: bool) -> Inputs:
+        view, space = self._builder.view, self._env_spec.spaces.observation
+        observations = (view or self._env_spec).observations
+        width = self._policy.initial_state(1).shape[1]
+        return Inputs(observations, view.without_keys(space) if view else space, named, width)
+
+    def export(self, path: Path, file_format: str, named_inputs: bool) -> None:
+        notes, inputs, env_spec = self.notes(), self.export_inputs(named_inputs), self._env_spec
+        if env_spec.moments.get("obs_rms") and file_format != "h5":
+            if (epsilon := env_spec.fact(EPSILON)) is None:
+                raise UsageError(
+                    "an export can hold NormalizeObservation only if no wrapper outside it "
+                    f"changes the observations of {env_spec.id}. Train with --normalize-obs"
+                )
+            inputs.normalize(*affine(env_spec.moments, epsilon))
+        export(
+            path, file_format, self._exported, inputs, self._builder.parts.of_type(Network), notes
+        )
+
+    def _exported(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
+        view, recurrence, carried = self._builder.view, self._builder.recurrence, {}
+        if view:
+            obs = view.widen(obs)
+        if recurrence:
+            obs, carried["next_state"] = recurrence.traced_step(obs, *state)
+        elif state:
+            raise UsageError("a policy with a state of its own cannot be exported")
+        outputs = self._policy.export(obs)
+        if "q_values" in outputs and (scale := self.reward_scale()) != 1:
+            outputs["q_values"] *= scale
+        return outputs | carried
+
+
+def origin_of(file: Path) -> str:
+    step, score = read_stamp(file)
+    if step is None:
+        return f"the weights of {file}"
+    scored = "" if score is None else f", which scored {score:.6g} then"
+    return f"the weights of step {step:,}{scored} ({file})"
+
+
+def _warn_if_stale(file: Path) -> None:
+    """For a run's latest weights."""
+    step, logged = read_stamp(file).step, latest_record(file.parent).get("step")
+    if file.name == LATEST and step is not None and isinstance(logged, int) and logged > step:
+        log.warning(
+            f"warning: these are the weights of step {step:,}, but {file.parent} has logged up to "
+            f"step {logged:,}. The run was killed, or is still going"
+        )
