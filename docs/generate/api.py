@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import twinrl
 from generate.markdown import print_table
 from twinrl import backends, kit
-from twinrl.algorithms import ALGORITHMS
+from twinrl.algorithms import ALGORITHMS, find
 from twinrl.backends import ops
 
 _AGENTS = "twinrl.common.agents"
@@ -21,14 +21,13 @@ SECTIONS = {
     "Functions": [f"twinrl:{name}" for name in twinrl.__all__],
     "Agents": [
         f"{_AGENTS}.agent:Agent",
-        f"{_AGENTS}.greedy:GreedyAgent",
         "twinrl.algorithms.c51:C51",
     ],
     "What agents return": [
-        f"{_TRAINING}.episodes:Evaluation",
-        f"{_TRAINING}.history:History",
-        f"{_AGENTS}.actor_state:ActorState",
-        f"{_AGENTS}.callbacks:Event",
+        f"{_TRAINING}.evaluator:Evaluation",
+        f"{_TRAINING}.statistics:History",
+        f"{_AGENTS}.queries:ActorState",
+        f"{_TRAINING}.callbacks:Event",
     ],
     "Errors": [f"twinrl.errors:{x}" for x in ("UsageError", "ShapeError", "NonFiniteError")],
     "The kit": [f"twinrl.kit:{name}" for name in kit.__all__],
@@ -40,21 +39,33 @@ SECTIONS = {
 }
 #: The public methods and properties of each class.
 MEMBERS = {
-    "Agent": "train evaluate act action_probabilities state_values actor_state make_env step save "
-    "load export close",
-    "GreedyAgent": "q_values",
+    "Agent": "train evaluate act action_probabilities state_values q_values actor_state make_env "
+    "step save load export close",
+    "twinrl.kit.Agent": "make_policy plan preparers make_learner values_of values_need_masks keep "
+    "generator make_network make_target move_targets compile inputs hidden_layers update",
     "C51": "return_distribution plot_return_distribution",
     "Evaluation": "mean_return returns means",
     "ActorState": "array reset",
     "Event": "log stop set_lr set_env",
-    "QAgent": "loss backup network values build explore exploit policy absorb learn observe keep "
-    "generator compile make_network make_target move_targets",
+    "QAgent": "loss backup network values features add_networks",
     "QConfig": "check",
-    "PolicyGradientAgent": "policy_loss",
+    "PolicyGradientAgent": "policy_loss loss features add_networks",
     "ContinuousAgent": "next_value actor_loss noisy_actions best_action best_actions actor_network "
-    "critic_network observation_features critic_features hidden_layers critic_value critic_loss "
-    "squared_errors add_networks add_critic_networks update_targets",
+    "critic_network observation_features critic_features critic_value critic_loss squared_errors "
+    "add_networks add_critic_networks actor_policy target_moves update_targets",
     "SoftActorAgent": "sample temperature with_temperature_loss",
+    "Atoms": "array widening",
+    "Builder": "make_q_network",
+    "Categorical": "log_prob entropy",
+    "Deterministic": "sample",
+    "Gaussian": "log_prob",
+    "Greedy": "values exploring_values explore",
+    "NoiseConfig": "make_noise",
+    "Policy": "act initial_state observe probabilities q_values export",
+    "ReplayLearner": "make_memory make_columns updates_due",
+    "RolloutLearner": "returns",
+    "Steps": "with_extras",
+    "ValueLayers": "torso head",
     "OfflineContinuousAgent": "batch_actor_loss",
     "Backend": "own_threads",
     "Layers": "dense conv layer_norm batch_norm batch_renorm dropout parameter buffer assign",
@@ -63,7 +74,20 @@ MEMBERS = {
     "Update": "gradients state load_state",
 }
 #: The classes that users make themselves, whose arguments are therefore shown.
-CONSTRUCTED = "Adam CenteredRMSprop ClipNorm Function Loss Network RMSprop Spec Update"
+CONSTRUCTED = (
+    "Adam Atoms Categorical CenteredRMSprop ClipNorm Decision Deterministic Follow Function "
+    "Gaussian Greedy Host Loss Network OnSteps PolicyWrapper ReplayLearner RMSprop "
+    "RolloutLearner Spec Stochastic Train Update"
+)
+#: The names that have no docstring of their own.
+VALUES = {
+    "ENV_HELP": "The help of `env`, for a config that gives it another default.",
+    "Plan": "The type of a list of `Train`, `Follow`, `Host` and `OnSteps`.",
+    "Preparer": "The type of a function that `Agent.preparers` lists.",
+    "Presets": "The type of a dict from a preset's name to its `Settings`.",
+    "Settings": "The type of a dict from a setting's name to its value.",
+    "presets": "The module of settings that twinrl's own presets start from, such as `VECTOR`.",
+}
 
 
 class Entry(NamedTuple):
@@ -86,12 +110,14 @@ def entries(path: str) -> Iterator[Entry]:
     found = pkgutil.resolve_name(path)
     is_importable = not module.startswith(("twinrl.common", "twinrl.algorithms"))
     title = f"{module.removeprefix('twinrl.backends.')}.{name}" if is_importable else name
-    if name == "Agent":
+    if name in VALUES:
+        yield Entry(title, None, VALUES[name])
+    elif title == "Agent":
         yield Entry(name, _signature(found.__init__), _docstring(found.__init__))
     else:
         is_called = not inspect.isclass(found) or name in CONSTRUCTED.split()
         yield Entry(title, _signature(found) if is_called else None, _docstring(found))
-    for member in MEMBERS.get(name, "").split():
+    for member in MEMBERS.get(title, MEMBERS.get(name, "")).split():
         attribute = getattr(found, member)
         is_value = isinstance(attribute, property | functools.cached_property)
         signature = None if is_value else _signature(attribute)
@@ -130,10 +156,10 @@ def api_reference(section: str) -> None:
     found = [entry for path in SECTIONS[section] for entry in entries(path)]
     if section == "Agents":
         classes = [
-            [f"[`{x}`](algorithms/{x}.md)", f"`twinrl.algorithms.{x}.{name}`"]
+            [f"[`{x}`](algorithms/{x}.md)", f"`twinrl.algorithms.{x}.{name}`", f"`{_config_of(x)}`"]
             for x, (name, _) in ALGORITHMS.items()
         ]
-        print_table(["Algorithm", "Class"], classes)
+        print_table(["Algorithm", "Class", "Config"], classes)
     if section == "Operations":
         rows = [[f"`{x.heading}`", " ".join(x.docstring.split())] for x in found]
         print_table(["Function", "Result"], rows)
@@ -149,6 +175,11 @@ def api_reference(section: str) -> None:
             )
         print(_as_markdown(entry.docstring))
     print()
+
+
+def _config_of(name: str) -> str:
+    config_type = find(name).config_type
+    return f"{config_type.__module__}.{config_type.__name__}"
 
 
 def _as_markdown(docstring: str) -> str:

@@ -5,8 +5,8 @@ import textwrap
 from collections import defaultdict
 
 from twinrl.algorithms import ALGORITHMS, find
-from twinrl.common.agents.constructor import Constructor
-from twinrl.common.agents.resolution import listed_settings
+from twinrl.common.agents.agent import Agent
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.settings import SettingType, setting_types
 
@@ -26,17 +26,17 @@ def constructor_stub() -> None:
                 types[setting] = declared
     ordered = [x for names in grouped(helps).values() for x in names if x not in ("env", "backend")]
 
-    lines = ["def __init__(", "    self,", "    env: Any = None,", "    *,"]
+    lines = ["def keywords(", "    self: Any,", "    env: Any = None,", "    *,"]
     lines += ['    backend: str | Backend = "torch",']
     lines += [f"    {x}: {'Any' if x in _ANY else _annotation(types[x])} = ...," for x in ordered]
     lines += ["    **settings: Any,", ") -> None:"]
-    docstring = [f'"""{inspect.getdoc(Constructor.__init__)}']
+    docstring = [f'"""{inspect.getdoc(Agent.__init__)}']
     for setting in ordered:
         meanings = [_with_its_users(text, names) for text, names in helps[setting].items()]
         entry = f"{setting}: {'; '.join(meanings)}"
-        docstring += textwrap.wrap(entry, 92, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        docstring += textwrap.wrap(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
     lines.append(textwrap.indent("\n".join([*docstring, '"""']), " " * 4))
-    print(textwrap.indent("\n".join(lines), " " * 4))
+    print("\n".join(lines), end="\n\n")
 
 
 def _annotation(declared: SettingType) -> str:

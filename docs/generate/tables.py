@@ -6,8 +6,7 @@ from typing import Any
 from generate.markdown import code, print_paragraph, print_table
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.offline import OfflineAgent
-from twinrl.common.agents.resolution import NEW_RUN, listed_settings
+from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.commands.flag_groups import OWN, grouped
 from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, shown
 from twinrl.common.core.settings import flag, setting_types
@@ -19,20 +18,14 @@ ACTION_KINDS = {
     "unbounded": "unbounded continuous",
     "composite": "mixed",
 }
-OPTIONS = ("recurrent", "prioritized", "hindsight", "dataset", "collectors")
-
-
-def takes_option(algorithm: type[Agent[Any]], option: str) -> bool:
-    if option == "collectors" and algorithm.observe is not Agent.observe:
-        return False
-    return option in listed_settings(algorithm)
+OPTIONS = ("recurrent", "prioritized", "hindsight", "dataset", "collectors", "critic_only")
 
 
 def support_table() -> None:
     rows = []
     for name in ALGORITHMS:
         algorithm = find(name)
-        options = [flag(x) for x in OPTIONS if takes_option(algorithm, x)]
+        options = [flag(x) for x in OPTIONS if x in listed_settings(algorithm)]
         link = f"[`{name}`](algorithms/{name}.md)"
         rows.append([link, ALGORITHMS[name][1], _actions(algorithm), code(options)])
     print_table(["Algorithm", "What it is", "Actions", "Options"], rows)
@@ -76,9 +69,9 @@ def _described(algorithm: type[Agent[Any]], name: str) -> tuple[str, str]:
     meaning = field.metadata["help"].replace("*", r"\*") + (
         f" ({code(choices)})" if choices else ""
     )
-    if name == "env" and issubclass(algorithm, OfflineAgent):
+    if name == "env" and algorithm.offline:
         return "environment to evaluate in, or `none`", "the dataset's"
-    return meaning, shown(NEW_RUN.get(name, field.default))
+    return meaning, shown(field.default)
 
 
 def all_flags() -> None:
