@@ -66,7 +66,7 @@ bench: .venv/ready build/peers/ready
 gpu: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)
 
-scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals)
+scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals examples)
 
 # One part, such as `make scores-defaults`. Run again, it goes on where it stopped.
 scores-%: .venv/ready

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from twinrl import kit
-from twinrl.backends import Function, Layers, Network, Tensor, ops
+from twinrl.backends import Function, Layers, Network, Spec, Tensor, ops
 from twinrl.backends.tensor import Array
 
 
 def _discrete_actions(config: "SACConfig", env_spec: Any) -> str | None:
-    if not env_spec.is_discrete:
-        return f"on {env_spec.id}, which has continuous actions"
+    return None if env_spec.is_discrete else f"on {env_spec.id}, which has continuous actions"
+
+
+def _no_target_entropy(config: "SACConfig", env_spec: Any) -> str | None:
     return None if config.target_entropy is None else "with --target-entropy"
 
 
@@ -26,11 +28,38 @@ class SACConfig(kit.SoftActorConfig):
         0.0, "dropout rate of the critics' hidden layers (DroQ)", at_least=0, at_most=0.9
     )
     target_entropy_scale: float = kit.setting(
-        0.3,
+        0.2,
         "entropy to aim for with discrete actions, as a share of the most that is possible",
         above=0,
         at_most=0.999,
-        needs=["learn_temperature", _discrete_actions],
+        needs=["learn_temperature", _discrete_actions, _no_target_entropy],
+    )
+    # A softmax all but never tries an action whose value the critics have put too low.
+    epsilon: float = kit.setting(
+        0.0,
+        "with discrete actions, probability of a random one",
+        at_least=0,
+        at_most=1,
+        needs=_discrete_actions,
+    )
+    epsilon_streak: int = kit.setting(
+        1,
+        "most steps for which a random action is repeated (ez-greedy)",
+        at_least=1,
+        needs=[_discrete_actions, "epsilon"],
+    )
+    bound_values: bool = kit.setting(
+        False,
+        "clip the next state's value to what the rewards so far could add up to",
+        on_load="match",
+        needs=_discrete_actions,
+    )
+    # Above this error a crash counts for less, or the fear of it would keep a lander hovering.
+    huber_delta: float = kit.setting(
+        5.0,
+        "with discrete actions, error beyond which the critics' loss is linear",
+        above=0,
+        needs=_discrete_actions,
     )
 
 
@@ -43,7 +72,7 @@ PRESETS: kit.Presets = {
         "normalize_obs": True,
         "lr": 1e-3,
         "final_lr_scale": 0.1,
-        "lr_duration": 200_000,
+        "lr_duration": 150_000,
         "gamma": 0.995,
         "n_step": 5,
         "batch_size": 128,
@@ -51,9 +80,12 @@ PRESETS: kit.Presets = {
         "update_start": 2_000,
         "update_interval": 4,
         "tau": 0.02,
+        "bound_values": True,
+        "epsilon": 0.03,
+        "epsilon_streak": 50,
         "temperature": 0.2,
         "evaluate_interval": 10_000,
-        "final_step": 200_000,
+        "final_step": 150_000,
     },
     # Hiraoka et al., 2022.
     "droq": {
@@ -87,6 +119,12 @@ class SAC(kit.SoftActorAgent[SACConfig]):
     def values_need_masks(self) -> bool:
         return self.env_spec.is_discrete
 
+    def make_policy(self) -> kit.Policy:
+        policy, config = super().make_policy(), self.config
+        if not (self.env_spec.is_discrete and config.epsilon):
+            return policy
+        return kit.RandomStreaks(policy, self.builder, config.epsilon, config.epsilon_streak)
+
     def actor_policy(self) -> kit.Deterministic | kit.Stochastic:
         if not self.env_spec.is_discrete:
             return super().actor_policy()
@@ -96,6 +134,11 @@ class SAC(kit.SoftActorAgent[SACConfig]):
                 f"--target-entropy must be between 0 and {most:.3g} for these actions"
             )
         return kit.Stochastic(self.builder, self.actor)
+
+    def plan(self) -> kit.Plan:
+        if self.config.bound_values and self.env_spec.is_discrete:
+            self.reward_range = self.make_network("reward_range", kit.range_so_far, Spec(()))
+        return super().plan()
 
     def critic_network(self, layers: Layers, obs: Tensor, action: Tensor | None = None) -> Tensor:
         """Without an `action`, which must then be discrete, it gives the value of each."""
@@ -132,8 +175,15 @@ class SAC(kit.SoftActorAgent[SACConfig]):
     def critic_loss(self, batch: kit.Batch) -> kit.Loss:
         if not self.env_spec.is_discrete:
             return super().critic_loss(batch)
-        target = batch.reward + batch.discount * self.next_value(batch.next_obs, batch.next_mask)
-        return self.squared_errors([x(batch.obs, batch.action) for x in self.critics], target)
+        config, later = self.config, self.next_value(batch.next_obs, batch.next_mask)
+        if config.bound_values and config.gamma < 1:
+            rewards = self.reward_range(batch.reward, training=True)
+            bounds = rewards / (1 - config.gamma**config.n_step)
+            later = ops.clip(later, bounds[:1], bounds[1:])
+        target = ops.stop_gradient(batch.reward + batch.discount * later)
+        values = [critic(batch.obs, batch.action) for critic in self.critics]
+        first, second = (ops.huber(x - target, config.huber_delta) for x in values)
+        return kit.Loss(first + second, self.squared_errors(values, target).priority)
 
     def batch_actor_loss(self, batch: kit.Batch) -> dict[str, Tensor]:
         if not self.env_spec.is_discrete:

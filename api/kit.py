@@ -45,7 +45,7 @@ from twinrl.common.nets.n_tuples import NTuples
 from twinrl.common.nets.ranges import range_so_far
 from twinrl.common.nets.torsos import NetworkConfig
 from twinrl.common.policies.deterministic import Deterministic
-from twinrl.common.policies.exploration import NoiseConfig
+from twinrl.common.policies.exploration import NoiseConfig, RandomStreaks
 from twinrl.common.policies.greedy import EpsilonConfig, Greedy, best_values
 from twinrl.common.policies.policy import Decision, Mode, Policy, PolicyWrapper
 from twinrl.common.policies.stochastic import Stochastic
@@ -91,6 +91,7 @@ __all__ = [
     "Presets",
     "QAgent",
     "QConfig",
+    "RandomStreaks",
     "ReplayConfig",
     "ReplayLearner",
     "RolloutLearner",

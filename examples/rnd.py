@@ -1,6 +1,7 @@
 """Random network distillation (Burda et al., 2019): a bonus for observations that are new.
 
-twinrl examples/rnd.py:CuriousPPO --env CartPole-v1
+twinrl examples/rnd.py:CuriousPPO --env minigrid:MiniGrid-DoorKey-8x8-v0 \\
+    --wrapper minigrid.wrappers:ImgObsWrapper --final-step 300000
 """
 
 from twinrl import kit
@@ -8,12 +9,12 @@ from twinrl.algorithms.dqn import DQN
 from twinrl.algorithms.ppo import PPO
 from twinrl.backends import Function, ops
 
-#: The bonus for an observation that is one standard deviation newer than the rest of its batch.
-WEIGHT = 0.01
-
 
 class Curious:
     """A predictor learns to copy a random network, and errs most where it has seldom been."""
+
+    #: The bonus for an observation that is one standard deviation newer than the rest of its batch.
+    bonus_weight = 0.01
 
     def plan(self):
         def embed(layers, obs):
@@ -36,13 +37,15 @@ class Curious:
             novelty = self.novelty(obs=batch["next_obs"])
             # A bonus with the mean 0 is no reason to put off the end of an episode.
             bonus = (novelty - novelty.mean()) / (novelty.std() + 1e-8)
-            return {"reward": batch["reward"] + WEIGHT * bonus}
+            return {"reward": batch["reward"] + self.bonus_weight * bonus}
 
         return [*super().preparers(), add_bonus]
 
 
 class CuriousPPO(Curious, PPO):
     """PPO with random network distillation."""
+
+    bonus_weight = 0.001  # PPO scales rewards up while they are small.
 
 
 class CuriousDQN(Curious, DQN):

@@ -1,6 +1,7 @@
 """A task whose rewards depend on something that only a simulator knows.
 
 twinrl ppo --env examples.wind:Wind --critic-only wind
+twinrl ppo --env examples.wind:Wind --wrapper examples.wind:without_wind
 """
 
 from typing import Any
@@ -14,7 +15,7 @@ class Wind(gym.Env[Any, Any]):
     """A boat is rowed to its mooring. The wind of each trip adds to its costs, or lowers them.
 
     No rowing changes that part, so a critic that knows the wind can take it out of the advantages.
-    The best policy has no use for it, and scores about -3.
+    The best policy has no use for it. The statistic `distance` shows how well it rows.
     """
 
     observation_space = spaces.Dict(place=spaces.Box(-10, 10, (2,)), wind=spaces.Box(-10, 10, (1,)))
@@ -35,3 +36,8 @@ class Wind(gym.Env[Any, Any]):
 
     def _observe(self) -> Any:
         return {"place": self.place.astype(np.float32), "wind": self.wind.astype(np.float32)}
+
+
+def without_wind(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """The task as the finished agent meets it."""
+    return gym.wrappers.FilterObservation(env, ["place"])

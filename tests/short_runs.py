@@ -201,6 +201,10 @@ def before_and_after(name, setting):
     changes = CHANGES if algorithm.action_kinds[0] == "discrete" else CHANGES | CONTINUOUS_CHANGES
     if "burn_in" in algorithm.config_type.__dataclass_fields__:
         changes = changes | {"buffer_size": (48, {})}
+    if name == "sac":
+        changes = changes | {"huber_delta": (0.1, CARTPOLE), "epsilon": (0.5, CARTPOLE)}
+        changes["bound_values"] = (False, CARTPOLE | {"gamma": 0.1})
+        changes["epsilon_streak"] = (1, CARTPOLE | {"epsilon": 0.5})
     if setting == "dataset":
         before = short(name)
         return before, before | {"dataset": random_play(before["env"], 30, evaluate_max_steps=9)}

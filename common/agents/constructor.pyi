@@ -258,7 +258,8 @@ def keywords(
         recurrent: kind of recurrent layer (r2d2); add a recurrent layer, which remembers the
             episode (pqn, a2c, ppo)
         recurrent_size: units of the recurrent layer (r2d2, pqn, a2c, ppo)
-        epsilon: initial probability of a random action
+        epsilon: initial probability of a random action; with discrete actions, probability of a
+            random one (sac)
         final_epsilon: final probability of a random action
         epsilon_schedule: how epsilon decays
         schedule_duration: steps of epsilon's linear decay
@@ -289,9 +290,9 @@ def keywords(
         munchausen: use Munchausen targets: a soft maximum and a log-policy bonus
         munchausen_temperature: temperature of Munchausen's softmax policy
         munchausen_scale: weight of Munchausen's log-policy bonus
-        huber_delta: error beyond which the Huber loss is linear
-        bound_values: clip the next state's value to what the rewards so far could add up to (dqn,
-            double_dqn, dueling_dqn, noisy_dqn, prioritized_dqn, cql)
+        huber_delta: error beyond which the Huber loss is linear; with discrete actions, error
+            beyond which the critics' loss is linear (sac)
+        bound_values: clip the next state's value to what the rewards so far could add up to
         sequence_length: steps of a sequence that are learnt from (r2d2); most steps of
             backpropagation through time (pqn, a2c, ppo)
         random_shift: augment images by shifts of up to this many pixels (DrQ)

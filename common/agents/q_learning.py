@@ -1,5 +1,6 @@
 """What Q-learners share: a target network, replay, and the choice of the next state's value."""
 
+import copy
 import dataclasses
 import functools
 from abc import abstractmethod
@@ -177,8 +178,9 @@ class QAgent(Agent[Q]):
         """Trace the loss with and without it, and compare."""
 
         def outline(is_on: bool) -> object:
-            variant, changes = object.__new__(type(self)), cast("dict[str, Any]", {switch: is_on})
-            vars(variant).update(vars(self), config=dataclasses.replace(self.config, **changes))
+            changes: dict[str, Any] = {switch: is_on}
+            variant = copy.copy(self)
+            variant._config = dataclasses.replace(self.config, **changes)
 
             def loss(**columns: Tensor) -> Tensor:
                 return variant.loss(Batch(**columns))[0]

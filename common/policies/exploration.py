@@ -1,4 +1,4 @@
-"""Exploration for actors: noise on continuous actions, and random actions at the start."""
+"""Exploration for actors: noise on continuous actions, and random actions."""
 
 import math
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core.settings import continuous_actions, one_of, setting
 from twinrl.common.envs.catalog import EnvironmentConfig
+from twinrl.common.policies.greedy import Streaks
 from twinrl.common.policies.policy import Decision, Mode, Policy, PolicyWrapper
 
 
@@ -28,6 +29,29 @@ class RandomStart(PolicyWrapper):
         if self._clock.step < self._end and mode.kind == "explore":
             return Decision(self._random_actions(mask), state)
         return self.policy.act(obs, mask, state, mode)
+
+
+class RandomStreaks(PolicyWrapper):
+    """With the chance `epsilon`, training holds a random discrete action for up to `longest` steps.
+
+    Args:
+        policy: The one that acts otherwise.
+        builder: The agent's.
+        epsilon: The chance that a streak starts, at each step outside one.
+        longest: The most steps in a streak.
+    """
+
+    def __init__(self, policy: Policy, builder: Builder, epsilon: float, longest: int) -> None:
+        super().__init__(policy)
+        streaks = Streaks(builder.config.num_envs, longest, builder.generator("exploration"))
+        self._streaks, self._epsilon = builder.keep("streaks", streaks), epsilon
+
+    def act(self, obs: Array, mask: Array, state: Array, mode: Mode) -> Decision:
+        decision = self.policy.act(obs, mask, state, mode)
+        if mode.kind != "explore":
+            return decision
+        action = self._streaks.choose(lambda: decision.action, mask, self._epsilon)
+        return decision._replace(action=action)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -131,7 +131,7 @@ class Greedy(Policy):
         epsilon = self._config.epsilon_at(self._clock.step, self._clock.updates)
         self._builder.log({"epsilon": epsilon})
         if self._streaks:
-            return self._streaks.choose(values, mask, epsilon)
+            return self._streaks.choose(lambda: greedy(values(), mask), mask, epsilon)
         return epsilon_greedy(values, mask, epsilon, self._rng)
 
     def act(self, obs: Array, mask: Array, state: Array, mode: Mode) -> Decision:
@@ -201,8 +201,8 @@ class Streaks:
         self._longest, self._rng = longest, rng
         self._actions, self._left = np.zeros((2, num_envs), np.int64)
 
-    def choose(self, values: Callable[[], Array], masks: Array, epsilon: float) -> Array:
-        """A streak ends early where its action is illegal."""
+    def choose(self, otherwise: Callable[[], Array], masks: Array, epsilon: float) -> Array:
+        """`otherwise` gives the actions outside streaks. One ends where its action is illegal."""
         self._left *= masks[np.arange(len(masks)), self._actions]
         starting = (self._rng.random(len(masks)) < epsilon) & (self._left == 0)
         if count := np.count_nonzero(starting):
@@ -210,7 +210,7 @@ class Streaks:
             self._left[starting] = np.minimum(self._rng.zipf(2, count), self._longest)
         holding = self._left > 0
         self._left -= holding
-        return np.where(holding, self._actions, 0 if holding.all() else greedy(values(), masks))
+        return np.where(holding, self._actions, 0 if holding.all() else otherwise())
 
     def state(self) -> State:
         return {"actions": self._actions.copy(), "left": self._left.copy()}

@@ -30,13 +30,15 @@ EARLIER_DEFAULTS: dict[str, Any] = {
     "checkpoint_minutes": 5.0,
     "collector_steps": 32,
     "critic_dropout": 0.0,
+    "epsilon": 0.0,  # Only sac's runs lack this, and huber_delta.
     "hindsight_share": 0.8,
+    "huber_delta": 5.0,
     "noise_correlation": 0.0,
     "precision": "float32",
     "recurrent_size": 128,
     "rmsprop_decay": 0.95,
     "sequence_length": 16,
-    "target_entropy_scale": 0.3,
+    "target_entropy_scale": 0.2,
     "track": "none",
     "widen_atoms": "off",
 }

@@ -77,7 +77,7 @@ MEMBERS = {
 CONSTRUCTED = (
     "Adam Atoms Categorical CenteredRMSprop ClipNorm Decision Deterministic Follow Function "
     "Gaussian Greedy Host Loss Network OnSteps PolicyWrapper ReplayLearner RMSprop "
-    "RolloutLearner Spec Stochastic Train Update"
+    "RandomStreaks RolloutLearner Spec Stochastic Train Update"
 )
 #: The names that have no docstring of their own.
 VALUES = {

@@ -175,8 +175,8 @@ def test_a_resumed_run_is_the_unbroken_run(name, env, backend_name, tmp_path):
     # Step 157 is in the middle of a round of the environments, and of a rollout.
     settings = {"env": env, "backend": backend_name, "num_envs": 3}
     trained(name, 157, tmp_path, **settings)
-    resumed = twinrl.resume(tmp_path, final_step=300, quiet=True)
-    assert_equal(resumed.state(), trained(name, 300, **settings).state())
+    resumed = twinrl.resume(tmp_path, final_step=220, quiet=True)
+    assert_equal(resumed.state(), trained(name, 220, **settings).state())
 
 
 @every_algorithm

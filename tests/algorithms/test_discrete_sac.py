@@ -22,7 +22,8 @@ PARAMETERS = {
 
 
 def sac(backend, **settings):
-    return agent_with("sac", "Masked-v0", backend, PARAMETERS, temperature=0.5, **settings)
+    settings = {"temperature": 0.5, "bound_values": False} | settings
+    return agent_with("sac", "Masked-v0", backend, PARAMETERS, **settings)
 
 
 def test_the_target_is_the_policys_mean_of_the_lower_critic_over_the_next_legal_actions(backend):
@@ -30,6 +31,8 @@ def test_the_target_is_the_policys_mean_of_the_lower_critic_over_the_next_legal_
     outputs, _ = step(sac(backend).update, **sample, mask=ALL, next_mask=LEGAL)
     target = 1 + 0.5 * (4 / 4 + 8 * 3 / 4 + 0.5 * ENTROPY)
     assert_allclose(outputs["loss"], ((9 - target) ** 2 + (6 - target) ** 2) / 2, rtol=1e-5)
+    outputs, _ = step(sac(backend, huber_delta=2).update, **sample, mask=ALL, next_mask=LEGAL)
+    assert_allclose(outputs["loss"], 2 * (9 - target - 1) + (6 - target) ** 2 / 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +51,14 @@ def test_the_actor_and_the_temperature(backend, settings, target):
     assert_allclose(gradients["temperature/log"], [ENTROPY - target], rtol=1e-4)
     slope = 3 / 16 * (6 - 2 - 0.5 * np.log(3))
     assert_allclose(gradients["actor/output/bias"], [slope, -slope, 0], rtol=1e-4)
+
+
+def test_the_next_value_is_at_most_the_best_reward_for_ever(backend):
+    agent = sac(backend, bound_values=True, gamma=0.5, n_step=1)
+    sample = {"obs": [1], "next_obs": [1], "action": 1, "reward": 3, "discount": 0.5}
+    outputs, _ = step(agent.update, **sample, mask=ALL, next_mask=LEGAL)
+    target = 3 + 0.5 * 6
+    assert_allclose(outputs["loss"], ((9 - target) ** 2 + (6 - target) ** 2) / 2, rtol=1e-5)
 
 
 def test_its_answers(backend):

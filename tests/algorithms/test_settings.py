@@ -1,16 +1,12 @@
 """No setting is ignored: changing one changes a short run."""
 
 import json
-import tempfile
-from pathlib import Path
 
 import pytest
-from safetensors.numpy import load_file
 from short_runs import before_and_after
 
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.applicability import listed_settings
-from twinrl.common.runs.metrics import read_metrics
 
 EXCEPTIONS = {
     "backend": "must not change a run: see the parity tests",
@@ -20,6 +16,7 @@ EXCEPTIONS = {
     "collector_steps": "needs collectors: see test_collectors.py",
     "address": "must not change a run: see tests/cluster",
     "checkpoint_interval": "shows only in a run that is killed: see test_resume.py",
+    "save_interval": "shows only in a run's files: see test_resume.py",
     "checkpoint_minutes": "depends on the clock: see test_losing_nothing.py",
     "max_minutes": "depends on the clock: see test_stopping.py",
     "stop_at_return": "depends on the scores: see test_stopping.py",
@@ -42,7 +39,7 @@ DISTINCT = [
 PLUMBING = {
     *("env", "env_kwargs", "wrapper", "eval_env", "preprocess", "space_encoding", "vector_atari"),
     *("evaluate_interval", "evaluate_episodes", "evaluate_max_steps", "episodes", "final_step"),
-    *("log_interval", "save_interval", "rmsprop_decay", "optimizer_eps", "clip_mode"),
+    *("log_interval", "rmsprop_decay", "optimizer_eps", "clip_mode"),
 }
 ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
 CASES = [
@@ -59,18 +56,14 @@ OUTCOMES = {}
 def outcome(name, settings):
     key = json.dumps([name, settings], sort_keys=True)
     if key not in OUTCOMES:
-        with tempfile.TemporaryDirectory() as folder:
-            run = Path(folder)
-            find(name)(**settings).train(logdir=run, quiet=True)
-            lines = read_metrics(run)
-            OUTCOMES[key] = {
-                "weights": {
-                    k: x.tobytes() for k, x in load_file(run / "model.safetensors").items()
-                },
-                "evaluations": [line | {"time": 0} for line in lines if "eval_return" in line],
-                "logged steps": [line["step"] for line in lines],
-                "files": sorted(path.name for path in run.iterdir()),
-            }
+        agent = find(name)(**settings)
+        history = agent.train(quiet=True)
+        networks = agent.builder.networks
+        OUTCOMES[key] = {
+            "weights": [[x.tobytes() for x in network.state().values()] for network in networks],
+            "evaluations": [line | {"time": 0} for line in history if "eval_return" in line],
+            "logged steps": [line["step"] for line in history],
+        }
     return OUTCOMES[key]
 
 
@@ -78,7 +71,7 @@ def what_must_change(setting):
     """Mostly the weights, since a setting can be logged and still be ignored."""
     if setting.startswith("eval"):
         return "evaluations"
-    return {"log_interval": "logged steps", "save_interval": "files"}.get(setting, "weights")
+    return "logged steps" if setting == "log_interval" else "weights"
 
 
 @pytest.mark.parametrize(("name", "setting"), CASES)

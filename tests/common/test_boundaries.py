@@ -47,14 +47,14 @@ def test_steps_and_updates_of_dqn_run_through_at_most_twenty_files():
     agent = find("dqn")("CartPole-v1", update_start=0, evaluate_interval=0)
     agent.train(150, quiet=True)
     files, before = set(), (agent.update.count, agent.builder.clock.episodes)
-    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename).resolve()))
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
     try:
         for _ in range(200):
             agent.trainer.advance(limit=1)
     finally:
         sys.setprofile(None)
     assert min(agent.update.count - before[0], agent.builder.clock.episodes - before[1]) > 0
-    assert 10 < len({x for x in files if x.is_relative_to(ROOT / "common")}) <= 20
+    assert 10 < sum(Path(x).resolve().is_relative_to(ROOT / "common") for x in files) <= 20
 
 
 def test_the_games_are_known_only_to_their_own_modules_and_to_presets():

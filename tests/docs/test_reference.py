@@ -39,9 +39,10 @@ def test_an_algorithm_has_a_page_of_the_usual_form(name):
     assert "https://" in text or "no paper" in text
 
 
-def test_the_example_algorithm_is_shown_as_it_is():
-    shown = blocks_of("docs/your-own-algorithm.md")[0].text
-    assert shown == (ROOT / "examples/mellowmax.py").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["mellowmax.py", "rnd.py"])
+def test_an_example_is_shown_as_it_is(name):
+    shown = [block.text for block in blocks_of("docs/your-own-algorithm.md")]
+    assert (ROOT / "examples" / name).read_text(encoding="utf-8") in shown
 
 
 def test_each_group_of_flags_names_real_settings_once():

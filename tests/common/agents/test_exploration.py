@@ -1,5 +1,7 @@
 """Exploration that lasts: streaks of one random action, and correlated noise."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_equal
@@ -16,8 +18,8 @@ from twinrl.common.policies.greedy import Streaks
 def test_a_streak_lasts_n_steps_with_a_chance_that_falls_as_n_squared():
     streaks, masks = Streaks(20_000, 4, np.random.default_rng(0)), np.ones((20_000, 3), bool)
     # Action 0 is the greedy one, and only the first step explores.
-    values = np.tile([1, 0, 0], (20_000, 1))
-    actions = np.array([streaks.choose(lambda: values, masks, x) for x in (1, 0, 0, 0, 0, 0)])
+    best = np.zeros(20_000, np.int64)
+    actions = np.array([streaks.choose(lambda: best, masks, x) for x in (1, 0, 0, 0, 0, 0)])
     lengths = (actions > 0).sum(axis=0)
     assert_equal(actions, actions[0] * (np.arange(6)[:, None] < lengths))
     chances = 6 / np.pi**2 / np.arange(1, 4) ** 2
@@ -30,7 +32,8 @@ def test_a_streak_ends_where_its_action_is_illegal():
     streaks = Streaks(50, 100, rng)
     for _ in range(40):
         masks = np.eye(3, dtype=bool)[rng.integers(3, size=50)] | (rng.random((50, 3)) < 0.5)
-        assert masks[np.arange(50), streaks.choose(lambda: np.ones((50, 3)), masks, 0.7)].all()
+        first_legal = functools.partial(masks.argmax, axis=1)
+        assert masks[np.arange(50), streaks.choose(first_legal, masks, 0.7)].all()
 
 
 def actions_of(agent, steps):
