@@ -1,7 +1,7 @@
 """Random network distillation (Burda et al., 2019): a bonus for observations that are new.
 
-twinrl examples/rnd.py:CuriousPPO --env minigrid:MiniGrid-DoorKey-8x8-v0 \\
-    --wrapper minigrid.wrappers:ImgObsWrapper --final-step 300000
+twinrl examples/rnd.py:CuriousPPO --env minigrid:MiniGrid-Empty-8x8-v0 --final-step 60000 \\
+    --env-kwargs '{"size": 10, "max_steps": 30}' --wrapper minigrid.wrappers:ImgObsWrapper
 """
 
 from twinrl import kit

@@ -72,6 +72,8 @@ class PolicyGradientAgent(Agent[P]):
     learner: RolloutLearner
     presets = A2C_PRESETS
     action_kinds = ("discrete", "bounded", "unbounded", "composite")
+    # How much such a policy explores is part of its weights.
+    unused_settings = ("fine_tune",)
 
     @abstractmethod
     def policy_loss(self, log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor) -> Tensor:
