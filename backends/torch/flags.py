@@ -14,12 +14,16 @@ _ON_CUDA = (
     [_backends.cuda.matmul, _backends.cudnn.conv, _backends.cudnn.rnn] if _HAS_PRECISIONS else []
 )
 _EXACT = ("none", "ieee")
+#: What `fp32_precision` calls. It is read at every step, and directly that takes a fifth as long.
+_precision_of: Any = getattr(torch._C, "_get_fp32_precision_getter", None)
 
 
 def are_exact_on_cpu() -> bool:
     if not _HAS_PRECISIONS:
         return torch.get_float32_matmul_precision() == "highest"
-    return _ON_CPU[0].fp32_precision in _EXACT and _ON_CPU[1].fp32_precision in _EXACT
+    if _precision_of is None:
+        return all(kernels.fp32_precision in _EXACT for kernels in _ON_CPU)
+    return _precision_of("mkldnn", "matmul") in _EXACT and _precision_of("mkldnn", "conv") in _EXACT
 
 
 @contextmanager

@@ -74,9 +74,10 @@ class Rollout:
         """Called once it is full, and any normaliser has been fitted to it."""
 
     def add(self, steps: Steps) -> None:
-        for row in steps.first.nonzero()[0]:
+        # As a list, since NumPy ends a loop over an array by formatting an IndexError.
+        for row in steps.first.nonzero()[0].tolist():
             self._note_if_truncated(steps.env[row])
-        rows, own = slice(self._used, self._used + len(steps)), _as_index(steps.env)
+        rows, own = slice(self._used, self._used + len(steps.env)), _as_index(steps.env)
         for name, column in self._columns.items():
             column[rows] = steps.extras[name] if name in steps.extras else getattr(steps, name)
         self._envs[rows], self._latest[own] = steps.env, self._rows[rows]

@@ -26,6 +26,15 @@ every_algorithm = pytest.mark.parametrize(
 )
 
 
+def learners(names):
+    """Learning takes long, and parity shows that the backends learn alike. So nnabla gets a few."""
+    few = [x for x in names if x in ("dqn", "rainbow", "r2d2", "pqn", "ppo", "td3", "sac")]
+    on_nnabla = [pytest.param(name, "nnabla", marks=pytest.mark.nnabla) for name in few]
+    return pytest.mark.parametrize(
+        ("name", "backend_name"), [(name, "torch") for name in names] + on_nnabla
+    )
+
+
 def small(name, **settings):
     """Settings under which `name` learns at once and cheaply."""
     wanted = {
@@ -93,7 +102,7 @@ def updates(agent):
 PLAIN_PQN = {"normalize_rewards": False, "normalize_obs": False, "q_lambda": 0, "epochs": 8}
 
 
-@pytest.mark.parametrize("name", VALUE_BASED)
+@learners(VALUE_BASED)
 def test_it_learns_the_values_of_a_chain(name, backend_name):
     fitting = {"gamma": 0.5, "n_step": 1, "v_min": 0, "v_max": 2, "lr": 5e-3}
     fitting |= {"noisy_sigma": 0.1} if name in ("noisy_dqn", "rainbow") else {}
@@ -108,7 +117,7 @@ def test_it_learns_the_values_of_a_chain(name, backend_name):
     assert agent.evaluate().returns == [2, 2]
 
 
-@pytest.mark.parametrize("name", [name for name in DISCRETE if name not in ("bc", "afterstate")])
+@learners([name for name in DISCRETE if name not in ("bc", "afterstate")])
 def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     # The environment itself fails on an illegal action. Both states look alike, and action 0 pays
     # 1 but is illegal in the second; a target that ignored the mask would add its value.
@@ -124,7 +133,7 @@ def test_it_never_takes_or_counts_on_an_illegal_action(name, backend_name):
     assert agent.evaluate().returns == [1, 1]
 
 
-@pytest.mark.parametrize("name", [name for name in CONTINUOUS if name not in OFFLINE])
+@learners([name for name in CONTINUOUS if name not in OFFLINE])
 def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
     # The environment itself fails on an action out of bounds. The middle would be (0.5, 10).
     if name in ("a2c", "ppo"):

@@ -42,11 +42,19 @@ PLUMBING = {
     *("log_interval", "rmsprop_decay", "optimizer_eps", "clip_mode"),
 }
 ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
+#: The learners and policies read these, so one algorithm for each of those stands for the others.
+SHARED = {
+    *("frame_stack", "vectorize", "pad_convs", "critic_only", "hindsight_share", "optimizer"),
+    *("clip_norm", "final_lr_scale", "lr_duration", "priority_exponent", "importance_duration"),
+    *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
+}
+ONE_FOR_EACH_PART = (*ONE_OF_EACH_KIND, "r2d2", "lookahead", "afterstate")
 CASES = [
     (name, setting)
     for name in DISTINCT
     for setting in listed_settings(find(name))
     if setting not in EXCEPTIONS and (setting not in PLUMBING or name in ONE_OF_EACH_KIND)
+    if setting not in SHARED or name in ONE_FOR_EACH_PART
     # Gymnasium has no vector environment with continuous actions.
     if setting != "vectorize" or find(name).action_kinds[0] == "discrete"
 ]

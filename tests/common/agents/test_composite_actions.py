@@ -55,7 +55,11 @@ CASES = [("ppo", goal) for goal in GOALS] + [("dqn", goal) for goal in Q_GOALS]
 CASES += [("a2c", "mixed"), ("pqn", "multi-discrete"), ("td3", "boxes")]
 
 
-@pytest.mark.parametrize(("name", "goal"), CASES)
+@pytest.mark.parametrize(
+    ("name", "goal", "backend_name"),
+    [(*case, "torch") for case in CASES]
+    + [pytest.param("ppo", "mixed", "nnabla", marks=pytest.mark.nnabla)],
+)
 def test_the_best_action_is_learnt(name, goal, backend_name):
     settings = {"gamma": 0, "lr": 0.01, "backend": backend_name}
     if name in ("dqn", "td3"):
