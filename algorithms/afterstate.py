@@ -105,6 +105,7 @@ class Afterstate(kit.Agent[AfterstateConfig]):
     """
 
     name = "afterstate"
+    plays_games = False
     config_type = AfterstateConfig
     presets = kit.presets.with_image(PRESETS, {"hidden": (256,), "lr": 2.5e-4})
     unused_settings = (*REFUSED, "preprocess", "vector_atari", "recurrent_size", "sequence_length")

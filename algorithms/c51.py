@@ -88,6 +88,8 @@ class C51(kit.QAgent[C51Config]):
 
     def return_distribution(self, obs: Any) -> tuple[Array, Array]:
         """Return the atoms, and each action's probabilities on them for `obs`: (actions, atoms)."""
+        if self.env_spec.game:
+            raise kit.UsageError("return_distribution is for one player; in a game, use q_values")
         batch, is_single = self.env_spec.observations.encode_batch(obs)
         probabilities = self._probabilities(obs=batch)
         atoms = self.atoms.array * self.weights.reward_scale()

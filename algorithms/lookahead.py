@@ -256,6 +256,7 @@ class Lookahead(kit.Agent[LookaheadConfig]):
     """Predicts a weighted sum of the next few rewards, and acts greedily on it."""
 
     name = "lookahead"
+    plays_games = False
     config_type = LookaheadConfig
     presets = kit.presets.with_image(PRESETS, _IMAGE)
     unused_settings = ("collectors", "address")

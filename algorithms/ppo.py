@@ -47,6 +47,25 @@ _VECTOR: kit.Settings = {
     "final_lr_scale": 0.05,
     "lr_duration": 500_000,
 }
+_SELF_PLAY: kit.Settings = {
+    **_BASE,
+    "hidden": (128, 128),
+    "activation": "relu",
+    "normalize_rewards": True,
+    "num_envs": 64,
+    "rollout_steps": 4096,
+    "batch_size": 512,
+    "epochs": 4,
+    "gamma": 1,
+    "entropy_weight": 0.2,
+    "final_entropy_scale": 0.2,
+    "lr": 1e-3,
+    "final_lr_scale": 0.05,
+    "lr_duration": 1_000_000,
+    "evaluate_interval": 100_000,
+    "save_interval": 100_000,
+    "final_step": 1_000_000,
+}
 PRESETS: kit.Presets = {
     "atari": _ATARI,
     "fast": {
@@ -71,6 +90,10 @@ PRESETS: kit.Presets = {
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
     # Independent noise builds up no momentum.
     "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.5},
+    "team": _VECTOR | {"gamma": 0.95, "rollout_steps": 4096, "batch_size": 512},
+    "self-play": _SELF_PLAY,
+    "self-play-mixed": _SELF_PLAY,
+    "self-play-board": _SELF_PLAY | {"threads": 1},
     "mujoco": {
         **_VECTOR,
         "num_envs": 1,

@@ -39,7 +39,7 @@ def load(
     """Return a run's agent, on the CPU, with an empty replay buffer.
 
     Args:
-        run: The run folder.
+        run: The run folder, or a file of weights in it.
         best: Whether to take the weights of the best evaluation, and not the latest.
         trust: Whether to allow code that lies inside the run folder.
         settings: Settings to change, such as `backend="torch"` or `env=my_env`.

@@ -56,6 +56,7 @@ CHANGEABLE = (
     "env",
     "env_kwargs",
     "eval_env",
+    "opponent",
     "dataset",
     "wrapper",
     "workers",
@@ -77,7 +78,8 @@ def _load(
     here |= {"compile": False, "collectors": 0, "address": None}
     if "env" in settings:
         here["eval_env"] = None
-    agent = _rebuild(run, here | settings, trust, any_num_envs=True)
+    is_in_a_run = run.suffix == ".safetensors" and (run.parent / CONFIG).is_file()
+    agent = _rebuild(run.parent if is_in_a_run else run, here | settings, trust, any_num_envs=True)
     _choose(agent, settings)
     if settings.keys() & ENV_SPEC_SETTINGS:
         agent.env_spec.check_environments()

@@ -17,11 +17,13 @@ from twinrl.common.commands.flags import add_setting
 from twinrl.common.core.config import Config
 from twinrl.common.core.values import figure
 from twinrl.common.envs.catalog import MILESTONES
+from twinrl.common.envs.games.settings import GameConfig
 from twinrl.common.envs.opening import make
 from twinrl.common.envs.simulators.normalizers import Normalizers
 from twinrl.common.runs.video import recording
 from twinrl.common.training.evaluation import play
 from twinrl.common.training.evaluator import Evaluation, Evaluator
+from twinrl.common.training.games.evaluation import Match, as_game
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
@@ -32,6 +34,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
     for name in ("backend", "env", "env_kwargs", "seed", "evaluate_max_steps", "threads"):
         add_setting(parser, Config, name)
+    add_setting(parser, GameConfig, "opponent")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     watching = parser.add_mutually_exclusive_group()
     watching.add_argument("--video", type=Path, metavar="FILE", help="record an .mp4 or a .gif")
@@ -69,6 +72,9 @@ def _watch(agent: Agent[Any], evaluator: Evaluator, video: Path | None) -> Evalu
         if video:
             evaluator.watchers.append(stack.enter_context(recording(env, video)))
         stack.enter_context(agent.backend.own_threads())
+        if agent.env_spec.game:
+            games = [as_game(agent.env_spec, env)]
+            return Match(games, agent.entrant, agent.opponent.entrant).play(evaluator)
         return play(agent.env_spec, [env], evaluator)
 
 
@@ -78,11 +84,14 @@ def _as_json(result: Evaluation) -> str:
 
 
 def _as_table(result: Evaluation) -> str:
-    lines = [f"{len(result.episodes)} episodes".ljust(16) + "".join(f"{x:>11}" for x in _COLUMNS)]
+    width = max(16, *map(len, result.means))
+    lines = [
+        f"{len(result.episodes)} episodes".ljust(width) + "".join(f"{x:>11}" for x in _COLUMNS)
+    ]
     for name in result.means:
         values = [episode[name] for episode in result.episodes if name in episode]
         lines.append(
-            f"{name:<16}" + "".join(f" {figure(f(values)):>10}" for f in _COLUMNS.values())
+            f"{name:<{width}}" + "".join(f" {figure(f(values)):>10}" for f in _COLUMNS.values())
         )
     for name, title in MILESTONES.items():
         reached = Counter(episode[name] for episode in result.episodes if name in episode)

@@ -12,6 +12,9 @@ from twinrl.common.commands.sources import is_source
 VERBS = {
     "resume": "continue a run from its checkpoint, on either backend",
     "eval": "evaluate a run's weights, or record a video",
+    "match": "play runs of a game against each other, and rate them",
+    "exploit": "train a best response to a run of a game",
+    "play": "play a game against a run, in the terminal",
     "record": "write a run's play, or random play, as a Minari dataset",
     "plot": "draw learning curves",
     "sweep": "run a grid of algorithms, environments, seeds and flags on Ray",

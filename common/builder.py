@@ -14,6 +14,7 @@ from twinrl.common.core import seeding
 from twinrl.common.core.clock import Clock, LearningRate
 from twinrl.common.core.parts import Parts
 from twinrl.common.core.protocols import Metrics
+from twinrl.common.envs.games.lineup import STATE
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets.critic_only import PolicyView
 from twinrl.common.nets.heads import ValueLayers
@@ -32,7 +33,7 @@ class Builder:
     """What an agent's parts are handed in place of the agent. All that it makes is checkpointed.
 
     Attributes:
-        config: The agent's settings.
+        config: The agent's settings. In a game, its `num_envs` counts each player of each copy.
         env_spec: The environment spec.
         clock: How far the run has come.
         log: Takes a dict of numbers, whose means are logged.
@@ -52,6 +53,8 @@ class Builder:
     is_stored: bool = False
     #: It is not going to train, and so needs next to no memory.
     only_plays: bool = False
+    #: What sets its networks and generators apart from those of a game's other groups.
+    prefix: str = ""
 
     def __post_init__(self) -> None:
         config, observations = self.config, self.env_spec.observations
@@ -68,7 +71,10 @@ class Builder:
         self._generators: dict[str, np.random.Generator] = {}
         self.recurrence: Recurrence | None = None
         self.view = None
-        if keys := getattr(config, "critic_only", None):
+        keys, group = [*(getattr(config, "critic_only", None) or ())], self.env_spec.group
+        if group and group.state is not None:
+            keys.append(STATE)
+        if keys:
             self.view = PolicyView(observations, keys, config.space_encoding > 1)
         #: Whether the network that is being traced sees the parts of --critic-only.
         self._is_privileged = False
@@ -88,7 +94,9 @@ class Builder:
 
     def generator(self, purpose: str) -> np.random.Generator:
         if purpose not in self._generators:
-            self._generators[purpose] = rng = seeding.generator(self.config.seed, purpose)
+            self._generators[purpose] = rng = seeding.generator(
+                self.config.seed, self.prefix + purpose
+            )
             self.keep(f"generator {purpose}", seeding.GeneratorState(rng))
         return self._generators[purpose]
 
@@ -107,6 +115,7 @@ class Builder:
             )
         if self.view:
             forward = self._with_its_view(forward, inputs, privileged)
+        name = self.prefix + name
         rng = seeding.generator(self.config.seed, f"weights {name}")
         specs = [spec.batched() for spec in inputs]
         network = self.keep(name, Network(self.backend, name, forward, specs, rng))

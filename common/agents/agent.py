@@ -16,7 +16,7 @@ import numpy as np
 from twinrl.backends import Backend, Function, Layers, Network, Spec, Tensor, Update, get_backend
 from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
-from twinrl.common.agents import constructor, provenance, resolution
+from twinrl.common.agents import constructor, games, provenance, resolution
 from twinrl.common.agents.applicability import refuse_idle_settings
 from twinrl.common.agents.loading import Fitting
 from twinrl.common.agents.presets import Presets
@@ -44,6 +44,11 @@ from twinrl.common.training.collector import Collector
 from twinrl.common.training.datasets import DatasetLoader, Prefill, WholeDataset
 from twinrl.common.training.evaluation import evaluate
 from twinrl.common.training.evaluator import Evaluation, Evaluator
+from twinrl.common.training.games.arena import Entrant
+from twinrl.common.training.games.collector import GameCollector
+from twinrl.common.training.games.evaluation import Match, games_to_evaluate_in
+from twinrl.common.training.games.groups import Groups
+from twinrl.common.training.games.seats import Member
 from twinrl.common.training.progress import showing_logs
 from twinrl.common.training.runner import Runner, Services
 from twinrl.common.training.source import DatasetSource, Source
@@ -69,6 +74,7 @@ class Agent(ABC, Generic[C]):
         learner: What `make_learner` gave.
         offline: A class sets it to learn from a dataset alone.
         fan_in_init: A class sets it for dense layers that start as torch's own do.
+        plays_games: A class clears it if it cannot learn from the steps of a game's players.
     """
 
     name: ClassVar[str]
@@ -82,10 +88,15 @@ class Agent(ABC, Generic[C]):
     takes_datasets: ClassVar[bool] = False
     offline: ClassVar[bool] = False
     fan_in_init: ClassVar[bool] = False
+    plays_games: ClassVar[bool] = True
     #: Commands turn it off, since what `train` returns would only fill their memory.
     keeps_history = True
 
     policy: Policy
+    learner: Learner
+    weights: Weights
+    #: Itself, and in a game an instance for each further group of players.
+    _groups: "list[Agent[C]]"
     __signature__: ClassVar[inspect.Signature | None] = None
 
     @constructor.typed_like(constructor.keywords)
@@ -243,11 +254,11 @@ class Agent(ABC, Generic[C]):
                 "does not have it on this hardware"
             )
 
-    def _assemble_policy(self, log: Log) -> None:
+    def _assemble_policy(self, log: Log, prefix: str = "") -> None:
         given, name = self._given.get("network"), getattr(self.config, "network", None)
         self.builder = builder = Builder(
             self.name,
-            self.config,
+            games.group_config(self.config, self.env_spec),
             self.env_spec,
             self.backend,
             log,
@@ -256,6 +267,7 @@ class Agent(ABC, Generic[C]):
             offline=self.offline,
             is_stored="stored_environment" in self._given,
             only_plays=self._only_plays,
+            prefix=prefix,
         )
         self.env_spec.needs_next_masks = self.values_need_masks
         policy = self.make_policy()
@@ -273,19 +285,23 @@ class Agent(ABC, Generic[C]):
         return recipe.builder, recipe.policy
 
     def _assemble(self) -> None:
-        config, env_spec, means = self.config, self.env_spec, Means()
+        config, means = self.config, Means()
         # A preset's fall in learning rate is stretched over a longer run.
         stretches = "lr_duration" not in self._given and config.final_lr_scale < 1
         if stretches and config.final_step > config.lr_duration:
             self._config = dataclasses.replace(config, lr_duration=config.final_step)
-        self._assemble_policy(means.add)
-        self.builder.lr.stretches = stretches
-        builder, moves = self.builder, env_spec.num_actions if env_spec.is_discrete else 0
+        self._assemble_policies(means.add)
+        builder, env_spec, (_, *others) = self.builder, self.env_spec, self._groups
+        builder.lr.stretches = stretches
+        moves = env_spec.num_actions if env_spec.is_discrete and not env_spec.game else 0
         self.statistics = self.keep("statistics", Statistics(builder.clock, moves, config.num_envs))
         self.source = self._make_source()
+        for group in others:
+            group.learner = group.make_learner()
+            group.weights = Weights(self.source, group.policy, group.learner)
         self.learner = self.make_learner()
-        trainer = Trainer(builder, self.source, self.policy, self.learner, self.statistics, means)
-        self.trainer, self.weights = self.keep("loop", trainer), Weights(trainer)
+        self.weights = Weights(self.source, self.policy, self.learner, [x.weights for x in others])
+        self.trainer = trainer = self._make_trainer(means)
         self._dataset: DatasetLoader | None = None
         if config.dataset:
             loader = WholeDataset if self.offline else Prefill
@@ -293,12 +309,54 @@ class Agent(ABC, Generic[C]):
         make_event = functools.partial(Event, self)
         self.runner = Runner(
             trainer,
-            Services(self.prepare, self.description, self.weights.save, self.play, make_event),
+            Services(
+                self.prepare,
+                self.description,
+                self.weights.save,
+                self.policy,
+                self.play,
+                make_event,
+            ),
         )
+
+    def _assemble_policies(self, log: Log) -> None:
+        """Each further group of a game's players gets an instance, with networks of its own."""
+        specs = games.group_specs(self.env_spec, self.config)
+        if len(specs) > 1:
+            self._require_plain_constructor("learn several policies")
+        self._groups = [self, *(copy.copy(self) for _ in specs[1:])]
+        for number, (group, spec) in enumerate(zip(self._groups, specs, strict=True), 1):
+            group.env_spec = spec.for_algorithm(self.name, self.action_kinds)
+            own_log = games.group_log(log, spec) if len(specs) > 1 else log
+            group._assemble_policy(own_log, f"group{number}_" if number > 1 else "")
+            group.builder.lr = self.builder.lr
+
+    def _make_trainer(self, means: Means) -> Trainer:
+        parts = self.builder, self.config, self.source
+        if len(self._groups) == 1:
+            trainer = Trainer(*parts, self.policy, self.learner, self.statistics, means)
+            return self.keep("loop", trainer)
+        groups = Groups([x.policy for x in self._groups], [x.learner for x in self._groups])
+        trainer = self.keep("loop", Trainer(*parts, groups, groups, self.statistics, means))
+        # After the trainer, whose step they take.
+        self.keep("groups", groups)
+        return trainer
+
+    def _group_of(self, player: Any) -> "Agent[C]":
+        if self.env_spec.game:
+            seat = self.env_spec.game.seat_of(player)
+            return next(
+                x for x in self._groups if x.env_spec.group and seat in x.env_spec.group.seats
+            )
+        if player is not None:
+            raise UsageError(f"player= is for games, and {self.env_spec.id} is not one")
+        return self
 
     def _make_source(self) -> Source[Any]:
         if self.offline:
             return DatasetSource(self.builder)
+        if self.env_spec.game:
+            return GameCollector(self.builder, self.config, self.entrant)
         if not self.config.collectors:
             return Collector(self.builder, self.policy)
         self._require_plain_constructor("use --collectors")
@@ -349,23 +407,36 @@ class Agent(ABC, Generic[C]):
             self.runner.train(final_step, logdir, quiet, as_callbacks(callbacks), kept)
         return history
 
-    def evaluate(self, episodes: int | None = None, seed: int | None = None) -> Evaluation:
+    def evaluate(
+        self, episodes: int | None = None, seed: int | None = None, *, opponent: Any = None
+    ) -> Evaluation:
         """Play episodes without exploring, and return their scores. Training is not affected.
 
         Args:
             episodes: How many to play; by default `evaluate_episodes`.
             seed: The seed of the episodes; by default the agent's.
+            opponent: In a game, "random", "self", a run or an agent; by default the setting.
         """
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
-        return self.play(Evaluator(self.policy, dataclasses.replace(self.config, **changes)))
+        evaluator = Evaluator(self.policy, dataclasses.replace(self.config, **changes))
+        if opponent is None:
+            return self.play(evaluator)
+        found = games.find_opponent(opponent, self.env_spec, self.config.backend)
+        return self._play_game(evaluator, found.entrant)
 
     def actor_state(self, num_envs: int = 1) -> ActorState:
         """A recurrent agent's state for new episodes in `num_envs` environments."""
         return ActorState(num_envs, self.policy)
 
     def act(
-        self, obs: Any, mask: Any = None, *, sample: bool = False, state: ActorState | None = None
+        self,
+        obs: Any,
+        mask: Any = None,
+        *,
+        sample: bool | None = None,
+        state: ActorState | None = None,
+        player: Any = None,
     ) -> Any:
         """Return the best legal action, or a sample of the policy. A batch gives a batch.
 
@@ -373,51 +444,63 @@ class Agent(ABC, Generic[C]):
             obs: One observation as the environment gives it, a list of them, or a batch.
             mask: The legal actions, or True if all are. An agent that learns under masks needs it,
                 unless the observation holds one.
-            sample: Whether to sample the policy. That never changes training.
+            sample: Whether to sample the policy. That never changes training. By default it is
+                sampled only in a game that is evaluated with samples.
             state: For a recurrent agent, the result of `actor_state`. It is advanced in place,
                 which no other method does.
+            player: In a game, the name of the player whose observation it is.
         """
-        query = read_query(self.builder, self.policy, obs, mask, state)
+        own = self._group_of(player)
+        query = read_query(own.builder, own.policy, obs, mask, state, player)
+        if sample is None:
+            sample = bool(self.env_spec.game) and not getattr(self.config, "evaluate_greedy", True)
         mode = Mode("sample", [self._acting_rng]) if sample else BEST
-        actions, after, _ = self.policy.act(query.obs, query.mask, query.state, mode)
+        actions, after, _ = own.policy.act(query.obs, query.mask, query.state, mode)
         if state:
             state.array = after
-        decoder = self.env_spec.actions
+        decoder = own.env_spec.actions
         return decoder.decode(actions)[0] if query.is_single else decoder.decode_batch(actions)
 
     def action_probabilities(
-        self, obs: Any, mask: Any = None, *, state: ActorState | None = None
+        self, obs: Any, mask: Any = None, *, state: ActorState | None = None, player: Any = None
     ) -> Any:
         """How likely `act` is to sample each action. Several choices give a list, one for each.
 
-        `obs`, `mask` and `state` are as in `act`.
+        `obs`, `mask`, `state` and `player` are as in `act`.
         """
-        if not self.env_spec.actions.choices:
+        own = self._group_of(player)
+        if not own.env_spec.actions.choices:
             raise UsageError(
                 f"{self.env_spec.id} has continuous actions, which have no probabilities"
             )
-        query = read_query(self.builder, self.policy, obs, mask, state)
-        if (found := self.policy.probabilities(query.policy_input(), query.mask)) is None:
+        query = read_query(own.builder, own.policy, obs, mask, state, player)
+        if (found := own.policy.probabilities(query.policy_input(), query.mask)) is None:
             raise UsageError(f"{self.name} gives no probabilities")
-        return query.answer(found[0]) if self.env_spec.is_discrete else [*map(query.answer, found)]
+        return query.answer(found[0]) if own.env_spec.is_discrete else [*map(query.answer, found)]
 
-    def state_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
-        """The expected discounted return. `obs`, `mask` and `state` are as in `act`."""
+    def state_values(
+        self, obs: Any, mask: Any = None, *, state: ActorState | None = None, player: Any = None
+    ) -> Any:
+        """The expected discounted return. `obs`, `mask`, `state` and `player` are as in `act`."""
+        own = self._group_of(player)
         query = read_query(
-            self.builder, self.policy, obs, mask, state, self.values_need_masks, is_for_critic=True
+            own.builder, own.policy, obs, mask, state, player, own.values_need_masks, True
         )
-        values = self.values_of(query.policy_input(), query.mask)
-        return query.answer(values * np.float32(self.weights.reward_scale()))
+        values = own.values_of(query.policy_input(), query.mask)
+        return query.answer(values * np.float32(own.weights.reward_scale()))
 
-    def q_values(self, obs: Any, mask: Any = None, *, state: ActorState | None = None) -> Any:
+    def q_values(
+        self, obs: Any, mask: Any = None, *, state: ActorState | None = None, player: Any = None
+    ) -> Any:
         """Each action's value: (actions,), or (batch, actions). Only Q-learners have it.
 
-        `obs`, `mask` and `state` are as in `act`, but only --munchausen has a use for the mask.
+        `obs`, `mask`, `state` and `player` are as in `act`, but only --munchausen uses the mask.
         """
-        query = read_query(self.builder, self.policy, obs, mask, state, needs_mask=False)
-        if (values := self.policy.q_values(query.policy_input(), query.mask)) is None:
+        own = self._group_of(player)
+        query = read_query(own.builder, own.policy, obs, mask, state, player, needs_mask=False)
+        if (values := own.policy.q_values(query.policy_input(), query.mask)) is None:
             raise UsageError(f"{self.name} is not a Q-learner, so it gives no q_values")
-        return query.answer(values * np.float32(self.weights.reward_scale()))
+        return query.answer(values * np.float32(own.weights.reward_scale()))
 
     def make_env(self, render_mode: str | None = None) -> Any:
         """Return an environment whose observations `act` takes: a new one, if there can be one.
@@ -457,7 +540,12 @@ class Agent(ABC, Generic[C]):
         )
 
     def export(
-        self, path: str | os.PathLike[str], format: str, *, named_inputs: bool = False
+        self,
+        path: str | os.PathLike[str],
+        format: str,
+        *,
+        named_inputs: bool = False,
+        player: Any = None,
     ) -> None:
         """Write the policy as a file that needs no twinrl.
 
@@ -465,8 +553,9 @@ class Agent(ABC, Generic[C]):
             path: The file to write.
             format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
             named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
+            player: In a game with several policies, a player of the one to write.
         """
-        self.weights.export(Path(path), format, named_inputs)
+        self.weights_to_export(format, player).export(Path(path), format, named_inputs)
 
     def close(self) -> None:
         """Close the training environments. It can still act, evaluate, save and export."""
@@ -508,9 +597,41 @@ class Agent(ABC, Generic[C]):
         """Open what training needs. Whatever is wrong with that must show before files do."""
         if self._dataset:
             self._dataset.fill()
+        if self.env_spec.game:
+            games.require_fit(self.name, self.config, self.env_spec, self.opponent)
         self.source.prepare()
 
+    def weights_to_export(self, format: str, player: Any) -> Weights:
+        if format == "h5" and player is not None:
+            raise UsageError("h5 holds the weights of all the players, so it takes no player")
+        is_all = player is None and (format == "h5" or len(self._groups) == 1)
+        return self.weights if is_all else self._group_of(player).weights
+
+    @property
+    def entrant(self) -> Entrant:
+        """Its policies, as they take the seats of a game."""
+        return [Member(group.env_spec, group.policy) for group in self._groups]
+
+    @functools.cached_property
+    def opponent(self) -> games.Opponent:
+        """That of a game's evaluations. Its weights are read once."""
+        return games.find_opponent(self.config.opponent, self.env_spec, self.config.backend)
+
+    def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
+        with (
+            self.source.in_use(),
+            self.backend.own_threads(),
+            self.backend.sharing_cores(),
+            games_to_evaluate_in(self.env_spec, self.source, evaluator.episodes) as opened,
+        ):
+            result = Match(opened, self.entrant, opponent).play(evaluator)
+        if not opponent:
+            games.require_a_score(result, self.env_spec)
+        return result
+
     def play(self, evaluator: Evaluator) -> Evaluation:
+        if self.env_spec.game:
+            return self._play_game(evaluator, self.opponent.entrant)
         loaded_from, has_moments = (
             self.weights.loaded_from,
             self.env_spec.moments or self.source.is_open,
@@ -532,5 +653,6 @@ class Agent(ABC, Generic[C]):
             "dataset": self._dataset and self._dataset.checksum,
             "weights": self.weights.loaded_checksum,
             "callbacks": self.runner.callbacks.digests,
+            "opponent": self.env_spec.game and self.opponent.checksum,
         }
         return provenance.description(type(self), self.trainer, self.weights.loaded_from, checksums)

@@ -11,6 +11,7 @@ from twinrl.common.core import stored_spaces
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import checked, flag, saved_with_weights
 from twinrl.common.core.values import shown
+from twinrl.common.envs.games.lineup import Lineup
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.traits import MASKS, Spaces
 from twinrl.common.nets import bodies
@@ -102,6 +103,13 @@ class Fitting:
     def _take_spaces(self, record: Mapping[str, Any]) -> None:
         """A Dict's parts are matched by name, and actions keep the bounds they were learnt in."""
         own, trained = self.env_spec.spaces, Spaces.recorded_in(record)
+        game, trained_in = self.env_spec.game, Lineup.recorded_in(record)
+        if trained and bool(game) != bool(trained_in):
+            raise UsageError(f"only one of it and {self.env_spec.id} is for a game")
+        if game and trained_in:
+            if difference := game.difference_from(trained_in):
+                raise UsageError(f"{self.env_spec.id} {difference} as in training")
+            return
         if trained is None:
             if difference := own.difference_from(record, self.env_spec.id):
                 raise UsageError(difference)

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.presets import A2C_PRESETS
 from twinrl.common.core.batches import on_any_batch
+from twinrl.common.core.clock import linear
 from twinrl.common.core.settings import continuous_actions, setting
 from twinrl.common.learners.diagnostics import log_summary, mean
-from twinrl.common.learners.plan import Batch, Plan, Train
+from twinrl.common.learners.plan import Batch, Follow, Plan, Train
 from twinrl.common.learners.rollout import OnPolicyConfig, RolloutLearner
 from twinrl.common.nets.critic_only import CriticOnlyConfig
 from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
@@ -39,6 +40,23 @@ class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig, Cri
     )
     value_weight: float = setting(0.5, "weight of the value loss", at_least=0)
     entropy_weight: float = setting(0.0, "weight of the entropy bonus", at_least=0)
+    final_entropy_scale: float = setting(
+        1.0,
+        "final weight of the entropy bonus, as a fraction; it falls along with the learning rate",
+        at_least=0,
+        at_most=1,
+        needs="entropy_weight",
+    )
+    magnet_weight: float = setting(
+        0.0, "weight of the KL divergence from a magnet, a policy that follows slowly", at_least=0
+    )
+    magnet_tau: float = setting(
+        0.002,
+        "fraction of the way to the policy that the magnet moves at each update",
+        above=0,
+        at_most=1,
+        needs="magnet_weight",
+    )
     log_std: float = setting(
         0.0,
         "initial log standard deviation of continuous actions",
@@ -96,8 +114,12 @@ class PolicyGradientAgent(Agent[P]):
         value_loss = ops.square(self.value(batch.obs) - batch.target).mean()
         entropy = policy.entropy().mean()
         loss = policy_losses.mean() + config.value_weight * value_loss
-        if config.entropy_weight:
+        if config.final_entropy_scale < 1:
+            loss -= config.entropy_weight * (batch.entropy_scale * policy.entropy()).mean()
+        elif config.entropy_weight:
             loss -= config.entropy_weight * entropy
+        if config.magnet_weight:
+            loss += config.magnet_weight * policy.kl(self._magnet(batch.obs, batch.mask)).mean()
         log_summary("approx_kl", ops.exp(log_prob - batch.old_log_prob), reduce=approx_kl)
         # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
         log_summary("policy_loss", policy_losses.reshape(-1), compared=False)
@@ -142,11 +164,15 @@ class PolicyGradientAgent(Agent[P]):
                 for name, spec in zip(("obs", "mask", "action"), rows, strict=True)
             },
         )
-        return [Train("update", self.loss, [*own, *self.add_networks()])]
+        plan: Plan = [Train("update", self.loss, [*own, *self.add_networks()])]
+        if self.config.magnet_weight:
+            self._magnets = {net: self.make_target(net) for net in own if net is not self.critic}
+            plan.append(Follow([*self._magnets.values()], [*self._magnets], self.config.magnet_tau))
+        return plan
 
     def make_learner(self) -> RolloutLearner:
         parts = self.builder, self.plan(), self.preparers(), self.policy.extras
-        names = "old_log_prob", "advantage", "target"
+        names = "old_log_prob", "advantage", "target", "entropy_scale"
         return RolloutLearner(*parts, self._targets, names, noise="batches")
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
@@ -154,10 +180,12 @@ class PolicyGradientAgent(Agent[P]):
         return hidden.features(self.inputs(obs), self.config.hidden)
 
     def _make_head(self, name: str, units: int, gain: float, privileged: bool = False) -> Network:
-        def forward(layers: Layers, obs: Tensor, features: bool = False) -> Tensor:
+        def forward(
+            layers: Layers, obs: Tensor, features: bool = False, torso: Network | None = self.torso
+        ) -> Tensor:
             x = obs
             if not self.builder.recurrence:
-                x = self.torso(obs) if self.torso else self._hidden(layers, obs)
+                x = torso(obs) if torso else self._hidden(layers, obs)
             return x if features else layers.dense("output", x, units, orthogonal(gain))
 
         return self.make_network(name, forward, self.builder.policy_input, privileged=privileged)
@@ -167,12 +195,20 @@ class PolicyGradientAgent(Agent[P]):
         return layers.parameter("log_std", shape, filled(self.config.log_std))
 
     def distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:
+        return self._distribution_of(self.actor(obs), self.spread() if self.spread else None, mask)
+
+    def _magnet(self, obs: Tensor, mask: Tensor) -> Any:
+        """Below a recurrent layer, which has no copy, it reads that layer's present output."""
+        copies, obs = self._magnets, ops.stop_gradient(obs) if self.builder.recurrence else obs
+        outputs = copies[self.actor](obs, torso=copies[self.torso] if self.torso else None)
+        return self._distribution_of(outputs, copies[self.spread]() if self.spread else None, mask)
+
+    def _distribution_of(
+        self, outputs: Tensor, log_std: Tensor | None, mask: Tensor
+    ) -> Categorical | Gaussian | Joint:
         if self.env_spec.actions.kind == "composite":
-            log_std = self.spread() if self.spread else None
-            return Joint(self.actor(obs), mask, self.env_spec.actions.choices, log_std)
-        if self.spread:
-            return Gaussian(self.actor(obs), self.spread())
-        return Categorical(self.actor(obs), mask)
+            return Joint(outputs, mask, self.env_spec.actions.choices, log_std)
+        return Categorical(outputs, mask) if log_std is None else Gaussian(outputs, log_std)
 
     def value(self, obs: Tensor) -> Tensor:
         return self.critic(obs).reshape(-1)
@@ -194,7 +230,10 @@ class PolicyGradientAgent(Agent[P]):
             action = self._with_fresh_noise(action)
         # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
         old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action)
+        lr, step = self.builder.lr, self.builder.clock.step
+        entropy_scale = linear(1, config.final_entropy_scale, lr.duration, step)
         return {
+            "entropy_scale": np.full(len(target), entropy_scale, np.float32),
             "action": action,
             "old_log_prob": old_log_prob,
             "advantage": advantage,

@@ -8,6 +8,8 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core import masks
+from twinrl.common.core.observations import Observations
+from twinrl.common.envs.games.lineup import Group
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.policies.policy import Policy
 from twinrl.errors import UsageError
@@ -71,10 +73,15 @@ def read_query(
     obs: Any,
     mask: Any,
     state: ActorState | None,
+    player: Any = None,
     needs_mask: bool = True,
     is_for_critic: bool = False,
 ) -> Query:
     env_spec, view, recurrence = builder.env_spec, builder.view, builder.recurrence
+    if env_spec.group:
+        if is_for_critic and env_spec.group.state is not None:
+            raise UsageError("with --central-critic, values need more than a player's observation")
+        obs = _with_seat(env_spec.group, obs, str(player), env_spec.observations.frames)
     if view and not is_for_critic:
         seen, is_single = view.observations.encode_batch(obs)
         batch = view.widen(seen)
@@ -89,6 +96,14 @@ def read_query(
         is_single,
         lambda: recurrence.step(batch, before)[0] if recurrence else batch,
     )
+
+
+def _with_seat(group: Group, obs: Any, player: str, frames: int) -> Any:
+    if isinstance(obs, list) and group.own.shape is None:
+        return [_with_seat(group, one, player, frames) for one in obs]
+    seen, is_single = Observations(group.own, frames).encode_batch(obs)
+    shape = [len(seen)] * (not is_single) + [frames] * (frames > 1)
+    return group.completed(obs, np.full(shape, group.names.index(player)))
 
 
 def _read_masks(

@@ -1,6 +1,7 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -21,6 +22,7 @@ from twinrl.common.envs.catalog import (
     name_of_env,
 )
 from twinrl.common.envs.factories import require_env
+from twinrl.common.envs.games.settings import game_defaults
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.nets import bodies
@@ -43,6 +45,7 @@ ELSEWHERE = {
     "recurrent": "the agents with memory are ppo, a2c, pqn and r2d2",
     "hindsight": "it needs an agent that replays transitions, such as dqn or sac",
     "critic_only": "it needs an actor and a critic, as ppo, a2c and the continuous agents have",
+    "central_critic": "it needs an actor and a critic, as ppo, a2c and sac have",
 }
 
 
@@ -119,6 +122,8 @@ def _resolve(
     given, objects = _separate(settings)
     _refuse_unknown(algorithm, given)
     env_spec = make_env_spec(_environment_config(algorithm, given), objects)
+    if env_spec.game and not algorithm.plays_games:
+        raise UsageError(f"{algorithm.name} is for one player, but {env_spec.id} is a game")
     body = bodies.find_body(settings["network"]) if settings.get("network") else None
     env_spec = env_spec.for_algorithm(algorithm.name, algorithm.action_kinds)
     config = _whole_config(algorithm, given, env_spec, isinstance(body, TracedNetwork))
@@ -144,6 +149,8 @@ def _separate(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Objects]:
             tuple(given) if isinstance(given, list | tuple) else (given,)
         )
         named["wrapper"] = [naming.name_of(x) if callable(x) else x for x in wrappers] or None
+    if isinstance(named.get("opponent"), os.PathLike):
+        named["opponent"] = os.fspath(named["opponent"])
     if callable(named.get("network")):
         named["network"] = bodies.name_of(named["network"])
     return named, Objects(**objects)
@@ -163,7 +170,9 @@ def _whole_config(
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(algorithm, presets[preset])
-    chosen = {**presets[preset], **given, "preset": preset}
+    of_game = game_defaults(env_spec.game) if env_spec.game else {}
+    of_game = {key: x for key, x in of_game.items() if key in setting_types(config_type)}
+    chosen = {**presets[preset], **of_game, **given, "preset": preset}
     if chosen.get("threads") is None:
         # A second thread of NumPy's BLAS hardly helps nnabla, and is ruinous on a busy machine.
         gains = env_spec.observations.has_images and chosen.get("backend") != "nnabla"

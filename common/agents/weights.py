@@ -11,25 +11,36 @@ from typing import Any
 from twinrl.backends import Network, Tensor
 from twinrl.backends.network import named_weights
 from twinrl.common.core.settings import saved_with_weights
+from twinrl.common.envs.games.lineup import GAME
 from twinrl.common.envs.simulators.normalizers import affine, reward_divisor
 from twinrl.common.envs.traits import EPSILON, MASKS
+from twinrl.common.learners.learner import Learner
 from twinrl.common.learners.plan import Follow
 from twinrl.common.nets import bodies
+from twinrl.common.policies.policy import Policy
 from twinrl.common.runs.export import Inputs, export
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.migrations import NORMALIZES
 from twinrl.common.runs.weights import LATEST, checksum_of, load_weights, read_stamp, save_weights
-from twinrl.common.training.trainer import Trainer
+from twinrl.common.training.source import Source
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 
 class Weights:
-    def __init__(self, trainer: Trainer) -> None:
-        self._builder, self._env_spec = trainer.builder, trainer.builder.env_spec
-        self._source, self._policy = trainer.source, trainer.policy
-        self._scaler = trainer.learner.reward_scaler
+    def __init__(
+        self,
+        source: Source[Any],
+        policy: Policy,
+        learner: Learner,
+        others: Sequence["Weights"] = (),
+    ) -> None:
+        """`others` are those of a game's further groups, which go into the same files."""
+        self._builder, self.env_spec = learner.builder, learner.builder.env_spec
+        self._source, self._policy, self._others = source, policy, others
+        self._scaler = learner.reward_scaler
+        self._networks = [x for own in (self, *others) for x in own._builder.networks]
         #: The file that they were loaded from, its checksum and its notes.
         self.loaded_from: str | None = None
         self.loaded_checksum: str | None = None
@@ -39,25 +50,36 @@ class Weights:
         """All but the values themselves."""
         self.loaded_from, self.loaded_checksum = other.loaded_from, other.loaded_checksum
         self.loaded_notes = copy.deepcopy(other.loaded_notes)
-        self._env_spec.moments = copy.deepcopy(other.notes()["normalizers"])
-        self._env_spec.needs_mask = other._env_spec.needs_mask
+        self.env_spec.moments = copy.deepcopy(other.notes()["normalizers"])
+        self.env_spec.needs_mask = other.env_spec.needs_mask
+        for own, theirs in zip(self._others, other._others, strict=True):
+            own.copy_from(theirs)
 
     def notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self._source.note_moments()
-        builder, env_spec, config = self._builder, self._env_spec, self._builder.config
+        builder, env_spec, config = self._builder, self.env_spec, self._builder.config
         facts = (env_spec.traits.facts if env_spec.has_traits else {}) | env_spec.stored_facts
         environment = env_spec.encoded.record() | {MASKS: bool(facts.get(MASKS))}
         environment[NORMALIZES] = EPSILON in facts or bool(env_spec.moments.get("obs_rms"))
+        if env_spec.game:
+            environment[GAME] = env_spec.game.record()
+        optional = {
+            "offline_networks": [x.name for x in builder.networks] if builder.offline else None,
+            "other_groups": [own._own_notes() for own in self._others],
+        }
         return {
             "space_encoding": config.space_encoding,
             "settings": {name: getattr(config, name) for name in saved_with_weights(config)},
             "environment": environment,
-            "needs_mask": env_spec.needs_mask,
             "normalizers": env_spec.moments,
-            "reward_scale": self._learning_scale(),
             "network_sample": self._network_sample,
-        } | ({"offline_networks": [x.name for x in builder.networks]} if builder.offline else {})
+            **self._own_notes(),
+            **{name: note for name, note in optional.items() if note},
+        }
+
+    def _own_notes(self) -> dict[str, Any]:
+        return {"needs_mask": self.env_spec.needs_mask, "reward_scale": self._learning_scale()}
 
     @functools.cached_property
     def _network_sample(self) -> list[float] | None:
@@ -82,7 +104,7 @@ class Weights:
 
     def reward_scale(self) -> float:
         """From the units that values are learnt in to the task's own."""
-        if self._env_spec.has_traits and self._env_spec.traits.scales_rewards:
+        if self.env_spec.has_traits and self.env_spec.traits.scales_rewards:
             self._source.note_moments()
         scale = self._learning_scale()
         if (
@@ -94,44 +116,49 @@ class Weights:
             log.warning(
                 "warning: the weights lack their reward scale, so values have unknown units"
             )
-        return (scale or 1) * reward_divisor(self._env_spec.moments)
+        return (scale or 1) * reward_divisor(self.env_spec.moments)
 
     def save(self, path: Path, metadata: Mapping[str, str]) -> None:
         builder = self._builder
         metadata = {"algorithm": builder.name, "step": str(builder.clock.step), **metadata}
-        save_weights(path, builder.networks, metadata, self.notes())
+        save_weights(path, self._networks, metadata, self.notes())
 
     def load(self, file: Path, path: Path, notes: dict[str, Any], kept: tuple[str, ...]) -> None:
         """The user named `file` as `path`. Parameters whose names end as `kept` stay as is."""
-        builder = self._builder
         try:
             self.require_same_network(notes)
         except UsageError as error:
             raise UsageError(f"cannot load {path}: {error}") from error
-        before = named_weights(builder.networks) if kept else {}
+        before = named_weights(self._networks) if kept else {}
         self._load_networks(file, notes.get("offline_networks", ()))
-        for network in builder.networks if kept else ():
+        for network in self._networks if kept else ():
             own = {
                 k: before[p.name] for k, p in network.parameters.items() if p.name.endswith(kept)
             }
             network.load_state(network.state() | own)
-        Follow(builder.targets, builder.sources).function()
+        for weights, own_notes in zip(
+            (self, *self._others), (notes, *notes.get("other_groups", ())), strict=True
+        ):
+            weights._take_own_notes(own_notes)
         self._source.note_new_weights()
-        self.loaded_from, self.loaded_notes = os.path.abspath(path), notes
-        self.loaded_checksum = checksum_of(file)
-        self._env_spec.needs_mask |= bool(notes.get("needs_mask"))
-        if self._scaler and notes.get("reward_scale"):
-            self._scaler.set_scale(notes["reward_scale"])
+        self.loaded_from, self.loaded_checksum = os.path.abspath(path), checksum_of(file)
         if notes.get("normalizers"):
             self._source.load_moments(notes["normalizers"])
         log.info(f"loaded {origin_of(file)}")
         _warn_if_stale(file)
 
+    def _take_own_notes(self, notes: dict[str, Any]) -> None:
+        Follow(self._builder.targets, self._builder.sources).function()
+        self.loaded_notes = notes
+        self.env_spec.needs_mask |= bool(notes.get("needs_mask"))
+        if self._scaler and notes.get("reward_scale"):
+            self._scaler.set_scale(notes["reward_scale"])
+
     def _load_networks(self, file: Path, stored: Sequence[str]) -> None:
         """Of an offline run of another algorithm, an actor takes the networks that both have."""
         own = {network.name: network for network in self._builder.networks}
         if not ("actor" in stored and "actor" in own and self._builder.config.replays):
-            return load_weights(file, self._builder.networks)
+            return load_weights(file, self._networks)
         spare = [name for name in stored if name not in own]
         load_weights(file, [network for name, network in own.items() if name in stored], spare)
         if spare:
@@ -140,13 +167,13 @@ class Weights:
             log.info(f"{file} lacks {' and '.join(fresh)}, which stay as they were")
 
     def export_inputs(self, named: bool) -> Inputs:
-        view, space = self._builder.view, self._env_spec.spaces.observation
-        observations = (view or self._env_spec).observations
+        view, space = self._builder.view, self.env_spec.spaces.observation
+        observations = (view or self.env_spec).observations
         width = self._policy.initial_state(1).shape[1]
         return Inputs(observations, view.without_keys(space) if view else space, named, width)
 
     def export(self, path: Path, file_format: str, named_inputs: bool) -> None:
-        notes, inputs, env_spec = self.notes(), self.export_inputs(named_inputs), self._env_spec
+        notes, inputs, env_spec = self.notes(), self.export_inputs(named_inputs), self.env_spec
         if env_spec.moments.get("obs_rms") and file_format != "h5":
             if (epsilon := env_spec.fact(EPSILON)) is None:
                 raise UsageError(
@@ -154,9 +181,8 @@ class Weights:
                     f"changes the observations of {env_spec.id}. Train with --normalize-obs"
                 )
             inputs.normalize(*affine(env_spec.moments, epsilon))
-        export(
-            path, file_format, self._exported, inputs, self._builder.parts.of_type(Network), notes
-        )
+        networks = [x for own in (self, *self._others) for x in own._builder.parts.of_type(Network)]
+        export(path, file_format, self._exported, inputs, networks, notes)
 
     def _exported(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
         view, recurrence, carried = self._builder.view, self._builder.recurrence, {}

@@ -10,6 +10,7 @@ GROUPS = {
     OWN: "",
     "environment": "env_kwargs wrapper frame_stack preprocess dataset normalize_obs "
     "normalize_rewards clip_rewards space_encoding",
+    "games": "opponent share central_critic openings",
     "network": "activation critic_hidden critic_only convs pad_convs layer_norm network dueling "
     "recurrent recurrent_size",
     "exploration": "epsilon final_epsilon epsilon_schedule schedule_duration epsilon_decay "

@@ -12,7 +12,6 @@ from twinrl.backends.network import named_weights
 from twinrl.backends.tensor import Array
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.applicability import listed_settings
-from twinrl.common.training.collector import Collector
 from twinrl.errors import UsageError
 
 _KINDS = ("output", "gradient", "optimiser", "parameter", "target")
@@ -117,8 +116,8 @@ def _train_a_round(agent: Agent[Any]) -> int:
 
 
 def _observations(agent: Agent[Any]) -> Array:
-    assert isinstance(agent.source, Collector)
-    return agent.source.open().look()[0]
+    observations: Array = agent.source.open().look()[0]
+    return observations
 
 
 def _all_weights(agent: Agent[Any]) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from twinrl.backends.tensor import Array
 from twinrl.common.core import seeding
 from twinrl.common.core.actions import Actions, JointActions
+from twinrl.common.core.choosing import random_actions
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_writing import Writer
@@ -20,9 +21,7 @@ from twinrl.common.envs.opening import make, running_episode_of
 from twinrl.common.envs.simulators.outputs import blaming
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.traits import EPSILON
-from twinrl.common.policies.greedy import random_legal
 from twinrl.common.policies.policy import BEST, Decision, Mode, Policy
-from twinrl.common.policies.stochastic import greedy_choices
 from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
@@ -72,20 +71,6 @@ class Behaviour(Policy):
         return Decision(chosen, after)
 
 
-def random_actions(actions: Actions, mask: Array, rng: np.random.Generator) -> Array:
-    """Uniform among the legal ones. Without bounds, numbers are standard normal."""
-    if actions.kind == "discrete":
-        return random_legal(mask, rng)
-    shape = len(mask), actions.num_continuous
-    numbers = (
-        rng.standard_normal(shape) if actions.kind == "unbounded" else rng.uniform(-1, 1, shape)
-    )
-    if not actions.choices:
-        return numbers.astype(np.float32)
-    chosen = greedy_choices(rng.random(mask.shape), mask, actions.choices)
-    return np.concatenate([chosen, numbers], axis=1, dtype=np.float32)
-
-
 class Recording:
     """Plays the config's `evaluate_episodes`, each for at most its `evaluate_max_steps`."""
 
@@ -97,6 +82,8 @@ class Recording:
         name: str,
         append: bool,
     ) -> None:
+        if env_spec.game:
+            raise UsageError(f"a recording holds one player's steps, but {env_spec.id} is a game")
         if env_spec.traits.width:
             raise UsageError(f"a recording needs one environment, but {env_spec.id} holds several")
         if behaviour.noise and not env_spec.actions.num_continuous:

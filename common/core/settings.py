@@ -91,6 +91,10 @@ def continuous_actions(config: Any, env_spec: Any) -> str | None:
     return None if has_them else f"on {env_spec.id}, which has no continuous actions"
 
 
+def in_games(config: Any, env_spec: Any) -> str | None:
+    return None if env_spec.game else f"on {env_spec.id}, which is not a PettingZoo game"
+
+
 def saved_with_weights(config: Any) -> dict[str, str]:
     """The settings that have an `on_load`, each with it."""
     fields = dataclasses.fields(config)

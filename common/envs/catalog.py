@@ -19,6 +19,8 @@ from twinrl.common.envs.factories import (
     Wrappers,
     is_env,
 )
+from twinrl.common.envs.games.settings import GameConfig
+from twinrl.common.envs.simulators.layers import is_game
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.errors import UsageError
 
@@ -39,7 +41,7 @@ MILESTONES = game2048.MILESTONES
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnvironmentConfig(atari_factory.AtariConfig):
+class EnvironmentConfig(GameConfig, atari_factory.AtariConfig):
     """`Config`, with the settings of every special environment."""
 
     def check(self) -> None:
@@ -84,7 +86,7 @@ def find_env_spec(config: EnvironmentConfig, objects: Objects = Objects()) -> En
 def name_of_env(given: Any) -> str:
     if not is_env(given):
         return naming.name_of(given)
-    spec = getattr(given, "spec", None)
+    spec = None if is_game(given) else getattr(given, "spec", None)
     return f"<{spec.id if spec else type(given.unwrapped).__name__}>"
 
 
@@ -110,7 +112,8 @@ def _look_up(name: str, setting: str) -> Any:
         naming.search_working_folder_for(module)
         imported = importlib.import_module(module) if module else None
     except ImportError as error:
-        raise UsageError(f"unknown environment {name!r}: {error}") from error
+        hint = ". Install twinrl[games]" if error.name == "pettingzoo" else ""
+        raise UsageError(f"unknown environment {name!r}: {error}{hint}") from error
     is_attribute = imported is not None and hasattr(imported, inner.partition(".")[0])
     try:
         namespace, base, version = gym.envs.registration.parse_env_id(inner)

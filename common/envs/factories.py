@@ -18,7 +18,7 @@ from twinrl.common.core.naming import name_of
 from twinrl.common.core.protocols import Envs
 from twinrl.common.core.values import shown
 from twinrl.common.envs.simulators.chance import ChanceWatch
-from twinrl.common.envs.simulators.layers import is_vec_env
+from twinrl.common.envs.simulators.layers import is_game, is_vec_env
 from twinrl.common.envs.simulators.running_episode import RunningEpisode
 from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.common.envs.vectors.stable_baselines import FromVecEnv
@@ -185,7 +185,7 @@ class InstanceFactory(EnvironmentFactory):
 
 
 def is_env(thing: Any) -> bool:
-    return isinstance(thing, gym.Env | gym.vector.VectorEnv) or is_vec_env(thing)
+    return isinstance(thing, gym.Env | gym.vector.VectorEnv) or is_vec_env(thing) or is_game(thing)
 
 
 def innermost(env: Any) -> Any:
@@ -198,7 +198,8 @@ def require_env(thing: Any, what: str) -> Any:
         return FromVecEnv(thing) if is_vec_env(thing) else thing
     packages = {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
     remedy = (
-        "Give an id, a gymnasium.Env, a gymnasium.vector.VectorEnv, or a function that makes one"
+        "Give an id, a gymnasium.Env, a gymnasium.vector.VectorEnv, a PettingZoo game, or a "
+        "function that makes one"
     )
     if "gym" in packages:
         remedy = "It is for the old Gym: wrap it in shimmy's GymV21CompatibilityV0 or its V26 twin"

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
@@ -17,7 +17,12 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.protocols import Envs
 from twinrl.common.envs.factories import CannotMake, EnvironmentFactory
+from twinrl.common.envs.games.apis import game_type
+from twinrl.common.envs.games.game import Game
+from twinrl.common.envs.games.lineup import Player
+from twinrl.common.envs.games.settings import require_fit_for_game
 from twinrl.common.envs.simulators.carried import Carried
+from twinrl.common.envs.simulators.chance import ChanceWatch
 from twinrl.common.envs.simulators.layers import layers_of, members_of
 from twinrl.common.envs.simulators.local import LocalEnvs
 from twinrl.common.envs.simulators.normalizers import Normalizers
@@ -28,6 +33,8 @@ from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.traits import Traits
 from twinrl.common.envs.vectors.vector import VectorEnvs
 from twinrl.errors import UsageError
+
+S = TypeVar("S", Simulator, Game)
 
 
 def make(
@@ -41,10 +48,10 @@ def make(
     asked = render_mode
     if render_mode == "human":
         _require_display()
-        if "human" not in traits.render_modes and not traits.width:
+        if "human" not in traits.render_modes and not (traits.width or traits.game):
             asked = "rgb_array"
     env = traits.factory.make(stack, asked if asked in traits.render_modes else None, checked)
-    if render_mode and env.render_mode not in (render_mode, asked):
+    if render_mode and getattr(env, "render_mode", None) not in (render_mode, asked):
         reason = f"it has no {render_mode!r} render mode"
         if asked in traits.render_modes:
             reason = f"it must be made with render_mode={asked!r}, or by a function that takes that"
@@ -57,8 +64,9 @@ def make(
 def make_for_user(env_spec: EnvironmentSpec, render_mode: str | None) -> Any:
     """An environment whose observations `act` takes. The user closes it."""
     frames = env_spec.observations.frames
-    if frames > 1 and env_spec.traits.width:
-        raise UsageError("Gymnasium cannot stack the frames of a vector environment for you")
+    if frames > 1 and (env_spec.traits.width or env_spec.game):
+        kind = "game" if env_spec.game else "vector environment"
+        raise UsageError(f"Gymnasium cannot stack the frames of a {kind} for you")
     with ExitStack() as stack:
         env = make(env_spec.traits, env_spec.moments, stack, render_mode, checked=True)
         stack.pop_all()
@@ -103,16 +111,49 @@ def _open_simulators(
     if config.render:
         env = make(traits, env_spec.moments, stack, "human")
         simulators.append(traits.factory.simulator_type(env, *spaces, None))
-    opener = functools.partial(_open, traits.factory, *spaces, env_spec.moments)
+    adapt = functools.partial(_as_simulator, traits.factory.simulator_type, *spaces)
+    opener = functools.partial(_open, traits.factory, adapt, env_spec.moments)
     simulators += opener(here[len(simulators) :], stack)
     simulators += open_in_workers(opener, elsewhere, stack)
     running_episodes = [running_episode_of(env_spec, traits, x) for x in simulators]
     return (WorkerEnvs if elsewhere else LocalEnvs)(running_episodes, draw_seed)
 
 
+def open_games(env_spec: EnvironmentSpec, config: Config, stack: ExitStack) -> list[Game]:
+    """Those of training."""
+    traits, game = env_spec.traits, env_spec.game
+    assert game
+    require_fit(traits, config)
+    central_state = None
+    if getattr(config, "central_critic", False):
+        central_state = "observations" if game.state is None else "state"
+    adapt = functools.partial(_as_game, game.players, central_state)
+    opener = functools.partial(_open, traits.factory, adapt, {})
+    here, *elsewhere = _shares(traits.factory, config)
+    return [*opener(here, stack), *open_in_workers(opener, elsewhere, stack)]
+
+
+def _as_game(
+    players: Sequence[Player], central_state: str | None, env: Any, watch: ChanceWatch | None
+) -> Game:
+    return game_type(env)(env, players, central_state, watch)
+
+
+def _as_simulator(
+    kind: type[Simulator],
+    observations: Observations,
+    actions: Actions,
+    env: Any,
+    watch: ChanceWatch | None,
+) -> Simulator:
+    return kind(env, observations, actions, watch)
+
+
 def require_fit(traits: Traits, config: Config) -> None:
     """Refuse settings that need more of an environment than it can give."""
     name, is_instance = traits.factory.name, traits.factory.instance is not None
+    if traits.game:
+        require_fit_for_game(traits.game, name, config)
     if config.collectors:
         _require_fit_for_collectors(traits, config)
     if config.vectorize and not traits.factory.can_vectorize:
@@ -160,12 +201,11 @@ def _shares(factory: EnvironmentFactory, config: Config) -> list[list[int]]:
 
 def _open(
     factory: EnvironmentFactory,
-    observations: Observations,
-    actions: Actions,
+    adapt: Callable[[Any, ChanceWatch | None], S],
     moments: State,
     numbers: Sequence[int],
     stack: ExitStack,
-) -> list[Simulator]:
+) -> list[S]:
     simulators = []
     for number in numbers:
         try:
@@ -176,7 +216,7 @@ def _open(
         Normalizers(env).load_moments(moments)
         # Every copy would show the same.
         watch = factory.watch if number == 0 and not factory.is_well_known else None
-        simulators.append(factory.simulator_type(env, observations, actions, watch))
+        simulators.append(adapt(env, watch))
     return simulators
 
 

@@ -15,6 +15,8 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.digests import digest, is_from_a_library
 from twinrl.common.core.observations import Observations
 from twinrl.common.envs.factories import EnvironmentFactory
+from twinrl.common.envs.games.lineup import GAME, Group, Lineup
+from twinrl.common.envs.games.settings import presets_for
 from twinrl.common.envs.simulators.carried import Carried
 from twinrl.common.envs.traits import MASKS, Spaces, Traits
 from twinrl.errors import UsageError
@@ -41,7 +43,11 @@ class EnvironmentSpec:
         self._find_factory, self._find_eval_factory = find_factory, find_eval_factory
         self._stored = stored or {}
         self._newest = config.space_encoding > 1
-        self.spaces = Spaces.recorded_in(self._stored) or self.traits.spaces
+        recorded = Spaces.recorded_in(self._stored)
+        self.spaces = recorded or self.traits.spaces
+        #: If it is a game, its players. Each policy then has a spec of its own, with its `group`.
+        self.game = Lineup.recorded_in(self._stored) if recorded else self.traits.game
+        self.group: Group | None = None
         #: The spaces by which networks read and act. Loaded weights may bring their own.
         self.encoded = Spaces.recorded_in(self._stored.get(_OF_WEIGHTS, {})) or self.spaces
         self.observations = Observations(self.encoded.observation, config.frame_stack, self._newest)
@@ -60,6 +66,14 @@ class EnvironmentSpec:
         if self.actions.num_continuous:
             self.actions = read_actions(spaces.action, self._newest)
 
+    def for_group(self, group: Group) -> "EnvironmentSpec":
+        own = copy.copy(self)
+        own.group, own.needs_mask = group, group.has_masks
+        own.spaces = own.encoded = Spaces(group.observation, group.action)
+        own.observations = Observations(group.observation, self.observations.frames, self._newest)
+        own.actions = read_actions(group.action, self._newest)
+        return own
+
     def check_environments(self) -> None:
         """Find and check now what training is going to need."""
         _ = self.traits, self.eval_traits
@@ -75,6 +89,7 @@ class EnvironmentSpec:
             return self.traits
         in_training = self._stored or self.traits.facts
         expected = self.spaces.record() | {MASKS: in_training.get(MASKS)}
+        expected |= {GAME: self.game.record()} if self.game else {}
         return Traits(self._find_eval_factory(), expected, self._newest)
 
     @property
@@ -93,8 +108,8 @@ class EnvironmentSpec:
 
     @property
     def example(self) -> Array:
-        """A first observation. It is blank if nothing has needed the environment yet."""
-        if not self.has_traits:
+        """A first observation. It is blank in a game, or if nothing has needed the environment."""
+        if self.game or not self.has_traits:
             return np.zeros(self.observations.spec.resolve(), self.observations.spec.dtype)
         example: Array = self.observations.with_frames(self.traits.frame(self.observations)[None])[
             0
@@ -148,6 +163,8 @@ class EnvironmentSpec:
         """The names of presets that suit this environment, best first."""
         traits = self.traits
         names = [*traits.factory.presets, *filter(None, [traits.hints.preset])]
+        if self.game:
+            names += presets_for(self.game, self.observations.has_images)
         if self._newest and self.observations.has_images:
             names.append("image")
         if traits.module.startswith("gymnasium.envs.mujoco"):

@@ -16,7 +16,9 @@ from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.values import shown
 from twinrl.common.envs.factories import CannotMake, EnvironmentFactory, FunctionFactory, innermost
-from twinrl.common.envs.simulators.layers import layers_of, members_of
+from twinrl.common.envs.games.lineup import GAME, Lineup
+from twinrl.common.envs.games.survey import survey
+from twinrl.common.envs.simulators.layers import is_game, layers_of, members_of
 from twinrl.common.envs.simulators.mask_sources import find_getter
 from twinrl.common.envs.simulators.normalizers import Normalizers, epsilon_of, moments_in
 from twinrl.common.envs.simulators.outputs import blaming, checked_call
@@ -115,7 +117,12 @@ class Spaces(NamedTuple):
 
 
 class Traits:
-    """Makes a copy, resets it and closes it again. An instance is only reset."""
+    """Makes a copy, resets it and closes it again. An instance is only reset.
+
+    A game is also played at random for a while. Its `spaces` are those of its first player.
+    """
+
+    game: Lineup | None = None
 
     def __init__(
         self, factory: EnvironmentFactory, expected: Mapping[str, Any], nested_images: bool
@@ -126,6 +133,12 @@ class Traits:
             env = factory.make(stack)
             if isinstance(factory, FunctionFactory):
                 self._make_another(env, stack)
+            if expected and is_game(env) != (GAME in expected):
+                kinds = "a game, unlike" if is_game(env) else "not a game, unlike"
+                raise UsageError(f"{factory.name} is {kinds} the environment of training")
+            if is_game(env):
+                self._survey(env, Lineup.recorded_in(expected))
+                return
             self.spaces = Spaces.of(env, factory.name)
             if difference := self.spaces.difference_from(expected, factory.name):
                 raise UsageError(difference)
@@ -134,6 +147,15 @@ class Traits:
                 self._reset(env, Observations(self.spaces.observation, 1, nested_images))
         if expected.get(MASKS):
             self.require_masks()
+
+    def _survey(self, env: Any, expected: Lineup | None) -> None:
+        with blaming(self.factory.name, "in random play"):
+            self.game = game = survey(env, expected)
+        if expected and (difference := game.difference_from(expected)):
+            raise UsageError(f"{self.factory.name} {difference} as in training")
+        self.spaces = Spaces(game.players[0].observation, game.players[0].action)
+        self._examine(env)
+        self.facts[GAME] = game.record()
 
     def require_masks(self) -> None:
         if not self.facts.get(MASKS):
@@ -157,7 +179,7 @@ class Traits:
             self.symmetries = getattr(env.unwrapped, "symmetries", [])
             self.hints = getattr(env.unwrapped, "twinrl_hints", Hints())
         self.module = type(env.unwrapped).__module__
-        self.render_modes = env.metadata.get("render_modes") or []
+        self.render_modes = getattr(env, "metadata", {}).get("render_modes") or []
         moments = moments_in(Normalizers(env).state())
         self.normalizes, self.scales_rewards = (
             bool(moments.get(x)) for x in ("obs_rms", "return_rms")

@@ -12,7 +12,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.config import Config
 from twinrl.common.core.leaves import Space
 from twinrl.common.core.observations import Observations
-from twinrl.common.core.settings import setting
+from twinrl.common.core.settings import flag, in_games, playing, setting
 from twinrl.errors import UsageError
 
 X = TypeVar("X", Array, Tensor)
@@ -23,14 +23,21 @@ class CriticOnlyConfig(Config):
     critic_only: tuple[str, ...] | None = setting(
         None, "keys of a Dict observation that only the critic sees", on_load="match"
     )
+    central_critic: bool = setting(
+        False,
+        "in a game, show the critic env.state(), or else all the players' observations",
+        on_load="match",
+        needs=[playing, in_games],
+    )
 
     def check(self) -> None:
         super().check()
-        if self.critic_only and getattr(self, "recurrent", None):
-            raise UsageError(
-                "--critic-only cannot be used with --recurrent, whose layer the actor and the "
-                "critic share"
-            )
+        for name in ("critic_only", "central_critic"):
+            if getattr(self, name) and getattr(self, "recurrent", None):
+                raise UsageError(
+                    f"{flag(name)} cannot be used with --recurrent, whose layer the actor and the "
+                    "critic share"
+                )
 
 
 class PolicyView:

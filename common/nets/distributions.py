@@ -29,6 +29,10 @@ class Categorical:
         """That of each row."""
         return -(ops.exp(self.log_probs) * self.log_probs).sum(axis=1)
 
+    def kl(self, other: "Categorical") -> Tensor:
+        """Each row's divergence from `other`, which has the same mask."""
+        return (ops.exp(self.log_probs) * (self.log_probs - other.log_probs)).sum(axis=1)
+
 
 class Gaussian:
     """Independent dimensions around `mean`. `log_std` may have one row for the whole batch."""
@@ -43,6 +47,14 @@ class Gaussian:
     def entropy(self) -> Tensor:
         total = (self.log_std + (0.5 + _LOG_ROOT_2PI)).sum(axis=1)
         return ops.broadcast_to(total, self.mean.shape[:1])
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        """Each row's divergence from `other`."""
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * ops.exp(-other.log_std)
+        return (0.5 * ops.square(distance) + (0.5 * ops.exp(2 * log_ratio) - 0.5 - log_ratio)).sum(
+            axis=1
+        )
 
     def squashed_sample(self) -> tuple[Tensor, Tensor]:
         """Return the tanh of a sample, and its log-probability. Gradients pass through both."""
@@ -86,6 +98,13 @@ class Joint:
     def entropy(self) -> Tensor:
         terms = [group.entropy() for _, group in self._groups]
         return self._total([*terms, self._gaussian.entropy()] if self._gaussian else terms)
+
+    def kl(self, other: "Joint") -> Tensor:
+        pairs = zip(self._groups, other._groups, strict=True)
+        terms = [own.kl(theirs) for (_, own), (_, theirs) in pairs]
+        if self._gaussian and other._gaussian:
+            terms.append(self._gaussian.kl(other._gaussian))
+        return self._total(terms)
 
     def _total(self, terms: Sequence[Tensor]) -> Tensor:
         return ops.concatenate([term.reshape(self._batch, -1) for term in terms], 1).sum(axis=1)

@@ -12,6 +12,7 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core.batches import in_batches, on_any_batch, rounded_size
+from twinrl.common.core.choosing import random_legal
 from twinrl.common.core.clock import linear
 from twinrl.common.core.settings import one_of, playing, setting
 from twinrl.common.envs.catalog import EnvironmentConfig
@@ -217,10 +218,3 @@ class Streaks:
 
     def load_state(self, state: State) -> None:
         self._actions, self._left = state["actions"].copy(), state["left"].copy()
-
-
-def random_legal(masks: Array, rng: np.random.Generator) -> Array:
-    legal_so_far = masks.cumsum(axis=1)
-    passed_over = rng.integers(legal_so_far[:, -1])
-    actions: Array = (legal_so_far > passed_over[:, None]).argmax(axis=1)
-    return actions

@@ -1,8 +1,7 @@
 """Policies that sample a distribution over actions."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import erf
@@ -12,9 +11,10 @@ from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core.actions import CompositeActions, ContinuousActions
 from twinrl.common.core.batches import on_any_batch
+from twinrl.common.core.choosing import greedy_choices, random_legal
 from twinrl.common.policies.deterministic import Deterministic
 from twinrl.common.policies.exploration import correlated_noise
-from twinrl.common.policies.greedy import greedy, random_legal
+from twinrl.common.policies.greedy import greedy
 from twinrl.common.policies.policy import Decision, Mode, Policy
 
 #: Of a squashed Gaussian.
@@ -157,13 +157,3 @@ def _squashed(outputs: Array, noise: Array) -> Array:
     mean, log_std = np.split(outputs, 2, axis=1)
     actions: Array = np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise)
     return actions
-
-
-def greedy_choices(values: Array, mask: Array, choices: Sequence[int]) -> Array:
-    """The best legal option of each of several choices, whose options lie side by side."""
-    legal, best = np.where(mask, values, -np.inf), []
-    for size, equal in itertools.groupby(choices):
-        width = size * len(list(equal))
-        own, legal = legal[:, :width], legal[:, width:]
-        best.append(own.reshape(len(own), -1, size).argmax(axis=2))
-    return np.concatenate(best, axis=1)

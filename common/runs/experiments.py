@@ -20,7 +20,7 @@ _SWITCHES = {
     "convs": ("pad_convs",),
 }
 #: The settings that a resume may give again, and that decide what a score means.
-SURROUNDINGS = ("env", "eval_env", "wrapper")
+SURROUNDINGS = ("env", "eval_env", "wrapper", "opponent")
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -249,6 +249,12 @@ def numbered(step: int) -> str:
     return f"model_{step}.safetensors"
 
 
+def numbered_weights(run: Path) -> list[Path]:
+    """Earliest first."""
+    steps = (file.stem.removeprefix("model_") for file in run.glob("model_*.safetensors"))
+    return [run / numbered(step) for step in sorted(int(x) for x in steps if x.isdecimal())]
+
+
 def _manifest(run: Path) -> bytes:
     return (run / CHECKPOINT / checkpoint.MANIFEST).read_bytes()
 

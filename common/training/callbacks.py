@@ -18,7 +18,15 @@ from twinrl.errors import UsageError
 log = logging.getLogger(__name__)
 
 #: Other parts act on these, so a callback may not log them even before the run has.
-_RESERVED = {"step", "time", "loss", "episode_return", "eval_return", "eval_capped"}
+_RESERVED = {
+    "step",
+    "time",
+    "loss",
+    "episode_return",
+    "episode_length",
+    "eval_return",
+    "eval_capped",
+}
 
 
 class Event:
@@ -116,7 +124,7 @@ class Callbacks(Callback):
         self._unclaimed = {name: x for name, x in self._unclaimed.items() if name not in names}
 
     def __call__(self, report: Report) -> None:
-        if "episode_return" in report.metrics:
+        if "episode_length" in report.metrics:
             own = {k: x for k, x in report.metrics.items() if k.startswith("episode_")}
             episode = {name.removeprefix("episode_"): value for name, value in own.items()}
             for caller in self._callers.values():

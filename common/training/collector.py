@@ -1,8 +1,6 @@
 """The source of steps in online training: a policy that plays in some environments."""
 
-import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,11 +15,11 @@ from twinrl.common.envs.vectors.vector import VectorEnvs
 from twinrl.common.policies.policy import EXPLORE, Policy
 from twinrl.common.training.source import Source
 
-log = logging.getLogger(__name__)
-
 
 class Collector(Source[Envs]):
     """Chooses a round's actions in one batch, before any of its steps is taken."""
+
+    can_lend = True
 
     def __init__(self, builder: Builder, policy: Policy) -> None:
         super().__init__(builder)
@@ -31,7 +29,6 @@ class Collector(Source[Envs]):
         )
         #: Those of this round's decision, until their steps come back.
         self._extras: Mapping[str, Array] = {}
-        self._has_warned_of_lending = False
 
     def _make_envs(self) -> Envs:
         return open_for_training(self._env_spec, self._builder.config, self._draw_seed)
@@ -76,20 +73,6 @@ class Collector(Source[Envs]):
     def load_state(self, state: State) -> None:
         super().load_state(state)
         self._extras = state.get("extras", {})
-
-    @contextmanager
-    def lending(self) -> Iterator[Envs]:
-        """For an evaluation that has no environment of its own."""
-        envs = self.open()
-        self._parked = envs.state()
-        yield envs
-        doubt = self._return_to_parked(envs)
-        if doubt and not self._has_warned_of_lending:
-            self._has_warned_of_lending = True
-            log.warning(
-                f"warning: evaluation had to borrow {self.name}, and afterwards {doubt}. "
-                "Give an eval_env, so that evaluation does not disturb training."
-            )
 
 
 class Carry:

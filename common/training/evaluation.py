@@ -108,7 +108,7 @@ def _playing(
             yield
         except AtRow as error:
             name = env_spec.eval_traits.factory.name
-            place = f"environment: {name}, evaluation step {evaluator.round:,}"
+            place = f"environment: {name}, evaluation step {evaluator.round + 1:,}"
             raise error.about(f"{error} ({place})") from error
         except SystemExit as request:
             refuse_exit(request, env_spec.eval_traits.factory.name)

@@ -63,9 +63,9 @@ class Evaluator:
         self.watchers: list[Callable[[], None]] = []
         self._policy = policy
         self._seed, self.episodes = config.seed, config.evaluate_episodes
-        self._cap = config.evaluate_max_steps
+        self.cap = config.evaluate_max_steps
         self._starts = seeding.generator(config.seed, "evaluation starts")
-        #: The round of steps that is being played, from 1.
+        #: The rounds of steps that have been played.
         self.round = 0
         self._results: dict[int, dict[str, float]] = {}
         self._capped = 0
@@ -81,16 +81,21 @@ class Evaluator:
     @property
     def status(self) -> str:
         ended = f"{len(self._results)} of {self.episodes} episodes have ended"
-        return f"{ended} after {self.round:,} steps (each has at most {self._cap:,})"
+        return f"{ended} after {self.round:,} steps (each has at most {self.cap:,})"
 
-    def _watch(self) -> None:
+    def end_round(self) -> None:
+        self.round += 1
         for watcher in self.watchers:
             watcher()
+
+    def note(self, episode: int, numbers: dict[str, float], is_capped: bool) -> None:
+        self._results[episode] = numbers
+        self._capped += is_capped
 
     def draw_seed(self) -> int:
         return seeding.draw_seed(self._starts)
 
-    def _rng(self, episode: int) -> np.random.Generator:
+    def rng_of(self, episode: int) -> np.random.Generator:
         return seeding.generator(self._seed, f"evaluation actions {episode}")
 
     def _new_state(self) -> Array:
@@ -113,17 +118,15 @@ class Evaluator:
         idle = list(running_episodes)
         playing: list[_Game] = []
         while waiting or playing:
-            self.round += 1
             while waiting and idle:
                 number, running = waiting.popleft(), idle.pop()
                 running.reset(self.draw_seed())
-                playing.append(_Game(number, running, self._rng(number), self._new_state()))
+                playing.append(_Game(number, running, self.rng_of(number), self._new_state()))
             ended = self._step(playing)
-            self._watch()
+            self.end_round()
             for game, last in zip(playing, ended, strict=True):
-                if last or len(game.running.taken) >= self._cap:
-                    self._results[game.number] = game.running.episode().numbers
-                    self._capped += 0 if last else 1
+                if last or len(game.running.taken) >= self.cap:
+                    self.note(game.number, game.running.episode().numbers, is_capped=not last)
                     idle.append(game.running)
             playing = [game for game in playing if game.number not in self._results]
         return self.so_far()
@@ -149,20 +152,18 @@ class Evaluator:
             wanted = range(first, min(first + envs.count, self.episodes))
             self._play_first_episodes(envs, wanted)
             for number in set(wanted) - self._results.keys():
-                self._results[number] = envs.numbers_so_far(number - first)
-                self._capped += 1
+                self.note(number, envs.numbers_so_far(number - first), is_capped=True)
         return self.so_far()
 
     def _play_first_episodes(self, envs: VectorEnvs, wanted: range) -> None:
         """Environment 0 plays the first of the `wanted` episodes, and so on."""
-        rngs = [self._rng(wanted.start + env) for env in range(envs.count)]
+        rngs = [self.rng_of(wanted.start + env) for env in range(envs.count)]
         states = [self._new_state() for _ in rngs]
         envs.start()
-        for _ in range(self._cap):
-            self.round += 1
+        for _ in range(self.cap):
             envs.send(self._act(*envs.look(), rngs, states))
             steps = envs.receive(envs.count)
-            self._watch()
+            self.end_round()
             for env, episode in zip(steps.env.tolist(), steps.episodes, strict=True):
                 if episode and wanted.start + env in wanted:
                     self._results.setdefault(wanted.start + env, episode.numbers)

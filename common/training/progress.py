@@ -20,6 +20,7 @@ _SECONDS_BETWEEN_LINES = 10
 _SECONDS_BETWEEN_REDRAWS = 0.5
 # The metrics whose means are printed at every tenth of the run.
 _SUMMARISED = {"episode_return": "return", "loss": "loss", "episode_length": "episode length"}
+_OUTCOMES = {"eval_win": "won", "eval_draw": "drew", "eval_loss": "lost"}
 
 
 def say(line: str) -> None:
@@ -101,11 +102,11 @@ class Progress(Callback):
 
     def _follow(self, step: int, metrics: Metrics) -> None:
         if "eval_return" in metrics:
-            self._say_evaluation(metrics["eval_return"], metrics["eval_capped"])
+            self._say_evaluation(metrics)
             return
         self._step = step
+        self._episodes += "episode_length" in metrics
         if "episode_return" in metrics:
-            self._episodes += 1
             self._returns.append(metrics["episode_return"])
         for name in _SUMMARISED.keys() & metrics.keys():
             self._this_tenth[name].append(metrics[name])
@@ -149,10 +150,13 @@ class Progress(Callback):
             episodes = f", {self._episodes:,} episodes" if self._episodes else ""
             say(f"{self._tenths}0% done{episodes}: {', '.join(means)}")
 
-    def _say_evaluation(self, mean: float, capped: int) -> None:
-        config = self._config
-        line = f"step {self._step:,}: evaluation return {figure(mean)}"
+    def _say_evaluation(self, metrics: Metrics) -> None:
+        config, capped = self._config, metrics["eval_capped"]
+        line = f"step {self._step:,}: evaluation return {figure(metrics['eval_return'])}"
         line += f" over {config.evaluate_episodes} episodes"
+        if metrics.keys() >= _OUTCOMES.keys():
+            shares = ", ".join(f"{word} {metrics[name]:.0%}" for name, word in _OUTCOMES.items())
+            line += f" against {getattr(config, 'opponent', None) or 'random'} ({shares})"
         if capped:
             line += f" ({capped} stopped at the cap of {config.evaluate_max_steps:,} steps)"
         say(line)

@@ -14,6 +14,7 @@ from twinrl.backends.state import State
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.protocols import Callback
 from twinrl.common.envs.simulators.workers import end_hung_workers, has_workers
+from twinrl.common.policies.policy import Policy
 from twinrl.common.runs import trackers
 from twinrl.common.runs.folder import Bookmark, RunFolder
 from twinrl.common.runs.recorder import Contents, Recorder
@@ -40,6 +41,7 @@ class Services(NamedTuple):
     description: Callable[[], dict[str, Any]]
     #: Given a path, and more entries for the file's metadata.
     save_weights: Callable[[Path, Mapping[str, str]], None]
+    policy: Policy
     play: Callable[[Evaluator], Evaluation]
     make_event: MakeEvent
 
@@ -207,7 +209,7 @@ class Runner:
             log.info(f"about {left / 60:,.0f} minutes are left; --compile would shorten such a run")
 
     def _evaluate(self, quiet: bool) -> Evaluation:
-        evaluator = Evaluator(self._trainer.policy, self._trainer.config)
+        evaluator = Evaluator(self._services.policy, self._trainer.config)
         evaluator.watchers.append(self._trainer.give_way)
         with ExitStack() as stack:
             if not quiet:

@@ -5,7 +5,7 @@ import logging
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
@@ -27,6 +27,8 @@ E = TypeVar("E", bound=KeptEnvs)
 
 
 class Source(ABC, Generic[E]):
+    can_lend = False
+
     def __init__(self, builder: Builder) -> None:
         self.name = builder.env_spec.id
         self._builder, self._env_spec, self._clock = builder, builder.env_spec, builder.clock
@@ -42,7 +44,7 @@ class Source(ABC, Generic[E]):
         self._left_as: object = None
         #: Since the last round began, episodes may have started again without having ended.
         self._may_have_restarted = True
-        self._is_in_use = False
+        self._is_in_use = self._has_warned_of_lending = False
         self._window: Any = None
         self._close_with_envs = ExitStack()
 
@@ -63,12 +65,24 @@ class Source(ABC, Generic[E]):
         """What a user should know as training starts."""
         return []
 
-    def lending(self) -> AbstractContextManager[Envs]:
+    @contextmanager
+    def lending(self) -> Iterator[E]:
         """For an evaluation that has no environment of its own."""
-        raise UsageError(
-            f"evaluation needs a copy of {self.name} of its own, and none can be made. Give an "
-            "--eval-env, or --evaluate-interval 0"
-        )
+        if not self.can_lend:
+            raise UsageError(
+                f"evaluation needs a copy of {self.name} of its own, and none can be made. Give an "
+                "--eval-env, or --evaluate-interval 0"
+            )
+        envs = self.open()
+        self._parked = envs.state()
+        yield envs
+        doubt = self._return_to_parked(envs)
+        if doubt and not self._has_warned_of_lending:
+            self._has_warned_of_lending = True
+            log.warning(
+                f"warning: evaluation had to borrow {self.name}, and afterwards {doubt}. "
+                "Give an eval_env, so that evaluation does not disturb training."
+            )
 
     @property
     def is_open(self) -> bool:

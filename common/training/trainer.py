@@ -5,10 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from twinrl.backends import Update
 from twinrl.backends.state import State
 from twinrl.common.builder import Builder
 from twinrl.common.core.clock import Alarm, steps_until
@@ -17,8 +18,6 @@ from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.protocols import Callback, Interrupted, Report
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import AtRow
-from twinrl.common.learners.learner import Learner
-from twinrl.common.policies.policy import Policy
 from twinrl.common.training.source import Source
 from twinrl.common.training.statistics import Means, Statistics
 from twinrl.errors import NonFiniteError
@@ -44,6 +43,26 @@ class Scores:
             self.since_best += 1
 
 
+class Observer(Protocol):
+    """What the trainer uses of a policy."""
+
+    def observe(self, steps: Steps) -> Steps: ...
+
+
+class Pupil(Protocol):
+    """What the trainer uses of a learner."""
+
+    update: Update
+
+    def steps_until_due(self) -> int: ...
+
+    def add(self, steps: Steps) -> None: ...
+
+    def learn(self) -> None: ...
+
+    def describe(self) -> list[str]: ...
+
+
 class Trainer:
     """A round of steps is cut wherever something is due.
 
@@ -53,14 +72,15 @@ class Trainer:
     def __init__(
         self,
         builder: Builder,
+        config: Config,
         source: Source[Any],
-        policy: Policy,
-        learner: Learner,
+        policy: Observer,
+        learner: Pupil,
         statistics: Statistics,
         means: Means,
     ) -> None:
         #: The agent's, but for where this stretch of training is to end.
-        self.config: Config = builder.config
+        self.config = config
         self.builder, self.clock = builder, builder.clock
         self.source, self.policy, self.learner = source, policy, learner
         self.statistics, self.means, self.scores = statistics, means, Scores()
@@ -146,7 +166,8 @@ class Trainer:
     def _feed(self, steps: Steps) -> None:
         env_spec, learner = self.builder.env_spec, self.learner
         # An environment may offer its first mask only after its first step.
-        if not env_spec.needs_mask and np.count_nonzero(steps.mask) < steps.mask.size:
+        is_known = env_spec.needs_mask or env_spec.game
+        if not is_known and np.count_nonzero(steps.mask) < steps.mask.size:
             env_spec.needs_mask = True
         fed, total = 0, len(steps.env)
         while fed < total:
@@ -233,7 +254,8 @@ class Trainer:
             if part is not other or not other.source.is_closed:
                 self.builder.parts.by_name[name].load_state(copy.deepcopy(part.state()))
         vars(self.clock).update(vars(other.clock))
-        self.builder.lr, self.scores = copy.copy(other.builder.lr), copy.copy(other.scores)
+        vars(self.builder.lr).update(vars(other.builder.lr))
+        self.scores = copy.copy(other.scores)
         if other.source.is_closed:
             self.source.close()
 

@@ -38,18 +38,35 @@ def layers_of(env: Any) -> list[Any]:
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper | gym.vector.VectorWrapper):
         layers.append(layers[-1].env)
+    while is_game(layers[-1]) and (inner := _inner_games(layers[-1])):
+        layers.append(inner[0])
     return layers
 
 
+def _inner_games(layer: Any) -> list[Any]:
+    """PettingZoo's wrappers and conversions have no class in common."""
+    return [x for x in map(vars(layer).get, ("env", "aec_env")) if is_game(x)]
+
+
+def is_game(thing: Any, *kinds: str) -> bool:
+    """Whether it is of one of PettingZoo's classes, without importing that library."""
+    return _is_of(thing, "pettingzoo.", kinds or ("AECEnv", "ParallelEnv"))
+
+
 def is_well_known(layer: Any) -> bool:
-    return type(layer).__module__.startswith(("gymnasium.", "ale_py.", "twinrl."))
+    return type(layer).__module__.startswith(
+        ("gymnasium.", "ale_py.", "pettingzoo.", "mpe2.", "twinrl.")
+    )
 
 
 def is_vec_env(thing: Any, kind: str = "VecEnv") -> bool:
     """Whether it is of this class of Stable-Baselines3's, without importing that library."""
+    return _is_of(thing, "stable_baselines3.", (kind,))
+
+
+def _is_of(thing: Any, package: str, kinds: tuple[str, ...]) -> bool:
     return any(
-        base.__name__ == kind and base.__module__.startswith("stable_baselines3.")
-        for base in type(thing).__mro__
+        x.__name__ in kinds and x.__module__.startswith(package) for x in type(thing).__mro__
     )
 
 

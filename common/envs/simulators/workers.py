@@ -23,7 +23,7 @@ from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.errors import UsageError
 
 #: Makes the simulators of the given numbers, and leaves closing them to the stack.
-Opener: TypeAlias = Callable[[Sequence[int], ExitStack], list[Simulator]]
+Opener: TypeAlias = Callable[[Sequence[int], ExitStack], list[Any]]
 #: A simulator's place in its worker, the dotted name of a method, and the arguments.
 Call: TypeAlias = tuple[int, str, tuple[Any, ...]]
 
@@ -119,9 +119,7 @@ class RemoteSimulator:
         return unless_failed(self.worker.receive()[0])
 
 
-def open_in_workers(
-    opener: Opener, shares: Sequence[Sequence[int]], stack: ExitStack
-) -> list[Simulator]:
+def open_in_workers(opener: Opener, shares: Sequence[Sequence[int]], stack: ExitStack) -> list[Any]:
     """Start a worker for each share of the simulators' numbers."""
     workers = []
     for share in shares:
@@ -131,28 +129,41 @@ def open_in_workers(
     for worker, share in zip(workers, shares, strict=True):
         unless_failed(worker.receive()[0])
         simulators += [RemoteSimulator(worker, place) for place in range(len(share))]
-    return cast(list[Simulator], simulators)
+    return simulators
 
 
 class WorkerEnvs(LocalEnvs):
     """Takes the same steps as `LocalEnvs`, with every process working at once."""
 
     def _each(self, method: str, numbers: Sequence[int], arguments: Sequence[Any]) -> list[Any]:
-        calls: dict[WorkerProcess, list[Call]] = {}
-        for number, argument in zip(numbers, arguments, strict=True):
-            if isinstance(remote := self._simulators[number], RemoteSimulator):
-                calls.setdefault(remote.worker, []).append((remote.place, method, (argument,)))
-        for worker, request in calls.items():
-            worker.send(request)
-        # This process's own simulators come first, and then each worker's.
-        own = len(numbers) - sum(map(len, calls.values()))
-        results = super()._each(method, numbers[:own], arguments[:own])
+        simulators = [self._simulators[number] for number in numbers]
+        return call_each(simulators, method, [(argument,) for argument in arguments])
+
+
+def call_each(
+    simulators: Sequence[Any], method: str, arguments: Sequence[tuple[Any, ...]]
+) -> list[Any]:
+    """This process's own simulators must come first, and then each worker's."""
+    calls: dict[WorkerProcess, list[Call]] = {}
+    own = []
+    for simulator, given in zip(simulators, arguments, strict=True):
+        if isinstance(simulator, RemoteSimulator):
+            calls.setdefault(simulator.worker, []).append((simulator.place, method, given))
+        else:
+            own.append((simulator, given))
+    for worker, request in calls.items():
+        worker.send(request)
+    results: list[Any] = []
+    try:
+        for simulator, given in own:
+            results.append(getattr(simulator, method)(*given))
         for worker in calls:
-            results += worker.receive()
-            if isinstance(results[-1], Failure) and isinstance(results[-1].error, AtRow):
-                results[-1].error.row = len(results) - 1
-            unless_failed(results[-1])
-        return results
+            for result in worker.receive():
+                results.append(unless_failed(result))
+    except AtRow as error:
+        error.row = len(results)
+        raise
+    return results
 
 
 def serve() -> None:

@@ -226,14 +226,14 @@ class VectorEnvs:
         if self._attribute_values:
             own["attributes"] = self._attribute_values
         if len(self.pending):
-            own["round"] = _saved(self._round[len(self._round) - len(self.pending) :])
+            own["round"] = saved_steps(self._round[len(self._round) - len(self.pending) :])
         return {"players": [own], "chosen": self.pending}
 
     def restore(self, state: State) -> str | None:
         (own,) = state["players"]
         self.pending = state["chosen"]
         if len(self.pending):
-            self._round = _loaded(own["round"])
+            self._round = loaded_steps(own["round"])
         self._attribute_values = own.get("attributes", {})
         if self._attribute_values:
             # They may not exist before a first reset.
@@ -278,14 +278,14 @@ def _where(rows: Array, chosen: Array, others: Array) -> Array:
     return np.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
 
 
-def _saved(steps: Steps) -> State:
+def saved_steps(steps: Steps) -> State:
     episodes = [episode and episode.numbers for episode in steps.episodes]
     saved = {name: getattr(steps, name) for name in _ARRAYS} | {"episodes": episodes}
     infos = [list(numbers_in(info).items()) for info in steps.next_infos]
     return saved | {"next_infos": infos} if any(infos) else saved
 
 
-def _loaded(state: State) -> Steps:
+def loaded_steps(state: State) -> Steps:
     episodes = [numbers and Episode(numbers, {}) for numbers in state["episodes"]]
     arrays = {name: state[name] for name in _ARRAYS}
     infos = [dict(pairs) for pairs in state.get("next_infos", [])]

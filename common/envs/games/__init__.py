@@ -1,0 +1,1 @@
+"""PettingZoo's games, for several players. Nothing here imports PettingZoo."""

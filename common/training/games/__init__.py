@@ -1,0 +1,1 @@
+"""Policies at play in games: for training, and against each other."""
