@@ -14,7 +14,7 @@ GENERATED := docs/*.md docs/algorithms/*.md common/agents/constructor.pyi
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench gpu scores scores-goals constraints clean
+.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench gpu scores scores-goals scores-games constraints clean
 
 demo: .venv/ready
 	$(BIN)/twinrl ppo --env CartPole-v1 --stop-at-return 500
@@ -66,7 +66,7 @@ bench: .venv/ready build/peers/ready
 gpu: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)
 
-scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals examples)
+scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals examples games)
 
 # One part, such as `make scores-defaults`. Run again, it goes on where it stopped.
 scores-%: .venv/ready
@@ -76,6 +76,12 @@ scores-%: .venv/ready
 scores-goals: .venv/ready
 	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/scores/goals
 	$(BIN)/twinrl plot logs/scores/goals --metric eval_success --output logs/scores/goals/success.png
+
+scores-games: .venv/ready
+	$(BIN)/twinrl sweep benchmarks/games.toml --storage logs/scores/games
+	$(BIN)/twinrl report logs/scores/games
+	$(BIN)/python examples/poker.py logs/scores/games/*poker*/
+	$(BIN)/python examples/searches.py logs/scores/games/*classic*/
 
 # Pins the newest versions that setup.cfg allows.
 constraints: | $(UV)

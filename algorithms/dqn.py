@@ -62,6 +62,26 @@ DQN_CONTROL = kit.presets.CONTROL | {
     "huber_delta": 5,
     "bound_values": True,
 }
+SELF_PLAY = PRESETS["vector"] | {
+    "hidden": (256, 256),
+    "double": True,
+    "num_envs": 64,
+    "openings": 4,
+    "lr": 1e-3,
+    "lr_duration": 300_000,
+    "gamma": 0.95,
+    # A longer return would blame a move for the random ones that followed it.
+    "n_step": 1,
+    "batch_size": 256,
+    "update_interval": 64,
+    "target_update_interval": 2048,
+    "final_epsilon": 0.2,
+    "schedule_duration": 30_000,
+    "importance_duration": 300_000,
+    "evaluate_interval": 30_000,
+    "save_interval": 30_000,
+    "final_step": 300_000,
+}
 
 
 class DQN(kit.QAgent[DQNConfig]):
@@ -69,7 +89,7 @@ class DQN(kit.QAgent[DQNConfig]):
 
     name = "dqn"
     config_type = DQNConfig
-    presets = kit.presets.with_control(PRESETS, DQN_CONTROL)
+    presets = kit.presets.with_control(PRESETS, DQN_CONTROL) | {"self-play": SELF_PLAY}
 
     def plan(self) -> kit.Plan:
         if self.config.bound_values:

@@ -47,24 +47,85 @@ _VECTOR: kit.Settings = {
     "final_lr_scale": 0.05,
     "lr_duration": 500_000,
 }
+
+
+def _lasting(steps: int) -> kit.Settings:
+    """With ten evaluations, and as many numbered weights for `twinrl match`."""
+    tenths = dict.fromkeys(("evaluate_interval", "save_interval"), steps // 10)
+    return {"final_step": steps, "lr_duration": steps, **tenths}
+
+
+# Much entropy keeps the rival varied, so that no line of play is forgotten (Rudolph et al., 2025).
 _SELF_PLAY: kit.Settings = {
     **_BASE,
-    "hidden": (128, 128),
-    "activation": "relu",
+    **_lasting(500_000),
+    "hidden": (256, 256),
     "normalize_rewards": True,
     "num_envs": 64,
+    "openings": 4,
     "rollout_steps": 4096,
     "batch_size": 512,
     "epochs": 4,
     "gamma": 1,
-    "entropy_weight": 0.2,
-    "final_entropy_scale": 0.2,
+    "entropy_weight": 0.1,
+    "final_entropy_scale": 0.4,
     "lr": 1e-3,
     "final_lr_scale": 0.05,
-    "lr_duration": 1_000_000,
-    "evaluate_interval": 100_000,
-    "save_interval": 100_000,
-    "final_step": 1_000_000,
+}
+# A magnet damps the circles in which mixed strategies chase each other (Sokota et al., 2023).
+# Random openings would change what a player's moves say of its secrets.
+_MIXED: kit.Settings = {
+    **_SELF_PLAY,
+    **_lasting(8_000_000),
+    "hidden": (128, 128),
+    "openings": 0,
+    "rollout_steps": 16_384,
+    "batch_size": 4096,
+    "entropy_weight": 0.2,
+    "final_entropy_scale": 0.35,
+    "magnet_weight": 2,
+    "magnet_tau": 0.02,
+    "lr": 2e-3,
+    "final_lr_scale": 0.01,
+}
+_SMALL_MIXED: kit.Settings = {
+    **_MIXED,
+    **_lasting(1_500_000),
+    "hidden": (64, 64),
+    "rollout_steps": 8192,
+    "batch_size": 2048,
+    "entropy_weight": 0.1,
+    "final_entropy_scale": 0.2,
+    "magnet_weight": 1,
+    "magnet_tau": 0.007,
+    "lr": 4e-3,
+}
+_BOARD: kit.Settings = {
+    **_SELF_PLAY,
+    **_lasting(4_000_000),
+    "convs": (24, 5, 1, 24, 3, 1, 24, 3, 1),
+    "board_convs": True,
+    "hidden": (),
+    "openings": 8,
+    "batch_size": 256,
+    "epochs": 2,
+    "gae_lambda": 0.6,
+    "entropy_weight": 0.3,
+    "lr": 2e-3,
+    "threads": 1,
+}
+_TEAM: kit.Settings = {
+    **_VECTOR,
+    **_lasting(2_000_000),
+    "hidden": (128, 128),
+    "num_envs": 32,
+    "rollout_steps": 4096,
+    "batch_size": 512,
+    "epochs": 5,
+    "gamma": 0.9,
+    "gae_lambda": 0.8,
+    "entropy_weight": 0.01,
+    "lr": 2e-3,
 }
 PRESETS: kit.Presets = {
     "atari": _ATARI,
@@ -90,10 +151,6 @@ PRESETS: kit.Presets = {
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
     # Independent noise builds up no momentum.
     "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.5},
-    "team": _VECTOR | {"gamma": 0.95, "rollout_steps": 4096, "batch_size": 512},
-    "self-play": _SELF_PLAY,
-    "self-play-mixed": _SELF_PLAY,
-    "self-play-board": _SELF_PLAY | {"threads": 1},
     "mujoco": {
         **_VECTOR,
         "num_envs": 1,
@@ -105,6 +162,11 @@ PRESETS: kit.Presets = {
         "lr_duration": 1_000_000,
         "final_step": 1_000_000,
     },
+    "team": _TEAM,
+    "self-play": _SELF_PLAY,
+    "board": _BOARD,
+    "mixed": _MIXED,
+    "small-mixed": _SMALL_MIXED,
 }
 
 

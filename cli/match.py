@@ -24,7 +24,7 @@ from twinrl.common.reports.ratings import Pairing, elo_ratings, mean_of, share
 from twinrl.common.runs.folder import numbered_weights
 from twinrl.common.training.evaluator import Evaluator
 from twinrl.common.training.games.arena import Entrant
-from twinrl.common.training.games.evaluation import Match, games_to_evaluate_in, random_entrant
+from twinrl.common.training.games.evaluation import random_entrant
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
@@ -85,13 +85,9 @@ def _play(
 ) -> dict[str, Any]:
     """In the game of `host`, and as `first` sees it."""
     evaluator = Evaluator(host.policy, dataclasses.replace(host.config, evaluate_episodes=episodes))
-    with (
-        host.backend.own_threads(),
-        games_to_evaluate_in(host.env_spec, host.source, episodes) as games,
-        showing_evaluation(evaluator),
-    ):
-        match = Match(games, first, second, openings)
-        result = match.play(evaluator)
+    with showing_evaluation(evaluator):
+        match = host.play_match(evaluator, first, second, openings)
+    result = evaluator.so_far()
     played = len(result.episodes)
     trials = len(match.sides) if match.only_repeats else played
     totals = {key: int(sum(x[name] for x in result.episodes)) for key, name in _OUTCOMES.items()}

@@ -43,3 +43,6 @@ class Nim(AECEnv):
 
     def render(self):
         return "| " * self.left
+
+    def close(self):
+        pass

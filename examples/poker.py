@@ -1,7 +1,7 @@
 """Kuhn and Leduc poker as PettingZoo games, and the exact exploitability of a run in them.
 
 twinrl ppo --env examples.poker:Kuhn --logdir logs/kuhn
-python -m examples.poker logs/kuhn
+python examples/poker.py logs/kuhn
 """
 
 import functools
@@ -130,6 +130,9 @@ class Poker(AECEnv):
         table = "" if public is None else f", on the table: {_RANKS[public]}"
         held = " and ".join(_RANKS[card] for card in cards)
         return f"held: {held}{table}, stakes: {self.hand.paid} (0 folds, 1 calls, 2 raises)"
+
+    def close(self) -> None:
+        pass
 
 
 class Kuhn(Poker):

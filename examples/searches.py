@@ -1,6 +1,6 @@
 """Judges runs of tictactoe_v3 and connect_four_v3 by searches.
 
-python -m examples.searches logs/tictactoe logs/connect_four
+python examples/searches.py logs/tictactoe logs/connect_four
 """
 
 import functools

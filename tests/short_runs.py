@@ -74,6 +74,7 @@ CHANGES = {
     "activation": ("relu", {"activation": "tanh"}),
     "convs": ((4, 2, 2), PIXELS),
     "pad_convs": (False, PIXELS | {"convs": (4, 3, 2)}),
+    "board_convs": (True, PIXELS),
     "widen_atoms": ("off", LARGE_REWARDS),
     "network": ("toy_envs:one_layer", {}),
     "noisy_sigma": (0.1, {"noisy": True}),
@@ -135,6 +136,9 @@ CHANGES = {
     "gae_lambda": (0.5, {}),
     "value_weight": (2, {}),
     "entropy_weight": (0.5, {}),
+    "final_entropy_scale": (0.1, {"entropy_weight": 0.5}),
+    "magnet_weight": (5, {}),
+    "magnet_tau": (0.5, {"magnet_weight": 5}),
     "log_std": (-1, PENDULUM),
     "clip_ratio": (1e-3, {}),
     "target_kl": (1e-9, {}),
@@ -169,6 +173,7 @@ CHANGES = {
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
     "pad_convs": (False, PIXELS | {"env_kwargs": {"continuous": True}, "convs": (4, 3, 2)}),
+    "board_convs": (True, PIXELS | {"env_kwargs": {"continuous": True}}),
     "env": ("MountainCarContinuous-v0", {}),
     "critic_only": (
         ["place"],

@@ -617,17 +617,25 @@ class Agent(ABC, Generic[C]):
         """That of a game's evaluations. Its weights are read once."""
         return games.find_opponent(self.config.opponent, self.env_spec, self.config.backend)
 
-    def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
+    def play_match(
+        self, evaluator: Evaluator, entrant: Entrant, opponent: Entrant, openings: int = 0
+    ) -> Match:
+        """In its game, whoever plays. The `evaluator` gets the results."""
         with (
             self.source.in_use(),
             self.backend.own_threads(),
             self.backend.sharing_cores(),
             games_to_evaluate_in(self.env_spec, self.source, evaluator.episodes) as opened,
         ):
-            result = Match(opened, self.entrant, opponent).play(evaluator)
+            match = Match(opened, entrant, opponent, openings)
+            match.play(evaluator)
+        return match
+
+    def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
+        self.play_match(evaluator, self.entrant, opponent)
         if not opponent:
-            games.require_a_score(result, self.env_spec)
-        return result
+            games.require_a_score(evaluator.so_far(), self.env_spec)
+        return evaluator.so_far()
 
     def play(self, evaluator: Evaluator) -> Evaluation:
         if self.env_spec.game:

@@ -54,6 +54,9 @@ def keywords(
     normalize_advantages: bool = ...,
     value_weight: float = ...,
     entropy_weight: float = ...,
+    final_entropy_scale: float = ...,
+    magnet_weight: float = ...,
+    magnet_tau: float = ...,
     log_std: float = ...,
     clip_ratio: float = ...,
     target_kl: float | None = ...,
@@ -83,11 +86,16 @@ def keywords(
     normalize_rewards: bool = ...,
     clip_rewards: bool = ...,
     space_encoding: int = ...,
+    opponent: str | None = ...,
+    share: bool = ...,
+    central_critic: bool = ...,
+    openings: int = ...,
     activation: str = ...,
     critic_hidden: Sequence[int] | None = ...,
     critic_only: Sequence[str] | None = ...,
     convs: Sequence[int] | None = ...,
     pad_convs: bool = ...,
+    board_convs: bool = ...,
     layer_norm: bool = ...,
     network: Any = ...,
     dueling: bool = ...,
@@ -212,6 +220,12 @@ def keywords(
         normalize_advantages: give each rollout's advantages mean 0 and variance 1 (a2c, ppo)
         value_weight: weight of the value loss (a2c, ppo)
         entropy_weight: weight of the entropy bonus (a2c, ppo)
+        final_entropy_scale: final weight of the entropy bonus, as a fraction; it falls along with
+            the learning rate (a2c, ppo)
+        magnet_weight: weight of the KL divergence from a magnet, a policy that follows slowly (a2c,
+            ppo)
+        magnet_tau: fraction of the way to the policy that the magnet moves at each update (a2c,
+            ppo)
         log_std: initial log standard deviation of continuous actions (a2c, ppo)
         clip_ratio: clip range of the probability ratio (ppo)
         target_kl: skip a rollout's other updates after one whose approx_kl is above this (ppo)
@@ -247,11 +261,19 @@ def keywords(
             ppo)
         clip_rewards: learn from rewards clipped to [-1, 1]
         space_encoding: how spaces are encoded; 1 is for weights of the oldest runs (docs/spaces.md)
+        opponent: who takes a game's other seats in evaluations: random, self or a run; by default
+            random if the players compete
+        share: in a game, give players with the same spaces one policy
+        central_critic: in a game, show the critic env.state(), or else all the players'
+            observations
+        openings: in a game, most random moves with which a training episode begins
         activation: activation function of the hidden layers
         critic_hidden: widths of the critics' hidden layers, if not those of --hidden
         critic_only: keys of a Dict observation that only the critic sees
         convs: for images, each convolution's channels, kernel and stride
         pad_convs: pad --convs where their strides would leave out an edge
+        board_convs: read images as boards: convolutions keep their size, and other parts shift the
+            first
         layer_norm: normalise each hidden layer before its activation
         network: network in place of the hidden layers: module:function, or a name such as impala
         dueling: use a dueling head: a state value and advantages

@@ -81,7 +81,7 @@ def require_fit(name: str, config: Any, env_spec: EnvironmentSpec, opponent: Opp
     if env_spec.game.needs_mixing and not hasattr(config, "evaluate_greedy"):
         log.warning(
             f"warning: {name} plays one fixed action in each state, which a rival can exploit in "
-            f"{env_spec.id}. ppo and a2c learn to mix their actions"
+            f"{env_spec.id}. ppo learns to mix its actions"
         )
 
 

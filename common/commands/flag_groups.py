@@ -11,8 +11,8 @@ GROUPS = {
     "environment": "env_kwargs wrapper frame_stack preprocess dataset normalize_obs "
     "normalize_rewards clip_rewards space_encoding",
     "games": "opponent share central_critic openings",
-    "network": "activation critic_hidden critic_only convs pad_convs layer_norm network dueling "
-    "recurrent recurrent_size",
+    "network": "activation critic_hidden critic_only convs pad_convs board_convs layer_norm "
+    "network dueling recurrent recurrent_size",
     "exploration": "epsilon final_epsilon epsilon_schedule schedule_duration epsilon_decay "
     "epsilon_streak noisy noisy_sigma noise noise_sigma noise_theta noise_correlation fine_tune",
     "updates and targets": "rollout_steps epochs update_start update_interval gradient_steps "

@@ -37,6 +37,10 @@ def _standard_convolutions(config: "NetworkConfig", _: Any) -> str | None:
     return config.own_network and f"with {config.own_network}"
 
 
+def _no_boards(config: "NetworkConfig", _: Any) -> str | None:
+    return "with --board-convs" if config.board_convs else None
+
+
 def _standard_layers(config: "NetworkConfig", env_spec: Any) -> str | None:
     return None if config.keeps_dense_layers else _standard_convolutions(config, env_spec)
 
@@ -73,7 +77,13 @@ class NetworkConfig(Config):
         True,
         "pad --convs where their strides would leave out an edge",
         on_load="match",
-        needs="convs",
+        needs=["convs", _no_boards],
+    )
+    board_convs: bool = setting(
+        False,
+        "read images as boards: convolutions keep their size, and other parts shift the first",
+        on_load="match",
+        needs=[_standard_convolutions, _images],
     )
     layer_norm: bool = setting(
         False,
@@ -119,6 +129,8 @@ class HiddenLayers:
 
     def features(self, obs: Tensor, hidden: Sequence[int], prefix: str = "") -> Tensor:
         """Convolutions for any images in `obs`, then dense layers of the `hidden` widths."""
+        if self.body is None and self.config.board_convs and self.observations.has_image_parts:
+            return self.dense(self._encode_boards(obs, prefix), hidden, prefix)
         if self.body is None:
             return self.dense(self._encode(obs, prefix, self._convolve), hidden, prefix)
         if self.body is impala and self.observations.has_image_parts:
@@ -146,6 +158,20 @@ class HiddenLayers:
             encoded.append(
                 self.dense(x, [_IMAGE_FEATURES if part.image else _VECTOR_FEATURES], own)
             )
+        return ops.concatenate(encoded, axis=1)
+
+    def _encode_boards(self, obs: Tensor, prefix: str) -> Tensor:
+        """What is not a board, such as whose turn it is, is known at every cell."""
+        parts = [
+            (x.image, obs[:, self.observations.columns_of(x)]) for x in self.observations.parts
+        ]
+        others = [columns for image, columns in parts if not image]
+        context = ops.concatenate(others, axis=1) if others else None
+        boards = [image.channels_first(columns) for image, columns in parts if image]
+        encoded = [
+            self._convolve(board, f"{prefix}board{number}_", context)
+            for number, board in enumerate(boards, 1)
+        ]
         return ops.concatenate(encoded, axis=1)
 
     def _as_in_torch(self, obs: Tensor) -> Any:
@@ -179,21 +205,25 @@ class HiddenLayers:
             x = self.layers.layer_norm(f"{name}_norm", x)
         return ops.relu(x) if x.ndim == 4 else _ACTIVATIONS[self.config.activation](x)
 
-    def _convolve(self, x: Tensor, prefix: str) -> Tensor:
+    def _convolve(self, x: Tensor, prefix: str, context: Tensor | None = None) -> Tensor:
         convs = self.config.convs
         if convs is None:
             convs = _standard_convs(x.shape[2:])
         for start in range(0, len(convs), 3):
             channels, kernel, stride = convs[start : start + 3]
-            if kernel > min(x.shape[2:]):
+            if kernel > min(x.shape[2:]) and not self.config.board_convs:
                 raise UsageError(f"--convs: a kernel of {kernel} does not fit in {x.shape[2:]}")
             name = f"{prefix}conv{start // 3 + 1}"
             padding = self._padding(x.shape[2:], kernel, stride)
             x = self.layers.conv(name, x, channels, kernel, stride, padding, self.init)
+            if context is not None and not start:
+                x += self.linear(f"{prefix}context", context, channels)[:, :, None, None]
             x = self.activate(name, x)
         return x.reshape(x.shape[0], -1)
 
     def _padding(self, sides: Sequence[int], kernel: int, stride: int) -> int | tuple[int, int]:
+        if self.config.board_convs:
+            return kernel // 2
         if self.config.convs is None:
             return _padding(sides, kernel, stride) if self.config.space_encoding > 1 else 0
         if not self.config.pad_convs:

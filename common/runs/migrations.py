@@ -31,7 +31,8 @@ EARLIER_DEFAULTS: dict[str, Any] = {
         )
     ),
     **dict.fromkeys(("vectorize", "vector_atari", "fine_tune", "compile", "pad_convs"), False),
-    **dict.fromkeys(("normalize_obs", "bound_values", "layer_norm", "central_critic"), False),
+    **dict.fromkeys(("normalize_obs", "bound_values", "layer_norm"), False),
+    **dict.fromkeys(("central_critic", "board_convs"), False),
     **dict.fromkeys(("frame_stack", "num_envs", "space_encoding", "epsilon_streak"), 1),
     **dict.fromkeys(("workers", "collectors", "random_shift", "openings"), 0),
     "activation": "relu",
@@ -64,8 +65,10 @@ _RETUNED = {
     "v_min": (-100, -200),
     "v_max": (100, 200),
 }
+#: The notes of some releases' weights have all their settings but these.
+_NEWEST = ("critic_only", "board_convs")
 #: No release had these before weights noted all their settings.
-_NEWER = ("pad_convs", "widen_atoms", "critic_only")
+_NEWER = ("pad_convs", "widen_atoms", *_NEWEST)
 
 
 def complete_settings(stored: Mapping[str, Any], config_type: type[Any]) -> dict[str, Any]:
@@ -115,7 +118,10 @@ def complete_notes(
 ) -> dict[str, Any]:
     """The notes of `file` as they are written today, for loading under this config."""
     if "settings" in notes:
-        return {**notes, "settings": {"critic_only": None} | renamed(notes["settings"])}
+        return {
+            **notes,
+            "settings": {x: EARLIER_DEFAULTS[x] for x in _NEWEST} | renamed(notes["settings"]),
+        }
     names = saved_with_weights(config)
     if (file.name == BEST or file.match("model*.safetensors")) and _is_a_run(file.parent):
         run = read_config(file.parent)

@@ -62,6 +62,31 @@ def test_a_continuous_policy(backend):
     assert_allclose(gradients["spread/log_std"], [[-9.5, 2.5]], atol=1e-5)
 
 
+def test_the_magnet_pulls_by_the_kl_divergence_and_the_entropy_falls(backend):
+    settings = {"magnet_weight": 2, "entropy_weight": 0.1, "final_entropy_scale": 0.5}
+    parameters = {"actor/output/bias": [0, LN3, 50], "target_actor/output/bias": [0, 0, -50]}
+    agent = agent_with("a2c", "Masked-v0", backend, parameters, **settings)
+    sample = {"obs": [1], "mask": [True, True, False], "action": 1, "old_log_prob": 0}
+    outputs, gradients = step(agent.update, **sample, target=0, advantage=0, entropy_scale=0.6)
+    policy = [0.25, 0.75]
+    expected = 2 * stats.entropy(policy, [0.5, 0.5]) - 0.06 * stats.entropy(policy)
+    assert_allclose(outputs["loss"], expected, rtol=1e-5)
+    slope = 2.06 * 3 / 16 * LN3
+    assert_allclose(gradients["actor/output/bias"], [-slope, slope, 0], atol=1e-6)
+
+
+def test_the_magnet_of_a_continuous_policy(backend):
+    parameters = {"actor/output/bias": [1, 0], "spread/log_std": [LN2, 0]}
+    parameters |= {"target_spread/log_std": [0, LN3]}
+    agent = agent_with("a2c", "Aim-v0", backend, parameters, magnet_weight=1)
+    outputs, _ = step(
+        agent.update, obs=[0], mask=[True] * 2, action=[0, 0], old_log_prob=0, advantage=0, target=0
+    )
+    pairs = (stats.norm(1, 2), stats.norm(0, 1)), (stats.norm(0, 1), stats.norm(0, 3))
+    expected = sum(-own.entropy() - own.expect(magnet.logpdf) for own, magnet in pairs)
+    assert_allclose(outputs["loss"], expected, rtol=1e-5)
+
+
 def test_pqn(backend):
     agent = agent_with("pqn", "Masked-v0", backend, {"q_func/output/bias": [50, 2, 50]})
     outputs, gradients = step(agent.update, obs=[1], action=1, target=5)

@@ -28,6 +28,7 @@ EXCEPTIONS = {
     "precision": "needs hardware that has bf16: see test_precision.py",
     "compile": "changes only rounding: see test_compile.py",
     "render": "needs a display",
+    **dict.fromkeys(("share", "openings", "opponent", "central_critic"), "see tests/common/games"),
 }
 #: Named variants differ from their parents only in their presets.
 DISTINCT = [
@@ -44,7 +45,15 @@ PLUMBING = {
 ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
 #: The learners and policies read these, so one algorithm for each of those stands for the others.
 SHARED = {
-    *("frame_stack", "vectorize", "pad_convs", "critic_only", "hindsight_share", "optimizer"),
+    *(
+        "frame_stack",
+        "vectorize",
+        "pad_convs",
+        "board_convs",
+        "critic_only",
+        "hindsight_share",
+        "optimizer",
+    ),
     *("clip_norm", "final_lr_scale", "lr_duration", "priority_exponent", "importance_duration"),
     *("final_epsilon", "epsilon_schedule", "schedule_duration", "epsilon_decay"),
 }

@@ -39,9 +39,12 @@ def test_an_algorithm_has_a_page_of_the_usual_form(name):
     assert "https://" in text or "no paper" in text
 
 
-@pytest.mark.parametrize("name", ["mellowmax.py", "rnd.py"])
-def test_an_example_is_shown_as_it_is(name):
-    shown = [block.text for block in blocks_of("docs/your-own-algorithm.md")]
+@pytest.mark.parametrize(
+    ("name", "page"),
+    [("mellowmax.py", "your-own-algorithm"), ("rnd.py", "your-own-algorithm"), ("nim.py", "games")],
+)
+def test_an_example_is_shown_as_it_is(name, page):
+    shown = [block.text for block in blocks_of(f"docs/{page}.md")]
     assert (ROOT / "examples" / name).read_text(encoding="utf-8") in shown
 
 

@@ -86,28 +86,30 @@ class Game(ABC):
         """Those of all the players that are in the game."""
 
     def reset(self, seed: int, openings: int = 0) -> Beginning:
-        """Begin an episode, and play up to `openings` random moves of it. The seed decides all."""
-        carried = self.carried.state_before_reset(seed) if self.carried.has_state else {}
-        # An opening that ends the game is cut shorter.
-        for length in reversed(range(seed % (openings + 1) + 1)):
-            turns, scores = self._play_opening(seed, length)
-            if movers := [turn for turn in turns if not turn.last]:
-                return Beginning(seed, carried, movers, scores)
-        raise broken("agents holds the players after a reset", "no player is to move")
+        """Begin an episode, and play up to `openings` random moves of it. The seed decides all.
 
-    def _play_opening(self, seed: int, length: int) -> tuple[list[Turn], list[float]]:
-        """Return the turns that it leads to, and each seat's rewards up to there."""
-        turns, scores = self._first_turns(seed), [0.0] * len(self._players)
-        so_far = list(turns)
+        An opening that would end the game stops one move short.
+        """
+        carried = self.carried.state_before_reset(seed) if self.carried.has_state else {}
+        turns, scores, played = self._play_opening(seed, seed % (openings + 1))
+        if played and all(turn.last for turn in turns):
+            turns, scores, _ = self._play_opening(seed, played - 1)
+        if not (movers := [turn for turn in turns if not turn.last]):
+            raise broken("agents holds the players after a reset", "no player is to move")
+        return Beginning(seed, carried, movers, scores)
+
+    def _play_opening(self, seed: int, length: int) -> tuple[list[Turn], list[float], int]:
+        """Return the turns that it leads to, each seat's rewards, and how long it has lasted."""
+        so_far = [self._first_turns(seed)]
         if length:
             rng = seeding.generator(seed, "opening")
-            for _ in range(length):
-                if moves := self.random_moves(turns, rng):
-                    turns = self.step(moves)
-                    so_far += turns
-        for turn in so_far:
-            scores[turn.seat] += turn.reward
-        return turns, scores
+            while len(so_far) <= length and (moves := self.random_moves(so_far[-1], rng)):
+                so_far.append(self.step(moves))
+        scores = [0.0] * len(self._players)
+        for turns in so_far:
+            for turn in turns:
+                scores[turn.seat] += turn.reward
+        return so_far[-1], scores, len(so_far) - 1
 
     def _first_turns(self, seed: int) -> list[Turn]:
         self._has_left = {}

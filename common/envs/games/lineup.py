@@ -41,6 +41,8 @@ class Lineup:
     is_competitive: bool
     #: Chance, hidden information or moves at the same time let a rival exploit a fixed strategy.
     needs_mixing: bool
+    #: A little random play shows nearly all that its players can see.
+    is_small: bool
     #: The seats that win or lose together.
     sides: Sequence[Sequence[int]]
 

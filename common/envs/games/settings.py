@@ -70,7 +70,9 @@ def game_defaults(game: Lineup) -> dict[str, Any]:
 def presets_for(game: Lineup, has_images: bool) -> list[str]:
     """Best first."""
     if game.is_competitive and not game.needs_mixing:
-        return ["self-play-board", "self-play"] if has_images else ["self-play"]
+        return ["board", "self-play"] if has_images else ["self-play"]
     if has_images:
         return []
-    return ["self-play-mixed", "self-play"] if game.is_competitive else ["team"]
+    if game.is_competitive:
+        return ["small-mixed" if game.is_small else "mixed", "self-play"]
+    return ["team"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from twinrl.common.envs.games.lineup import Lineup, Player
 _MOST_EPISODES, _MOST_STEPS = 100, 600
 #: Over this many episodes or more, returns that correlate below this show a conflict.
 _ENOUGH_EPISODES, _OPPOSED = 20, -0.5
+_FEW_UNSEEN = 0.02
 
 
 def survey(env: Any, known: Lineup | None = None) -> Lineup:
@@ -42,7 +44,7 @@ def survey(env: Any, known: Lineup | None = None) -> Lineup:
         is_competitive = takes_turns and len(players) == 2
     needs_mixing = is_competitive and not (takes_turns and play.is_predictable)
     sides = _sides(returns) if is_competitive else [[seat] for seat in range(len(players))]
-    return Lineup(players, state, takes_turns, is_competitive, needs_mixing, sides)
+    return Lineup(players, state, takes_turns, is_competitive, needs_mixing, play.is_small(), sides)
 
 
 def _players(env: Any) -> list[Player]:
@@ -92,6 +94,7 @@ class _RandomPlay:
         #: What the mover saw, and what it did, always decided what came next.
         self.is_predictable = True
         self._outcomes: dict[object, object] = {}
+        self._sightings = Counter[object]()
         rng = seeding.generator(0, "survey")
         while len(self.returns) < episodes and len(self._rewards) < _MOST_STEPS:
             self._play(game, rng)
@@ -113,6 +116,7 @@ class _RandomPlay:
     def _note(self, cause: object, turns: Sequence[Turn]) -> list[object]:
         self.masked |= {turn.seat for turn in turns if turn.mask is not None}
         seen = [self._seen_in(turn) for turn in turns]
+        self._sightings.update(x for x, turn in zip(seen, turns, strict=True) if not turn.last)
         self.is_predictable &= self._outcomes.setdefault(cause, seen) == seen
         return seen
 
@@ -129,6 +133,11 @@ class _RandomPlay:
         except AtRow as error:
             error.args = (f"for {self._players[turn.seat].name}, {error}",)
             raise
+
+    def is_small(self) -> bool:
+        """The share of observations that came only once estimates that of unseen ones (Good)."""
+        counts = list(self._sightings.values())
+        return counts.count(1) < _FEW_UNSEEN * sum(counts)
 
     def has_opposite_rewards(self) -> bool:
         """As in a chase: whenever two players are both paid, one gains and the other loses."""

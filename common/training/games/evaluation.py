@@ -85,7 +85,7 @@ class Match(Arena):
         openings: int = 0,
         sides: Sequence[Sequence[int]] = (),
     ) -> None:
-        """The entrant takes the game's sides, or the given ones. Without an `opponent` it takes all."""
+        """The entrant takes the game's `sides` by default, and without an `opponent` all seats."""
         super().__init__([Table(game, openings) for game in games])
         env_spec = entrant[0].env_spec
         assert env_spec.game

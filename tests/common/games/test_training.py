@@ -87,7 +87,8 @@ def test_a_run_resumes_exactly_from_the_middle_of_a_round(variant, backend_name)
     "line",
     [
         f"ppo --env {TICTACTOE} --no-share",
-        "ppo --env examples.poker:Kuhn",
+        "ppo --env examples.poker:Kuhn --batch-size 128",
+        "ppo --env pettingzoo.classic.connect_four_v3:env --convs 4 5 1 4 3 1",
         f"dqn --env {TICTACTOE} --batch-size 16",
         f"""ppo --env {SIGNALS} --env-kwargs '{{"kinds": ["dial", "pair"]}}' --central-critic """
         "--magnet-weight 1",

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from gymnasium import spaces
-from pettingzoo.classic import rps_v2, tictactoe_v3
+from pettingzoo.classic import connect_four_v3, rps_v2, tictactoe_v3
 from pettingzoo.test import api_test, parallel_api_test
 from pettingzoo.utils.conversions import parallel_to_aec
 from toy_games import Party, Pennies, Relay, Signals, steps_of
@@ -134,20 +134,20 @@ def test_openings_are_random_legal_moves_that_are_not_learnt_from():
 
 
 @pytest.mark.parametrize(
-    ("game", "is_competitive", "needs_mixing"),
+    ("game", "preset"),
     [
-        (tictactoe_v3.env, True, False),
-        (nim.Nim, True, False),
-        (poker.Kuhn, True, True),
-        (rps_v2.env, True, True),
-        (Pennies, True, True),
-        (Signals, False, False),
-        (Party, False, False),
+        (tictactoe_v3.env, "self-play"),
+        (connect_four_v3.env, "board"),
+        (poker.Kuhn, "small-mixed"),
+        (poker.Leduc, "mixed"),
+        (rps_v2.env, "small-mixed"),
+        (Pennies, "small-mixed"),
+        (Signals, "team"),
+        (Party, "team"),
     ],
 )
-def test_random_play_shows_what_kind_of_game_it_is(game, is_competitive, needs_mixing):
-    found = survey(game())
-    assert (found.is_competitive, found.needs_mixing) == (is_competitive, needs_mixing)
+def test_random_play_shows_what_kind_of_game_it_is(game, preset):
+    assert PPO.resolve({"env": game})[0].preset == preset
 
 
 def test_players_with_equal_returns_are_one_side():
