@@ -51,11 +51,14 @@ def main(argv: Sequence[str]) -> None:
     for name, agent in agents.items():
         require_same_game(host.env_spec, agent.env_spec, name)
     entrants = [agents[x].entrant if x in agents else random_entrant(host.env_spec) for x in names]
+    numbers = list(itertools.combinations(range(len(names)), 2))
+    played = [_play(host, entrants[a], entrants[b], episodes, openings) for a, b in numbers]
+    # Where stakes vary, as in poker, the player who wins more often may be the one who loses money.
+    stake = max(abs(lead) for _, leads in played for lead in leads) or 1
     pairs, pairings = [], []
-    for first, second in itertools.combinations(range(len(names)), 2):
-        found = _play(host, entrants[first], entrants[second], episodes, openings)
+    for (first, second), (found, leads) in zip(numbers, played, strict=True):
         pairs.append({"first": names[first], "second": names[second], **found})
-        score = (found["wins"] + found["draws"] / 2) / found["episodes"]
+        score = (1 + statistics.fmean(leads) / stake) / 2
         pairings.append(Pairing(first, second, score, found["independent_episodes"]))
     ratings = [
         {"name": name, "rating": rating.value, "interval": rating[1:]}
@@ -82,8 +85,8 @@ def _parser() -> Parser:
 
 def _play(
     host: Agent[Any], first: Entrant, second: Entrant, episodes: int, openings: int
-) -> dict[str, Any]:
-    """In the game of `host`, and as `first` sees it."""
+) -> tuple[dict[str, Any], list[float]]:
+    """In the game of `host`. Return the results of `first`, and its lead in each episode."""
     evaluator = Evaluator(host.policy, dataclasses.replace(host.config, evaluate_episodes=episodes))
     with showing_evaluation(evaluator):
         match = host.play_match(evaluator, first, second, openings)
@@ -101,7 +104,7 @@ def _play(
         **totals,
         "mean_return": statistics.fmean(by_seed),
         "intervals": intervals,
-    }
+    }, match.leads
 
 
 def _as_text(pairs: Sequence[dict[str, Any]], ratings: Sequence[dict[str, Any]]) -> str:

@@ -52,7 +52,8 @@ def main(argv: Sequence[str]) -> None:
         add_setting(parser, Config, name)
     settings = vars(parser.parse_args(argv))
     player = settings.pop("player")
-    agent = open_game_run(**{"seed": secrets.randbits(31)} | settings)
+    settings.setdefault("seed", secrets.randbits(31))
+    agent = open_game_run(**settings)
     env_spec, game = agent.env_spec, agent.env_spec.game
     assert game
     seat = 0 if player is None else game.seat_of(player)

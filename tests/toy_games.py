@@ -165,6 +165,19 @@ class Pennies(ParallelEnv):
         return seen, {"even": won, "odd": -won}, *ends
 
 
+class Stakes(Pennies):
+    """Whoever alone plays 0 wins 1 in three episodes of four, and loses 9 in the fourth."""
+
+    def reset(self, seed=None, options=None):
+        self.prize = np.random.default_rng(seed).choice([1, 1, 1, -9])
+        return super().reset()
+
+    def step(self, actions):
+        seen, _, *rest = super().step(actions)
+        won = self.prize * (actions["odd"] - actions["even"])
+        return seen, {"even": won, "odd": -won}, *rest
+
+
 def steps_of(agent, count):
     """Train for so many steps, and return each that the learners were given as a dict."""
     rows, add = [], agent.trainer.learner.add

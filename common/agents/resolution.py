@@ -170,7 +170,7 @@ def _whole_config(
     if preset not in presets:
         raise UsageError(f"{name} has no preset {preset!r}; choose {' or '.join(presets)}")
     _refuse_unknown(algorithm, presets[preset])
-    of_game = game_defaults(env_spec.game) if env_spec.game else {}
+    of_game = game_defaults(env_spec.game, presets[preset]) if env_spec.game else {}
     of_game = {key: x for key, x in of_game.items() if key in setting_types(config_type)}
     chosen = {**presets[preset], **of_game, **given, "preset": preset}
     if chosen.get("threads") is None:

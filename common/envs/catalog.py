@@ -124,6 +124,8 @@ def _look_up(name: str, setting: str) -> Any:
         if is_attribute:
             return naming.find(name, setting)
         also = f" Nor does {module} define {inner}." if module else ""
+        if not module and "." in name:
+            also = f" A module's function is named as in {name}:env."
         raise UsageError(f"unknown environment {name!r}: {error}{also}") from error
     # `my_module:Pendulum` must not give Gymnasium's Pendulum in the place of the module's own.
     is_namesake = is_attribute and str(spec.entry_point).startswith("gymnasium.")

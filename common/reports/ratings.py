@@ -58,8 +58,8 @@ def elo_ratings(count: int, pairings: Sequence[Pairing]) -> list[Estimate]:
 
     def surplus(strengths: Array) -> Array:
         """Each entrant's expected points less its real ones. The last term pins the mean."""
-        found: Array = signs.T @ (trials * special.expit(signs @ strengths) - points)
-        return found + strengths.sum()
+        found = signs.T @ (trials * special.expit(signs @ strengths) - points)
+        return np.asarray(found + strengths.sum())
 
     strengths = optimize.root(surplus, np.zeros(count)).x
     chances = special.expit(signs @ strengths)

@@ -1,5 +1,6 @@
 """The settings of games, and what they cannot be used with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,9 +58,12 @@ def require_fit_for_game(game: Lineup, name: str, config: Any) -> None:
         )
 
 
-def game_defaults(game: Lineup) -> dict[str, Any]:
-    """What a game changes in any preset."""
+def game_defaults(game: Lineup, preset: Mapping[str, Any]) -> dict[str, Any]:
+    """What a game changes in a preset."""
     defaults: dict[str, Any] = {"evaluate_episodes": 100}
+    if game.has_time_limit and preset.get("gamma") == 1:
+        # Values are bootstrapped there, and so would grow without end.
+        defaults["gamma"] = 0.99
     if game.takes_turns:
         defaults |= {"noise_correlation": 0, "epsilon_streak": 1}
     if game.is_competitive:

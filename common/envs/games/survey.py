@@ -44,7 +44,16 @@ def survey(env: Any, known: Lineup | None = None) -> Lineup:
         is_competitive = takes_turns and len(players) == 2
     needs_mixing = is_competitive and not (takes_turns and play.is_predictable)
     sides = _sides(returns) if is_competitive else [[seat] for seat in range(len(players))]
-    return Lineup(players, state, takes_turns, is_competitive, needs_mixing, play.is_small(), sides)
+    return Lineup(
+        players,
+        state,
+        takes_turns,
+        is_competitive,
+        needs_mixing,
+        play.is_small(),
+        sides,
+        play.was_truncated,
+    )
 
 
 def _players(env: Any) -> list[Player]:
@@ -93,6 +102,7 @@ class _RandomPlay:
         self.masked: set[int] = set()
         #: What the mover saw, and what it did, always decided what came next.
         self.is_predictable = True
+        self.was_truncated = False
         self._outcomes: dict[object, object] = {}
         self._sightings = Counter[object]()
         rng = seeding.generator(0, "survey")
@@ -115,6 +125,7 @@ class _RandomPlay:
 
     def _note(self, cause: object, turns: Sequence[Turn]) -> list[object]:
         self.masked |= {turn.seat for turn in turns if turn.mask is not None}
+        self.was_truncated |= any(turn.last and not turn.terminal for turn in turns)
         seen = [self._seen_in(turn) for turn in turns]
         self._sightings.update(x for x, turn in zip(seen, turns, strict=True) if not turn.last)
         self.is_predictable &= self._outcomes.setdefault(cause, seen) == seen

@@ -13,7 +13,6 @@ from twinrl.common.core.actions import Actions
 from twinrl.common.core.choosing import random_actions
 from twinrl.common.envs.games.apis import game_type
 from twinrl.common.envs.games.game import Game
-from twinrl.common.envs.games.lineup import Lineup
 from twinrl.common.envs.games.table import Table
 from twinrl.common.envs.opening import open_for_evaluation
 from twinrl.common.envs.simulators.outputs import blaming
@@ -95,6 +94,8 @@ class Match(Arena):
         )
         self.sides = (sides or self._game.sides) if opponent else [range(len(self._own))]
         self._playing: dict[int, _Fixture] = {}
+        #: In each episode, by how much the entrant's mean return beat that of the other seats.
+        self.leads: list[float] = []
         #: The courses that episodes have taken on each side, until there are more than sides.
         self._courses: set[str] = set()
 
@@ -140,19 +141,17 @@ class Match(Arena):
             table.record(own_moves, own_turns)
             if not table.movers or len(table.taken) >= evaluator.cap:
                 fixture, info = self._playing.pop(number), own_turns[-1].info
-                result = _result(self._game, table, fixture.side, info)
+                result = self._result(table, fixture.side, info)
                 if self.only_repeats:
                     self._courses.add(repr((fixture.side, table.taken, table.scores)))
                 evaluator.note(fixture.number, result, is_capped=bool(table.movers))
 
-
-def _result(game: Lineup, table: Table, side: Sequence[int], info: Any) -> dict[str, float]:
-    """Its "return" is the mean over the entrant's seats."""
-    own = statistics.fmean(table.scores[seat] for seat in side)
-    result = episode_numbers(info, own, table.length)
-    result |= {f"return_{game.players[seat].name}": table.scores[seat] for seat in side}
-    others = [score for seat, score in enumerate(table.scores) if seat not in side]
-    if game.is_competitive and others:
-        lead = own - statistics.fmean(others)
-        result |= {"win": float(lead > 0), "draw": float(lead == 0), "loss": float(lead < 0)}
-    return result
+    def _result(self, table: Table, side: Sequence[int], info: Any) -> dict[str, float]:
+        """Its "return" is the mean over the entrant's seats."""
+        own, names = statistics.fmean(table.scores[seat] for seat in side), self._game.names
+        result = episode_numbers(info, own, table.length)
+        others = [score for seat, score in enumerate(table.scores) if seat not in side]
+        if self._game.is_competitive and others:
+            self.leads.append(lead := own - statistics.fmean(others))
+            result |= {"win": float(lead > 0), "draw": float(lead == 0), "loss": float(lead < 0)}
+        return result | {f"return_{names[seat]}": table.scores[seat] for seat in side}

@@ -121,7 +121,8 @@ class Seats:
         if given is not None and given.shape == (len(masks), self._actions.size):
             legal = given.astype(bool)
             if np.array_equal(legal, given):
-                return legal | ~legal.any(axis=1, keepdims=True)
+                legal[~legal.any(axis=1)] = True
+                return legal
         return np.array([self._actions.legal(one) for one in masks])
 
     def _to_blame(self, turns: Mapping[int, Turn]) -> str:

@@ -98,6 +98,13 @@ def test_a_match_counts_results_and_rates_the_entrants(twinrl):
     assert "vary it" not in twinrl("match by2 by1 --openings 2 --episodes 20").out
 
 
+def test_ratings_follow_the_winnings_where_stakes_vary(twinrl):
+    fixed("toy_games:Stakes", [9, 0], "reckless"), fixed("toy_games:Stakes", [0, 9], "patient")
+    found = json.loads(twinrl("match reckless patient --json").out)
+    assert found["pairs"][0]["wins"] > 120
+    assert [entry["name"] for entry in found["ratings"]] == ["patient", "reckless"]
+
+
 def test_a_run_alone_plays_its_numbered_weights(twinrl):
     PPO(nim.Nim, **SMALL, save_interval=8).train(16, logdir="run", quiet=True)
     (pair,) = json.loads(twinrl("match run --episodes 2 --json").out)["pairs"]

@@ -150,6 +150,10 @@ def test_random_play_shows_what_kind_of_game_it_is(game, preset):
     assert PPO.resolve({"env": game})[0].preset == preset
 
 
+def test_only_a_game_without_a_time_limit_goes_undiscounted():
+    assert [PPO.resolve({"env": game})[0].gamma for game in (Pennies, rps_v2.env)] == [1, 0.99]
+
+
 def test_players_with_equal_returns_are_one_side():
     from mpe2 import simple_adversary_v3
 
