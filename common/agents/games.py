@@ -57,14 +57,14 @@ def find_opponent(given: Any, env_spec: EnvironmentSpec, backend: str) -> Oppone
         return Opponent(())
     if given in (None, RANDOM):
         return Opponent(random_entrant(env_spec))
-    agent = given
+    rival = given
     if not hasattr(given, "entrant"):
         try:
-            agent = pkgutil.resolve_name(_OPENS_RUNS)(Path(given).expanduser(), backend=backend)
+            rival = pkgutil.resolve_name(_OPENS_RUNS)(Path(given).expanduser(), backend=backend)
         except UsageError as error:
             raise UsageError(f"the opponent is not {RANDOM}, {SELF} or a run: {error}") from error
-    require_same_game(env_spec, agent.env_spec, "the opponent")
-    return Opponent(agent.entrant, agent.weights.loaded_checksum)
+    require_same_game(env_spec, rival.env_spec, "the opponent")
+    return Opponent(rival.entrant, rival.weights.loaded_checksum)
 
 
 def require_same_game(env_spec: EnvironmentSpec, other: EnvironmentSpec, who: str) -> None:

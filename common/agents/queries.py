@@ -9,7 +9,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core import masks
 from twinrl.common.core.observations import Observations
-from twinrl.common.envs.games.lineup import Group
+from twinrl.common.envs.games.lineup import PlayerGroup
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.policies.policy import Policy
 from twinrl.errors import UsageError
@@ -98,7 +98,7 @@ def read_query(
     )
 
 
-def _with_seat(group: Group, obs: Any, player: str, frames: int) -> Any:
+def _with_seat(group: PlayerGroup, obs: Any, player: str, frames: int) -> Any:
     if isinstance(obs, list) and group.own.shape is None:
         return [_with_seat(group, one, player, frames) for one in obs]
     seen, is_single = Observations(group.own, frames).encode_batch(obs)

@@ -9,8 +9,7 @@ import numpy as np
 
 from twinrl.backends.tensor import Array
 from twinrl.common.core import seeding
-from twinrl.common.core.actions import Actions, JointActions
-from twinrl.common.core.choosing import random_actions
+from twinrl.common.core.actions import Actions, JointActions, random_actions
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.secrets import hidden
 from twinrl.common.datasets.minari_writing import Writer

@@ -41,7 +41,7 @@ MILESTONES = game2048.MILESTONES
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnvironmentConfig(GameConfig, atari_factory.AtariConfig):
+class EnvironmentConfig(atari_factory.AtariConfig, GameConfig):
     """`Config`, with the settings of every special environment."""
 
     def check(self) -> None:

@@ -15,7 +15,7 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.digests import digest, is_from_a_library
 from twinrl.common.core.observations import Observations
 from twinrl.common.envs.factories import EnvironmentFactory
-from twinrl.common.envs.games.lineup import GAME, Group, Lineup
+from twinrl.common.envs.games.lineup import GAME, Lineup, PlayerGroup
 from twinrl.common.envs.games.settings import presets_for
 from twinrl.common.envs.simulators.carried import Carried
 from twinrl.common.envs.traits import MASKS, Spaces, Traits
@@ -47,7 +47,7 @@ class EnvironmentSpec:
         self.spaces = recorded or self.traits.spaces
         #: If it is a game, its players. Each policy then has a spec of its own, with its `group`.
         self.game = Lineup.recorded_in(self._stored) if recorded else self.traits.game
-        self.group: Group | None = None
+        self.group: PlayerGroup | None = None
         #: The spaces by which networks read and act. Loaded weights may bring their own.
         self.encoded = Spaces.recorded_in(self._stored.get(_OF_WEIGHTS, {})) or self.spaces
         self.observations = Observations(self.encoded.observation, config.frame_stack, self._newest)
@@ -66,7 +66,7 @@ class EnvironmentSpec:
         if self.actions.num_continuous:
             self.actions = read_actions(spaces.action, self._newest)
 
-    def for_group(self, group: Group) -> "EnvironmentSpec":
+    def for_group(self, group: PlayerGroup) -> "EnvironmentSpec":
         own = copy.copy(self)
         own.group, own.needs_mask = group, group.has_masks
         own.spaces = own.encoded = Spaces(group.observation, group.action)

@@ -11,8 +11,8 @@ from twinrl.backends import Function, Spec, Tensor
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
+from twinrl.common.core.actions import random_legal
 from twinrl.common.core.batches import in_batches, on_any_batch, rounded_size
-from twinrl.common.core.choosing import random_legal
 from twinrl.common.core.clock import linear
 from twinrl.common.core.settings import one_of, playing, setting
 from twinrl.common.envs.catalog import EnvironmentConfig

@@ -9,9 +9,13 @@ from scipy.special import erf
 from twinrl.backends import Function, Network, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
-from twinrl.common.core.actions import CompositeActions, ContinuousActions
+from twinrl.common.core.actions import (
+    CompositeActions,
+    ContinuousActions,
+    greedy_choices,
+    random_legal,
+)
 from twinrl.common.core.batches import on_any_batch
-from twinrl.common.core.choosing import greedy_choices, random_legal
 from twinrl.common.policies.deterministic import Deterministic
 from twinrl.common.policies.exploration import correlated_noise
 from twinrl.common.policies.greedy import greedy

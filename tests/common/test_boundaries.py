@@ -20,13 +20,17 @@ def files_that_say(pattern, *folders):
 
 
 def test_no_part_is_handed_the_agent():
-    """An event carries it to users' callbacks, and a checkpoint has a key of that name."""
+    """An event carries it to users' callbacks, and a checkpoint has a key of that name.
+
+    To PettingZoo, an agent is a player.
+    """
     parts = [x.name for x in (ROOT / "common").iterdir() if x.name not in ("commands", "sweeps")]
     pattern = r"(?-i:\bagent(\.[a-z_]|: )|\(agent\b)"
     assert files_that_say(pattern, "backends", *(f"common/{x}" for x in parts)) == {
         "callbacks",
         "queries",
         "runner",
+        *("apis", "game", "survey"),
     }
 
 
@@ -70,6 +74,7 @@ def test_the_games_are_known_only_to_their_own_modules_and_to_presets():
     own |= {"game2048_vector", "afterstates", "n_tuples"}
     own.add("bodies")  # It lists the named networks.
     own.add("migrations")  # It lists the settings that older runs lack.
+    own |= {"settings", "torsos"}  # They know the boards of any game.
     parts = [
         f"common/{x}"
         for x in (

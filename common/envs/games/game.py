@@ -9,8 +9,7 @@ from gymnasium import spaces
 
 from twinrl.backends.state import State
 from twinrl.common.core import masks, seeding
-from twinrl.common.core.actions import read_actions
-from twinrl.common.core.choosing import random_actions
+from twinrl.common.core.actions import random_actions, read_actions
 from twinrl.common.core.values import BadValue, shown
 from twinrl.common.envs.games.lineup import Player
 from twinrl.common.envs.simulators.attributes import Attributes
@@ -38,7 +37,7 @@ class Turn(NamedTuple):
     info: Mapping[str, Any]
 
 
-class Beginning(NamedTuple):
+class Opening(NamedTuple):
     seed: int
     #: What the game carried into this episode.
     carried: State
@@ -85,7 +84,7 @@ class Game(ABC):
     def _observations(self) -> Mapping[Any, Any]:
         """Those of all the players that are in the game."""
 
-    def reset(self, seed: int, openings: int = 0) -> Beginning:
+    def reset(self, seed: int, openings: int = 0) -> Opening:
         """Begin an episode, and play up to `openings` random moves of it. The seed decides all.
 
         An opening that would end the game stops one move short.
@@ -96,7 +95,7 @@ class Game(ABC):
             turns, scores, _ = self._play_opening(seed, played - 1)
         if not (movers := [turn for turn in turns if not turn.last]):
             raise broken("agents holds the players after a reset", "no player is to move")
-        return Beginning(seed, carried, movers, scores)
+        return Opening(seed, carried, movers, scores)
 
     def _play_opening(self, seed: int, length: int) -> tuple[list[Turn], list[float], int]:
         """Return the turns that it leads to, each seat's rewards, and how long it has lasted."""

@@ -57,12 +57,12 @@ class Lineup:
             raise UsageError(f"this is a game, so name the player: {shown(self.names)}{found}")
         return self.names.index(str(player))
 
-    def groups(self, share: bool, central_critic: bool = False) -> list["Group"]:
+    def groups(self, share: bool, central_critic: bool = False) -> list["PlayerGroup"]:
         seats: dict[object, list[int]] = {}
         for seat, player in enumerate(self.players):
             seats.setdefault(repr(player.spaces_record()) if share else seat, []).append(seat)
         state = self.central_state if central_critic else None
-        return [Group(self, own, state) for own in seats.values()]
+        return [PlayerGroup(self, own, state) for own in seats.values()]
 
     @property
     def central_state(self) -> Space:
@@ -106,7 +106,7 @@ class Lineup:
             raise UsageError(f"the record of the game's players is damaged: {error!r}") from error
 
 
-class Group:
+class PlayerGroup:
     """Players with one policy and one learner. Each is shown its seat, if there are several."""
 
     def __init__(self, lineup: Lineup, seats: Sequence[int], state: Space | None) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 from twinrl.backends.state import State
 from twinrl.common.core.digests import digest
 from twinrl.common.core.plain import from_plain, storable
-from twinrl.common.envs.games.game import Beginning, Game, Turn
+from twinrl.common.envs.games.game import Game, Opening, Turn
 from twinrl.common.envs.simulators.episode_record import EpisodeRecord
 
 
 class Table(EpisodeRecord):
     simulator: Game
-    start: Beginning
+    start: Opening
 
     def __init__(self, game: Game, openings: int = 0) -> None:
         super().__init__(game)
@@ -28,10 +28,10 @@ class Table(EpisodeRecord):
     def reset(self, seed: int) -> None:
         self.begin(self.simulator.reset(seed, self.openings))
 
-    def begin(self, start: Beginning) -> None:
-        self._begin_record()
+    def begin(self, start: Opening) -> None:
+        self._settle_changes()
         self.start, self.movers, self.scores = start, start.turns, list(start.scores)
-        self.length = 0
+        self.taken, self.length = [], 0
 
     def record(self, moves: Sequence[Any], turns: Sequence[Turn]) -> None:
         self.taken.append(moves)

@@ -62,8 +62,8 @@ class ChanceWatch:
             self._warned = True
             log.warning(
                 f"warning: {self._name} {fault}, so --seed does not decide the run, and it cannot "
-                "resume exactly. Draw from a generator that reset makes from its seed: in "
-                "Gymnasium, call super().reset(seed=seed), and use self.np_random."
+                "resume exactly. Call super().reset(seed=seed), and draw from self.np_random. In "
+                "a PettingZoo game, make a generator from the seed of reset."
             )
 
 

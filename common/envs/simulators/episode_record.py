@@ -39,8 +39,8 @@ class EpisodeRecord(ABC):
     @abstractmethod
     def _is_at(self, state: State) -> bool: ...
 
-    def _begin_record(self) -> None:
-        self.taken = []
+    def _settle_changes(self) -> None:
+        """As a new episode begins."""
         while self._changes:
             self._attributes = self._attributes | self._changes.pop(0)[1]
 

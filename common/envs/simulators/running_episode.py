@@ -42,8 +42,9 @@ class RunningEpisode(EpisodeRecord):
         self.begin(self.simulator.reset(seed))
 
     def begin(self, start: Start) -> None:
-        self._begin_record()
-        self.start, self.score, self.paid = start, 0.0, 0.0
+        if self._changes:
+            self._settle_changes()
+        self.start, self.score, self.paid, self.taken = start, 0.0, 0.0, []
         self.obs = self.observations.with_frames(start.frame[None])[0]
         self.mask, self.info = start.mask, start.info
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from twinrl.backends.tensor import Array
-from twinrl.common.envs.games.game import Beginning, Turn
+from twinrl.common.envs.games.game import Opening, Turn
 from twinrl.common.envs.games.table import Table
 from twinrl.common.envs.simulators.workers import call_each
 from twinrl.common.training.games.seats import Member, Seats, Seen
@@ -55,7 +55,7 @@ class Arena:
         games = [self.tables[number].simulator for number in numbers]
         return call_each(games, "step", [(own,) for own in moves])
 
-    def reset(self, numbers: Sequence[int], seeds: Sequence[int]) -> list[Beginning]:
+    def reset(self, numbers: Sequence[int], seeds: Sequence[int]) -> list[Opening]:
         tables = [self.tables[number] for number in numbers]
         arguments = [(seed, table.openings) for seed, table in zip(seeds, tables, strict=True)]
         return call_each([table.simulator for table in tables], "reset", arguments)

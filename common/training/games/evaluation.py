@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinrl.backends.tensor import Array
-from twinrl.common.core.actions import Actions
-from twinrl.common.core.choosing import random_actions
+from twinrl.common.core.actions import Actions, random_actions
 from twinrl.common.envs.games.apis import game_type
 from twinrl.common.envs.games.game import Game
 from twinrl.common.envs.games.table import Table

@@ -43,6 +43,7 @@ class Seats:
 
     def __init__(self, member: Member, copies: int, has_recurrence: bool = False) -> None:
         env_spec, self._policy = member
+        self._env_spec = env_spec
         assert env_spec.group
         self._group, self._has_recurrence = env_spec.group, has_recurrence
         self._observations, self._actions = env_spec.observations, env_spec.actions
@@ -133,6 +134,8 @@ class Seats:
         is_open = self.is_playing[seen.rows]
         if not len(rows := seen.rows[is_open]):
             return None
+        # Random play may not have come across a mask.
+        self._env_spec.needs_mask = self._env_spec.needs_mask or not self._mask[rows].all()
         extras = {name: column[rows] for name, column in self._extras.items()}
         return Steps(
             env=rows,

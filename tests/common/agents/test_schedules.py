@@ -6,7 +6,7 @@ from watching import logged
 import twinrl as package
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.algorithms.ppo import PPO
-from twinrl.common.core.choosing import random_legal
+from twinrl.common.core.actions import random_legal
 from twinrl.common.core.clock import LearningRate
 from twinrl.common.learners.replay import OffPolicyConfig
 from twinrl.common.policies.greedy import EpsilonConfig, epsilon_greedy
