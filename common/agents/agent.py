@@ -598,7 +598,7 @@ class Agent(ABC, Generic[C]):
         if self._dataset:
             self._dataset.fill()
         if self.env_spec.game:
-            games.require_fit(self.name, self.config, self.env_spec, self.opponent)
+            _ = self.opponent
         self.source.prepare()
 
     def weights_to_export(self, format: str, player: Any) -> Weights:

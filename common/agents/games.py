@@ -1,7 +1,6 @@
 """What an agent needs only in a game: its groups' settings and logs, and its opponent."""
 
 import dataclasses
-import logging
 import pkgutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +12,6 @@ from twinrl.common.training.evaluator import Evaluation
 from twinrl.common.training.games.arena import Entrant
 from twinrl.common.training.games.evaluation import random_entrant
 from twinrl.errors import UsageError
-
-log = logging.getLogger(__name__)
 
 #: By name, as an algorithm is found, since only the layer above knows all the algorithms.
 _OPENS_RUNS = "twinrl.runs:load_to_play"
@@ -73,16 +70,6 @@ def require_same_game(env_spec: EnvironmentSpec, other: EnvironmentSpec, who: st
         raise UsageError(f"{who} was trained on {other.id}, which is not a game")
     if problem := env_spec.game.difference_from(other.game):
         raise UsageError(f"{who} cannot play {env_spec.id}, which {problem}")
-
-
-def require_fit(name: str, config: Any, env_spec: EnvironmentSpec, opponent: Opponent) -> None:
-    """As training starts."""
-    assert env_spec.game
-    if env_spec.game.needs_mixing and not hasattr(config, "evaluate_greedy"):
-        log.warning(
-            f"warning: {name} plays one fixed action in each state, which a rival can exploit in "
-            f"{env_spec.id}. ppo learns to mix its actions"
-        )
 
 
 def require_a_score(result: Evaluation, env_spec: EnvironmentSpec) -> None:

@@ -172,4 +172,4 @@ def _sides(returns: Array) -> list[list[int]]:
     sides: dict[object, list[int]] = {}
     for seat, own in enumerate(returns.T):
         sides.setdefault(own.tobytes() if own.any() else seat, []).append(seat)
-    return list(sides.values())
+    return list(sides.values()) if len(sides) > 1 else [[seat] for seat in range(len(returns.T))]

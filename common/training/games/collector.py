@@ -1,6 +1,7 @@
 """The source of steps in a game: every player of every copy is one stream of them."""
 
 import dataclasses
+import logging
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -22,6 +23,8 @@ from twinrl.common.training.games.arena import Arena, Entrant, seating_of, with_
 from twinrl.common.training.games.seats import Seats
 from twinrl.common.training.source import Source
 
+log = logging.getLogger(__name__)
+
 
 class GameCollector(Source["TrainingArena"]):
     """The streams of one group are numbered after those of the groups before it."""
@@ -38,6 +41,11 @@ class GameCollector(Source["TrainingArena"]):
     def _make_envs(self) -> "TrainingArena":
         game, copies = self._env_spec.game, self._config.num_envs
         assert game
+        if game.needs_mixing and not hasattr(self._config, "evaluate_greedy"):
+            log.warning(
+                f"warning: {self._builder.name} plays one fixed action in each state, which a "
+                f"rival can exploit in {self.name}. ppo learns to mix its actions"
+            )
         with ExitStack() as stack:
             games = open_games(self._env_spec, self._config, stack)
             arena = TrainingArena(
