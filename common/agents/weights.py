@@ -40,11 +40,14 @@ class Weights:
         self._builder, self.env_spec = learner.builder, learner.builder.env_spec
         self._source, self._policy, self._others = source, policy, others
         self._scaler = learner.reward_scaler
-        self._networks = [x for own in (self, *others) for x in own._builder.networks]
         #: The file that they were loaded from, its checksum and its notes.
         self.loaded_from: str | None = None
         self.loaded_checksum: str | None = None
         self.loaded_notes: dict[str, Any] = {}
+
+    @property
+    def _networks(self) -> list[Network]:
+        return [x for own in (self, *self._others) for x in own._builder.networks]
 
     def copy_from(self, other: "Weights") -> None:
         """All but the values themselves."""

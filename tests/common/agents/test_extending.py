@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from collecting import InThisProcess
 from numpy.testing import assert_allclose, assert_equal
+from safetensors.numpy import load_file
 from short_runs import GOALS, PIXELS, short
 from watching import stored, values_in, whole_rollout
 
@@ -322,3 +323,10 @@ def test_a_hook_that_has_gone_is_refused_at_once_with_its_upgrade_step(hook):
         with pytest.raises(UsageError, match=rf"Own defines {hook},.*(plan|make_policy)\(\)"):
             type("Own", bases, body)
     assert f"`{hook}`" in (EXAMPLES.parent / "CHANGELOG.md").read_text()
+
+
+def test_a_network_that_is_made_after_the_agent_is_saved_with_it():
+    agent = DQN("CartPole-v1", hidden=(4,))
+    agent.make_network("late", lambda layers, x: layers.dense("output", x, 1), Spec((4,)))
+    agent.save("weights.safetensors")
+    assert "late/output/bias" in load_file("weights.safetensors")
