@@ -1,7 +1,7 @@
 """The record that passes from environments to whatever learns from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from twinrl.backends.tensor import Array
@@ -74,3 +74,7 @@ class Steps:
     def with_extras(self, **columns: Any) -> "Steps":
         """The same steps with further `columns`, each of which has a row for each step."""
         return replace(self, extras={**self.extras, **columns})
+
+
+#: The names of the attributes of `Steps` that are arrays.
+ARRAYS = [column.name for column in fields(Steps) if column.type is Array]

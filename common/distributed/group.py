@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from twinrl.backends.state import State
+from twinrl.common.core import stored_steps
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.steps import Steps
 from twinrl.common.distributed import rounds
@@ -64,7 +65,7 @@ class WorkerGroup:
 
     def restore(self, state: State) -> None:
         """Collectors warn by themselves if they cannot return exactly."""
-        played = rounds.loaded(state["played"]) if "played" in state else None
+        played = stored_steps.loaded(state["played"]) if "played" in state else None
         self._begin([pickle.dumps(own) for own in state["players"]], played)
 
     def _begin(self, states: list[bytes | None], played: Steps | None) -> None:
@@ -99,7 +100,9 @@ class WorkerGroup:
 
     def state(self) -> State:
         players = [pickle.loads(state) for state in self._states if state]
-        return {"players": players} | ({"played": rounds.saved(self.played)} if self.played else {})
+        return {"players": players} | (
+            {"played": stored_steps.saved(self.played)} if self.played else {}
+        )
 
     def _call(
         self, method: str, argument: Any, give_way: Callable[[], None] = lambda: None

@@ -1,6 +1,5 @@
-"""Several rounds of steps, from one collector or from all, as they travel and as they are saved."""
+"""Several rounds of steps, from one collector or from all, as they travel."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,7 @@ import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
-from twinrl.common.core.goals import numbers_in
-from twinrl.common.core.steps import Episode, Steps
-
-_ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]
-_INFOS = ("infos", "next_infos")
+from twinrl.common.core.steps import ARRAYS, Steps
 
 
 def joined(pieces: Sequence[Steps], rounds: int = 1) -> Steps:
@@ -27,31 +22,11 @@ def joined(pieces: Sequence[Steps], rounds: int = 1) -> Steps:
         columns = [(getattr(piece, name), len(piece) // rounds) for piece in pieces]
         return [x for t in range(rounds) for own, n in columns for x in own[t * n : (t + 1) * n]]
 
-    columns: State = {name: arrays([getattr(x, name) for x in pieces]) for name in _ARRAYS}
+    columns: State = {name: arrays([getattr(x, name) for x in pieces]) for name in ARRAYS}
     return Steps(
         **columns,
         infos=items("infos"),
         next_infos=items("next_infos"),
         episodes=items("episodes"),
         extras={name: arrays([x.extras[name] for x in pieces]) for name in pieces[0].extras},
-    )
-
-
-def saved(steps: Steps) -> State:
-    """Of an `info`, only the numbers can be stored."""
-    state: State = {name: getattr(steps, name) for name in _ARRAYS}
-    for name in _INFOS:
-        state[name] = [list(numbers_in(info).items()) for info in getattr(steps, name)]
-    episodes = [episode and list(episode) for episode in steps.episodes]
-    return state | {"episodes": episodes, "extras": dict(steps.extras)}
-
-
-def loaded(state: State) -> Steps:
-    infos, next_infos = ([dict(pairs) for pairs in state[name]] for name in _INFOS)
-    return Steps(
-        **{name: state[name] for name in _ARRAYS},
-        infos=infos,
-        next_infos=next_infos,
-        episodes=[episode and Episode(*episode) for episode in state["episodes"]],
-        extras=state["extras"],
     )

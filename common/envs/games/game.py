@@ -15,10 +15,13 @@ from twinrl.common.envs.games.lineup import Player
 from twinrl.common.envs.simulators.attributes import Attributes
 from twinrl.common.envs.simulators.carried import Carried
 from twinrl.common.envs.simulators.chance import ChanceWatch
-from twinrl.common.envs.simulators.outputs import kept, read_ends, read_rewards
-
-_FLAGS = (bool, np.bool_)
-_NUMBERS = (int, float, np.floating, np.integer)
+from twinrl.common.envs.simulators.outputs import (
+    PLAIN_FLAGS,
+    PLAIN_NUMBERS,
+    kept,
+    read_ends,
+    read_rewards,
+)
 
 
 class Turn(NamedTuple):
@@ -152,7 +155,7 @@ class Game(ABC):
             raise broken("every agent is in possible_agents", f"{agent!r} is not")
         if self._has_left.get(agent):
             raise broken("an agent that is done does not come back", f"{agent!r} has")
-        if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+        if type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS:
             terminated = read_ends("terminated", terminated).item()
             truncated = read_ends("truncated", truncated).item()
         if type(info) is not dict and not isinstance(info, Mapping):
@@ -165,7 +168,7 @@ class Game(ABC):
 
 
 def as_reward(value: Any) -> float:
-    return float(value if isinstance(value, _NUMBERS) else read_rewards(value))
+    return float(value if isinstance(value, PLAIN_NUMBERS) else read_rewards(value))
 
 
 def _copied(value: Any) -> Any:

@@ -45,7 +45,7 @@ class Lineup:
     is_small: bool
     #: The seats that win or lose together.
     sides: Sequence[Sequence[int]]
-    has_time_limit: bool = False
+    has_time_limit: bool
 
     @property
     def names(self) -> list[str]:

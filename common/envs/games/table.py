@@ -22,8 +22,11 @@ class Table(EpisodeRecord):
         self.movers: list[Turn] = []
         #: Each seat's return so far.
         self.scores: list[float] = []
-        #: The moves of all the players.
-        self.length = 0
+
+    @property
+    def length(self) -> int:
+        """The moves of all the players."""
+        return sum(map(len, self.taken))
 
     def reset(self, seed: int) -> None:
         self.begin(self.simulator.reset(seed, self.openings))
@@ -31,11 +34,10 @@ class Table(EpisodeRecord):
     def begin(self, start: Opening) -> None:
         self._settle_changes()
         self.start, self.movers, self.scores = start, start.turns, list(start.scores)
-        self.taken, self.length = [], 0
+        self.taken = []
 
     def record(self, moves: Sequence[Any], turns: Sequence[Turn]) -> None:
         self.taken.append(moves)
-        self.length += len(moves)
         self.movers = [turn for turn in turns if not turn.last]
         for turn in turns:
             self.scores[turn.seat] += turn.reward

@@ -19,16 +19,11 @@ from twinrl.common.envs.simulators.normalizers import Normalizers
 
 #: These keep one Box2D world for all episodes, and the order of its contacts depends on its past.
 _LASTING_WORLDS = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
-_NO_STATE: tuple[str, ...] = (
-    "env",
-    "spec",
-    "metadata",
-    "render_mode",
-    "_saved_kwargs",
-    "_cached_spec",
+_NO_STATE = (
+    *("env", "spec", "metadata", "render_mode", "_saved_kwargs", "_cached_spec"),
+    # PettingZoo makes it when a first player leaves, and empties it when the last one has.
+    "_skip_agent_selection",
 )
-# PettingZoo makes it when a first player leaves, and empties it when the last one has.
-_NO_STATE += ("_skip_agent_selection",)
 #: Only this much of an attribute is compared, since it may be a whole dataset.
 _MAX_BYTES = 2**23
 _REMEDY = "If its steps depend on that, give it state_dict() and load_state_dict(state)"

@@ -10,6 +10,8 @@ from twinrl.backends.tensor import Array, Shape
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.values import AtRow, BadValue, as_numbers, shown
 
+#: Rewards and flags of these types need no `read_rewards` or `read_ends`.
+PLAIN_NUMBERS, PLAIN_FLAGS = (int, float, np.floating, np.integer), (bool, np.bool_)
 _RETURNS = {
     "reset": ("observation", "info"),
     "step": ("observation", "reward", "terminated", "truncated", "info"),

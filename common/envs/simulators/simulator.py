@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core import masks
@@ -15,6 +13,8 @@ from twinrl.common.envs.simulators.carried import Carried
 from twinrl.common.envs.simulators.chance import ChanceWatch, reset_and_step
 from twinrl.common.envs.simulators.mask_sources import find_getter
 from twinrl.common.envs.simulators.outputs import (
+    PLAIN_FLAGS,
+    PLAIN_NUMBERS,
     explain,
     kept,
     read_ends,
@@ -22,9 +22,6 @@ from twinrl.common.envs.simulators.outputs import (
     require_outputs,
 )
 from twinrl.common.envs.simulators.scoring import Scoring
-
-_FLAGS = (bool, np.bool_)
-_NUMBERS = (int, np.floating, np.integer)
 
 #: A frame, its mask and its info; `reward`, `terminal` and `last` as `Steps` has them; the score.
 Outcome = tuple[Array, Array, dict[str, Any], float, bool, bool, float]
@@ -90,8 +87,8 @@ class Simulator:
             require_outputs("step", result)
         obs, reward, terminated, truncated, info = result
         if type(reward) is not float:
-            reward = float(reward if isinstance(reward, _NUMBERS) else read_rewards(reward))
-        if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+            reward = float(reward if isinstance(reward, PLAIN_NUMBERS) else read_rewards(reward))
+        if type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS:
             terminated = read_ends("terminated", terminated).item()
             truncated = read_ends("truncated", truncated).item()
         frame, last = self._encode(obs), terminated or truncated

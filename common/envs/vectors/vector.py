@@ -1,6 +1,5 @@
 """`Envs` over any of Gymnasium's vector environments, in each of their autoreset modes."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import Actions
 from twinrl.common.core.goals import numbers_in
 from twinrl.common.core.observations import Observations
-from twinrl.common.core.steps import Episode, Steps
+from twinrl.common.core.steps import ARRAYS, Episode, Steps
 from twinrl.common.core.values import AtRow, BadValue, require_finite
 from twinrl.common.envs.simulators.attributes import Attributes
 from twinrl.common.envs.simulators.carried import Carried
@@ -27,7 +26,6 @@ from twinrl.common.envs.vectors.infos import Infos, StepInfos, columns_of, info_
 from twinrl.common.envs.vectors.masks import VectorMasks
 from twinrl.errors import UsageError
 
-_ARRAYS = [field.name for field in dataclasses.fields(Steps) if field.type is Array]
 _RESTARTED = (
     "the episodes in progress start again, since the vector environment has no state_dict() and "
     "load_state_dict(state)"
@@ -226,14 +224,14 @@ class VectorEnvs:
         if self._attribute_values:
             own["attributes"] = self._attribute_values
         if len(self.pending):
-            own["round"] = saved_steps(self._round[len(self._round) - len(self.pending) :])
+            own["round"] = _saved(self._round[len(self._round) - len(self.pending) :])
         return {"players": [own], "chosen": self.pending}
 
     def restore(self, state: State) -> str | None:
         (own,) = state["players"]
         self.pending = state["chosen"]
         if len(self.pending):
-            self._round = loaded_steps(own["round"])
+            self._round = _loaded(own["round"])
         self._attribute_values = own.get("attributes", {})
         if self._attribute_values:
             # They may not exist before a first reset.
@@ -278,16 +276,16 @@ def _where(rows: Array, chosen: Array, others: Array) -> Array:
     return np.where(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
 
 
-def saved_steps(steps: Steps) -> State:
+def _saved(steps: Steps) -> State:
     episodes = [episode and episode.numbers for episode in steps.episodes]
-    saved = {name: getattr(steps, name) for name in _ARRAYS} | {"episodes": episodes}
+    saved = {name: getattr(steps, name) for name in ARRAYS} | {"episodes": episodes}
     infos = [list(numbers_in(info).items()) for info in steps.next_infos]
     return saved | {"next_infos": infos} if any(infos) else saved
 
 
-def loaded_steps(state: State) -> Steps:
+def _loaded(state: State) -> Steps:
     episodes = [numbers and Episode(numbers, {}) for numbers in state["episodes"]]
-    arrays = {name: state[name] for name in _ARRAYS}
+    arrays = {name: state[name] for name in ARRAYS}
     infos = [dict(pairs) for pairs in state.get("next_infos", [])]
     return Steps(
         **arrays, infos=[{}] * len(episodes), next_infos=infos, episodes=episodes, ends_round=True

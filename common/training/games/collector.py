@@ -12,13 +12,13 @@ import numpy as np
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
+from twinrl.common.core import stored_steps
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.envs.games.game import Turn
 from twinrl.common.envs.games.lineup import Lineup
 from twinrl.common.envs.games.table import Table
 from twinrl.common.envs.opening import open_games
 from twinrl.common.envs.simulators.running_episode import episode_numbers
-from twinrl.common.envs.vectors.vector import loaded_steps, saved_steps
 from twinrl.common.training.games.arena import Arena, Entrant, seating_of, with_side
 from twinrl.common.training.games.seats import Seats
 from twinrl.common.training.source import Source
@@ -186,7 +186,7 @@ class TrainingArena(Arena):
         return {
             "players": [table.state(ask_simulator=self._in_step) for table in self.tables],
             "seats": [seats.state() for seats in (*self._learners, *self._rivals)],
-            "waiting": [saved_steps(x) | {"extras": dict(x.extras)} for x in self.waiting],
+            "waiting": [stored_steps.saved(steps) for steps in self.waiting],
             "seeds": list(self._seeds),
             "has_chosen": self._has_chosen,
         }
@@ -197,10 +197,7 @@ class TrainingArena(Arena):
         for seats, saved in zip((*self._learners, *self._rivals), state["seats"], strict=True):
             seats.load_state(saved)
         self.show_first_turns([number for number in self._numbers if not arrived[number]])
-        self.waiting = [
-            dataclasses.replace(loaded_steps(x), extras=x["extras"], ends_round=False)
-            for x in state["waiting"]
-        ]
+        self.waiting = [stored_steps.loaded(saved) for saved in state["waiting"]]
         self._seeds, self._in_step = list(state["seeds"]), True
         self._has_chosen = state["has_chosen"] and all(arrived)
         return next(filter(None, doubts), None)

@@ -10,6 +10,7 @@ from twinrl.backends.state import State, check_arrays
 from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import DiscreteActions
 from twinrl.common.core.leaves import Space, leaves, put_together
+from twinrl.common.core.observations import Observations
 from twinrl.common.core.steps import Episode, Steps
 from twinrl.common.core.values import AtRow, as_numbers, require_finite
 from twinrl.common.envs.games.game import Turn
@@ -112,7 +113,7 @@ class Seats:
             return self._observations.encode_rows(batch, len(obs))
         except (AtRow, LookupError, TypeError, ValueError):
             # One at a time, the error is about an observation as the game gave it.
-            own = type(self._observations)(group.own)
+            own = Observations(group.own)
             own.stack([own.encode(one) for one in obs])
             raise
 
