@@ -633,8 +633,6 @@ class Agent(ABC, Generic[C]):
 
     def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
         self.play_match(evaluator, self.entrant, opponent)
-        if not opponent:
-            games.require_a_score(evaluator.so_far(), self.env_spec)
         return evaluator.so_far()
 
     def play(self, evaluator: Evaluator) -> Evaluation:

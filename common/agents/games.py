@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from twinrl.common.distributed.remote import Log
 from twinrl.common.envs.games.settings import RANDOM, SELF
 from twinrl.common.envs.spec import EnvironmentSpec
-from twinrl.common.training.evaluator import Evaluation
 from twinrl.common.training.games.arena import Entrant
 from twinrl.common.training.games.evaluation import random_entrant
 from twinrl.errors import UsageError
@@ -70,15 +69,3 @@ def require_same_game(env_spec: EnvironmentSpec, other: EnvironmentSpec, who: st
         raise UsageError(f"{who} was trained on {other.id}, which is not a game")
     if problem := env_spec.game.difference_from(other.game):
         raise UsageError(f"{who} cannot play {env_spec.id}, which {problem}")
-
-
-def require_a_score(result: Evaluation, env_spec: EnvironmentSpec) -> None:
-    """For an agent in every seat. Random play may not have shown that the players compete."""
-    assert env_spec.game
-    names = [f"return_{name}" for name in env_spec.game.names]
-    someone_won = any(episode[name] for episode in result.episodes for name in names)
-    if someone_won and all(abs(score) < 1e-9 for score in result.returns):
-        raise UsageError(
-            f"the players' returns in {env_spec.id} add up to 0, so their mean is no score. Give "
-            f"--opponent {RANDOM}, or a run"
-        )

@@ -5,6 +5,8 @@ iql, r2d2, td3_bc, td7, tqc, dqn-collectors, dqn-hindsight and ppo-recurrent. Th
 from the random play in datasets/. One thing was edited: their config.json names it by a relative
 path, where twinrl wrote an absolute one.
 
+Commit 195aad6 made ppo-tictactoe, which has a policy for each player, and its weights in resumed/.
+
 The other runs are older, and their weights in resumed/ are those of commit 8d6e9c9. For
 ppo-pendulum and bootstrapped_dqn it had two corrections applied: the normaliser is refitted first
 in a round, and the heads' losses are summed.
@@ -61,7 +63,7 @@ def test_q_learners_open_and_resume(twinrl, backend_name, name):
 @pytest.mark.parametrize("name", MID_ROUND)
 def test_a_run_opens_with_its_weights(backend_name, name):
     with package.load(FIXTURES / name, backend=backend_name) as agent:
-        assert len(agent.evaluate(1).returns) == 1
+        assert len(agent.evaluate(2).returns) == 2
         agent.save("saved.safetensors")
     assert_equal(load_file("saved.safetensors"), load_file(FIXTURES / name / "model.safetensors"))
 

@@ -23,6 +23,7 @@ class TurnGame(Game):
         #: What `rewards` has given each player since its latest move.
         self._earned: dict[Any, float] = {}
         self._reset_env(seed=seed)
+        self._holder = _holder_of_attributes(self.env)
         return self._next_turns(has_stepped=False)
 
     def step(self, actions: Sequence[Any]) -> list[Turn]:
@@ -32,13 +33,13 @@ class TurnGame(Game):
 
     def _next_turns(self, has_stepped: bool) -> list[Turn]:
         """Those of any players that leave, and then that of the next one to move."""
-        env, earned, turns = self.env, self._earned, []
+        env, holder, earned, turns = self.env, self._holder, self._earned, []
         try:
-            for agent, reward in env.rewards.items() if has_stepped else ():
+            for agent, reward in holder.rewards.items() if has_stepped else ():
                 if reward is not None and agent in earned:
                     earned[agent] += as_reward(reward)
-            while agents := env.agents:
-                self._mover = agent = env.agent_selection
+            while agents := holder.agents:
+                self._mover = agent = holder.agent_selection
                 if agent not in agents:
                     raise broken("agent_selection is one of agents", f"it is {agent!r}")
                 state = self._state() if self._central_state else None
@@ -48,7 +49,7 @@ class TurnGame(Game):
                 if not turn.last:
                     return turns
                 self._step_env(None)
-                if agent in env.agents:
+                if agent in holder.agents:
                     raise broken(
                         "step(None) removes an agent that is done, as _was_dead_step does",
                         f"{agent!r} is still in agents",
@@ -73,6 +74,18 @@ class TurnGame(Game):
 
     def _observations(self) -> Mapping[Any, Any]:
         return {agent: self.env.observe(agent) for agent in self.env.agents}
+
+
+def _holder_of_attributes(env: Any) -> Any:
+    """The game beneath those of PettingZoo's wrappers that would only pass a read on.
+
+    Through the usual three, reading one attribute takes a thirtieth as long as a whole move.
+    """
+    while type(env).__module__.startswith("pettingzoo.utils.wrappers."):
+        if not vars(env).keys().isdisjoint(("agents", "agent_selection", "rewards")):
+            break
+        env = env.env
+    return env
 
 
 def _require_same_reward(agent: Any, given: float, earned: float) -> None:

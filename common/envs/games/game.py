@@ -176,5 +176,5 @@ def _copied(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.copy()
     if isinstance(value, dict):
-        return {key: _copied(part) for key, part in value.items()}
+        return {k: x.copy() if type(x) is np.ndarray else _copied(x) for k, x in value.items()}
     return [_copied(part) for part in value] if isinstance(value, list | tuple) else value

@@ -12,6 +12,7 @@ from twinrl.backends.tensor import Array
 from twinrl.common.core.actions import Actions, random_actions
 from twinrl.common.envs.games.apis import game_type
 from twinrl.common.envs.games.game import Game
+from twinrl.common.envs.games.settings import RANDOM
 from twinrl.common.envs.games.table import Table
 from twinrl.common.envs.opening import open_for_evaluation
 from twinrl.common.envs.simulators.outputs import blaming
@@ -22,6 +23,7 @@ from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.games.arena import Arena, Entrant, seating_of, with_side
 from twinrl.common.training.games.seats import Member, Seats
 from twinrl.common.training.source import Source
+from twinrl.errors import UsageError
 
 #: At most this many episodes are played side by side.
 _MOST_TABLES = 32
@@ -118,7 +120,19 @@ class Match(Arena):
                     self._begin(table, _Fixture(number, seed, side, evaluator.rng_of(number)))
                 self.show_first_turns(idle)
                 self._play_round(evaluator)
+        if not self._others:
+            self._require_a_score(evaluator.so_far())
         return evaluator.so_far()
+
+    def _require_a_score(self, result: Evaluation) -> None:
+        """For an entrant in every seat. Random play may not have shown that the players compete."""
+        names = [f"return_{name}" for name in self._game.names]
+        someone_won = any(episode[name] for episode in result.episodes for name in names)
+        if someone_won and all(abs(score) < 1e-9 for score in result.returns):
+            raise UsageError(
+                f"the players' returns in {self._name} add up to 0, so their mean is no score. "
+                f"Give --opponent {RANDOM}, or a run"
+            )
 
     def _begin(self, table: int, fixture: _Fixture) -> None:
         self.seating[table] = with_side(fixture.side, self._own, self._others)

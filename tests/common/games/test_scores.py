@@ -170,6 +170,7 @@ def test_a_game_is_filmed_plotted_and_reported(twinrl):
     twinrl(f"ppo --env examples.nim:Nim {flags} --evaluate-interval 0 --logdir a/unjudged")
     assert "return_player_2" in twinrl("eval a/run --video game.gif").out
     assert Path("game.gif").stat().st_size > 1000
+    assert "add up to 0" in twinrl("eval a/run --video self.gif --opponent self").err
     assert twinrl("plot a/run --output run.png").status == 0
     assert "no score" in twinrl("report a").out
 

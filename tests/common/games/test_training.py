@@ -284,3 +284,9 @@ def test_a_run_opens_without_its_game():
     assert package.load("run").act(0, player="odd") in (0, 1)
     game = json.loads(Path("run/config.json").read_text())["environment"]["game"]
     assert [player["name"] for player in game["players"]] == ["even", "odd"]
+
+
+@pytest.mark.compile
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_a_compiled_game_with_several_policies_resumes_exactly(name):
+    assert_resumes_exactly(lambda: short(name, TICTACTOE, share=False, compile=True))

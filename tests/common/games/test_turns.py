@@ -8,6 +8,7 @@ from gymnasium import spaces
 from pettingzoo.classic import connect_four_v3, rps_v2, tictactoe_v3
 from pettingzoo.test import api_test, parallel_api_test
 from pettingzoo.utils.conversions import parallel_to_aec
+from pettingzoo.utils.wrappers import BaseWrapper, OrderEnforcingWrapper
 from toy_games import Party, Pennies, Relay, Signals, steps_of
 
 from examples import nim, poker
@@ -34,6 +35,27 @@ def test_the_games_of_these_tests_keep_pettingzoos_rules():
         api_test(game(), 30)
     for game in (Party, Pennies):
         parallel_api_test(game(), 30)
+
+
+class Tenfold(BaseWrapper):
+    """A user's wrapper with rewards of its own."""
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self._show()
+
+    def step(self, action):
+        super().step(action)
+        self._show()
+
+    def _show(self):
+        self.rewards = {agent: 10 * x for agent, x in self.env.rewards.items()}
+        self._cumulative_rewards = {k: 10 * x for k, x in self.env._cumulative_rewards.items()}
+
+
+def test_a_wrappers_own_rewards_count_beneath_pettingzoos_wrappers():
+    rows = steps_of(PPO(lambda: OrderEnforcingWrapper(Tenfold(Relay())), **QUIET), 5)
+    assert [row["reward"] for row in rows] == [10, 220, 400, 0, 640]
 
 
 def test_a_step_runs_from_a_move_to_the_next_turn_with_all_the_reward_between():
