@@ -14,7 +14,7 @@ from twinrl.backends.network import Network
 from twinrl.backends.optimizers import ClipNorm, Optimizer
 from twinrl.backends.state import State, check_arrays
 from twinrl.backends.summaries import Summaries
-from twinrl.backends.tensor import Array, Parameter, Spec, fail
+from twinrl.backends.tensor import Array, Parameter, Shape, Spec, fail
 from twinrl.backends.training import Outcome, Recipe, Storage
 from twinrl.errors import NonFiniteError
 
@@ -44,14 +44,14 @@ class Function:
             lower = backend.lower_acting if batch_size == acts_on else backend.lower
             return _Feeder(graph, inputs, batch_size, rng), lower(graph, _storage(graph))
 
-        self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), None)
+        self._free = next((name for name, s in inputs.items() if s.shape[:1] == (None,)), "")
         self._build = functools.lru_cache(maxsize=16)(build)
         self._build(1)
         if acts_on and backend.compiles:
             self._build(acts_on)
 
     def __call__(self, **arrays: npt.ArrayLike) -> Any:
-        shape = np.shape(arrays.get(self._free, ())) if self._free else ()
+        shape = np.asarray(arrays.get(self._free, ())).shape
         feed, program = self._build(max(shape[0], 1) if shape else 1)
         outputs = program.run(feed(arrays))
         return outputs.get(ONLY_OUTPUT, outputs) if len(outputs) == 1 else outputs
@@ -104,7 +104,7 @@ class Update:
         self._optimizer = optimizer
         self._feed = _Feeder(self.graph, inputs, 1, rng)
         #: The inputs that the graph reads.
-        self.reads = list(self._feed.expected)
+        self.reads = [name for name, _, _ in self._feed.expected]
         self._slots = {
             p: [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for _ in optimizer.slots]
             for p in self.trained
@@ -180,34 +180,35 @@ class _Feeder:
     ) -> None:
         if rng is None and any(feed.op == "noise" for feed in graph.feeds):
             fail("this function draws noise, so it needs an rng")
-        self._feeds = graph.feeds
         self._rng = rng
         self._names = specs.keys()
-        self.expected = {
-            feed.attrs["name"]: (
-                specs[feed.attrs["name"]].resolve(batch_size),
-                np.dtype(feed.dtype),
-            )
-            for feed in graph.feeds
-            if feed.op == "input"
-        }
-
-    def __call__(self, arrays: Mapping[str, npt.ArrayLike]) -> list[Array]:
-        if not self.expected.keys() <= arrays.keys() <= self._names:
-            fail(f"expected the inputs {sorted(self._names)}, not {sorted(arrays)}")
-        checked = {}
-        for name, (shape, dtype) in self.expected.items():
-            array = np.asarray(arrays[name])
-            if array.shape != shape:
-                fail(f"input {name!r} must have shape {shape}, not {array.shape}")
-            if array.dtype != dtype:
-                if not np.can_cast(array.dtype, dtype, "same_kind"):
-                    fail(f"input {name!r} must be {dtype}, not {array.dtype}")
-                array = array.astype(dtype)
-            checked[name] = array
-        return [
-            checked[feed.attrs["name"]]
-            if feed.op == "input"
-            else feed.attrs["draw"](self._rng, feed.shape, dtype=np.float32)
-            for feed in self._feeds
+        #: The name, shape and dtype of each input that the graph reads.
+        self.expected = [
+            (x.attrs["name"], specs[x.attrs["name"]].resolve(batch_size), np.dtype(x.dtype))
+            for x in graph.feeds
+            if x.op == "input"
         ]
+        self._read = {name for name, _, _ in self.expected}
+        self._noises = [(place, x) for place, x in enumerate(graph.feeds) if x.op == "noise"]
+
+    def __call__(self, arrays: Mapping[str, Any]) -> list[Array]:
+        given = arrays.keys()
+        if given != self._read and not self._read <= given <= self._names:
+            fail(f"expected the inputs {sorted(self._names)}, not {sorted(arrays)}")
+        feeds = []
+        for name, shape, dtype in self.expected:
+            array = arrays[name]
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
+                array = _converted(name, np.asarray(array), shape, dtype)
+            feeds.append(array)
+        for place, noise in self._noises:
+            feeds.insert(place, noise.attrs["draw"](self._rng, noise.shape, dtype=np.float32))
+        return feeds
+
+
+def _converted(name: str, array: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    if array.shape != shape:
+        fail(f"input {name!r} must have shape {shape}, not {array.shape}")
+    if not np.can_cast(array.dtype, dtype, "same_kind"):
+        fail(f"input {name!r} must be {dtype}, not {array.dtype}")
+    return array.astype(dtype, copy=False)

@@ -6,12 +6,12 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import nnabla as nn
-import numpy as np
 from nnabla.ext_utils import get_extension_context, import_extension_module
 
 from twinrl.backends.base import Backend
+from twinrl.backends.float_errors import ignoring_float_errors
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.blas import on_blas
+from twinrl.backends.nnabla.blas import lowerings_of, on_blas
 from twinrl.backends.nnabla.lowering import to_variables
 from twinrl.backends.nnabla.memory import CPU, DeviceMemory, HostMemory
 from twinrl.backends.nnabla.schedule import Schedule, Walk
@@ -92,7 +92,8 @@ class NnablaProgram:
         parameters: Mapping[Tensor, nn.Variable],
         zeroed: Iterable[nn.Variable] = (),
     ) -> None:
-        lowered, overrides = (graph, {}) if backend.stock else on_blas(graph)
+        lowered, layers = (graph, {}) if backend.stock else on_blas(graph)
+        overrides = {} if backend.stock else lowerings_of(lowered, layers)
         with nn.context_scope(backend.context), nn.auto_forward(False):
             variables = to_variables(lowered, parameters, overrides)
             outputs = {name: variables[node] for name, node in lowered.outputs.items()}
@@ -100,7 +101,7 @@ class NnablaProgram:
             self.passes = (
                 Walk(list(outputs.values()), loss)
                 if backend.stock
-                else Schedule(variables.values(), loss, zeroed)
+                else Schedule(variables, layers, loss, zeroed)
             )
         self._memory = backend.memory
         self._own_threads = backend.own_threads
@@ -108,8 +109,7 @@ class NnablaProgram:
         self._results = [(name, x.data, graph.outputs[name].dtype) for name, x in outputs.items()]
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        # As on torch, overflow is not a warning: the caller checks the results.
-        with self._own_threads(), np.errstate(all="ignore"):
+        with self._own_threads(), ignoring_float_errors():
             return self.forward(feeds)
 
     def forward(self, feeds: Sequence[Array]) -> dict[str, Array]:
@@ -142,7 +142,7 @@ class NnablaTrainer:
 
     def differentiate(self, feeds: Sequence[Array]) -> tuple[dict[str, Array], list[float]]:
         self._stepper.clear()
-        with self._own_threads(), np.errstate(all="ignore"):
+        with self._own_threads(), ignoring_float_errors():
             outputs = self._program.forward(feeds)
             self._program.passes.run_backward()
             return outputs, self._stepper.take()
@@ -151,7 +151,7 @@ class NnablaTrainer:
         return [self._memory.read(variable.grad) for variable in self._trained]
 
     def step(self, scales: Sequence[float], lr: float, count: int) -> None:
-        with np.errstate(all="ignore"):
+        with ignoring_float_errors():
             self._stepper.step(scales, lr, count)
 
 

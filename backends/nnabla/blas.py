@@ -3,7 +3,7 @@
 nnabla's own CPU kernels use one thread and are several times slower.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import nnabla as nn
 import nnabla.functions as F
@@ -19,8 +19,8 @@ from twinrl.backends.nnabla.products import Product, fuse_products
 from twinrl.backends.tensor import Array, Tensor
 
 
-def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
-    """Return `graph` with its dense layers joined into stacks, and lowerings for its layers."""
+def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Layer]]:
+    """Return `graph` with its dense layers joined into stacks, and a layer for some nodes."""
     graph = fuse_products(_stack_dense_layers(graph))
     convs = {node for node in graph.nodes if node.op == "conv2d"}
     # Images that only pass from one of these convolutions to another stay channels last.
@@ -38,15 +38,18 @@ def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Lowering]]:
         "scale_channels": _ScaleChannels,
     }
 
-    def lower(node: Tensor, *inputs: nn.Variable) -> nn.Variable:
-        if node.op == "reshape":
-            # It can share its input's memory, since nothing here overwrites an input.
-            return F.reshape(*inputs, node.shape, inplace=True)
-        layer = BroadcastLayer if is_large_broadcast(node) else layers[node.op]
-        return layer(node)(*inputs)
+    own = {x: layers[x.op](x) for x in graph.nodes if x.op in layers}
+    return graph, own | {x: BroadcastLayer(x) for x in graph.nodes if is_large_broadcast(x)}
 
-    own = [x for x in graph.nodes if x.op in (*layers, "reshape") or is_large_broadcast(x)]
-    return graph, dict.fromkeys(own, lower)
+
+def lowerings_of(graph: Graph, layers: Mapping[Tensor, Layer]) -> dict[Tensor, Lowering]:
+    def lower(node: Tensor, *inputs: nn.Variable) -> nn.Variable:
+        if node in layers:
+            return layers[node](*inputs)
+        # A reshape can share its input's memory, since nothing here overwrites an input.
+        return F.reshape(*inputs, node.shape, inplace=True)
+
+    return {x: lower for x in graph.nodes if x in layers or x.op == "reshape"}
 
 
 def _stack_dense_layers(graph: Graph) -> Graph:
@@ -85,7 +88,7 @@ class _Stack(Layer):
     def compute(self, *values: Array) -> None:
         self.rows = rows = [values[0], *self.hidden, values[-1]]
         for i, activation in enumerate(self.activations):
-            y = np.dot(rows[i], values[2 * i + 1], rows[i + 1])
+            y = rows[i].dot(values[2 * i + 1], rows[i + 1])
             y += values[2 * i + 2]
             activate(y, activation)
 
@@ -100,7 +103,7 @@ class _Stack(Layer):
             if not wanted[i]:
                 return
             if not accumulate[i]:
-                np.dot(a, b, view(inputs[i].grad, write_only=True))
+                a.dot(b, view(inputs[i].grad, write_only=True))
                 return
             if (total := self.totals.get(i)) is None:
                 total = view(inputs[i].grad)

@@ -72,5 +72,6 @@ class Product(Layer):
         for i, (part, activation) in enumerate(self.factors):
             if wanted[i]:
                 own, other = self.operands[i], self.operands[1 - i]
-                # nnabla has zeroed a gradient that is not to be added to.
+                if not accumulate[i]:
+                    view(inputs[i].grad, write_only=True).fill(0)
                 view(inputs[i].grad)[part] += before_activation(gradient * other, activation, own)

@@ -9,6 +9,9 @@ from threadpoolctl import ThreadpoolController
 from twinrl.backends.base import UNCHANGED
 
 _BLAS = ThreadpoolController().select(user_api="blas")
+# SciPy's and OpenCV's wheels bring copies of their own, which would be asked at every call too.
+if _own := [x.filepath for x in _BLAS.lib_controllers if "numpy" in x.filepath]:
+    _BLAS = _BLAS.select(filepath=_own)
 # The whole process shares the count. Were two threads to set it, the later one to leave would
 # put back the other's count in place of the host's.
 _RIGHT_TO_SET = threading.RLock()

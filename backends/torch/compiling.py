@@ -41,23 +41,33 @@ class _Call:
     def __init__(
         self, graph: Graph, storage: Mapping[Parameter, torch.Tensor], bf16: bool = False
     ) -> None:
-        self.inputs = HostInputs(graph.feeds)
+        self._host = HostInputs(graph.feeds)
+        # Inductor's own cast of bytes takes eight times as long as torch's.
+        self._inputs = [x.float() if x.dtype == torch.uint8 else x for x in self._host.tensors]
+        pairs = zip(self._inputs, self._host.tensors, strict=True)
+        self._casts = [(floats, given) for floats, given in pairs if floats is not given]
         self._outputs = {
             name: torch.empty(node.shape, dtype=getattr(torch, node.dtype))
             for name, node in graph.outputs.items()
         }
         self._views = {name: tensor.numpy() for name, tensor in self._outputs.items()}
         self._graph, self._bf16 = graph, bf16
-        self.tensors = [*self.inputs.tensors, *storage.values(), *self._outputs.values()]
+        self.tensors = [*self._inputs, *storage.values(), *self._outputs.values()]
 
     def trace(
         self, own: _StandIn, parameters: Mapping[Parameter, torch.Tensor]
     ) -> dict[str, torch.Tensor]:
         module = to_module(self._graph, parameters, torch.device("cpu"), self._bf16)
-        results = module.forward(*map(own, self.inputs.tensors))
+        # Copies, which cost nothing here, since pixels are scaled in place.
+        results = module.forward(*(own(x).clone() for x in self._inputs))
         for output, result in zip(self._outputs.values(), results, strict=True):
             own(output).copy_(result.detach())
         return dict(zip(self._outputs, results, strict=True))
+
+    def write(self, feeds: Sequence[Array]) -> None:
+        self._host.write(feeds)
+        for floats, given in self._casts:
+            floats.copy_(given)
 
     def read(self) -> dict[str, Array]:
         return {name: view.copy() for name, view in self._views.items()}
@@ -78,8 +88,8 @@ class CompiledProgram:
             self._compute = _build(work, self._call.tensors)
 
     def run(self, feeds: Sequence[Array]) -> dict[str, Array]:
-        self._call.inputs.write(feeds)
         with self._own_threads():
+            self._call.write(feeds)
             self._compute()
         return self._call.read()
 
@@ -102,9 +112,9 @@ class CompiledStep:
 
     def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
         rates, norms, is_finite = self._views
-        self._call.inputs.write(feeds)
         rates[0], rates[1] = self._rates_at(lr, count)
         with self._own_threads():
+            self._call.write(feeds)
             self._compute()
         return Outcome(self._call.read(), norms.tolist(), is_finite.item())
 

@@ -19,8 +19,10 @@ from typing import Any
 from unittest import mock
 
 import torch
+from numpy.polynomial import Polynomial
 from torch import fx
 
+from twinrl.backends.torch.lowering import LARGE_MATRIX
 from twinrl.backends.torch.private import HAS_ONEDNN_PRODUCT
 from twinrl.errors import UsageError
 
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 
 #: A product is thin if one of its three sizes is at most this.
 _THIN = 8
+#: In float32, from here on.
+_TANH_IS_ONE = 9.0
 
 
 def has_compiler() -> bool:
@@ -156,6 +160,9 @@ def _mm(a: torch.Tensor, b: torch.Tensor) -> Any:
     (rows, inner), columns = a.shape, b.shape[1]
     if a.dtype != torch.float32 or min(rows, inner, columns) > _THIN:
         return NotImplemented
+    # BLAS streams a large matrix faster.
+    if max(a.numel(), b.numel()) >= LARGE_MATRIX:
+        return NotImplemented
     # The loop that is vectorised must be a long one, over neighbouring entries.
     if columns > _THIN:
         return (a[:, :, None] * _in_rows(b)).sum(1)
@@ -176,7 +183,33 @@ def _addmm(bias: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> Any:
     return thin if thin is NotImplemented else thin + bias
 
 
+def _tanh(x: torch.Tensor) -> Any:
+    """Lambert's continued fraction as one ratio, which takes a fifth as long as Inductor's tanh."""
+    if x.dtype != torch.float32:
+        return NotImplemented
+    x = x.clamp(-_TANH_IS_ONE, _TANH_IS_ONE)
+    top, bottom = (_polynomial(coefficients, x * x) for coefficients in _lambert())
+    return (x * top / bottom).clamp(-1, 1)
+
+
+@functools.cache
+def _lambert(depth: int = 13) -> tuple[list[float], list[float]]:
+    """1 / (1 + y / (3 + y / (5 + ...))) as two polynomials in y, with the highest power first."""
+    y, top, bottom = Polynomial([0, 1]), Polynomial([0]), Polynomial([1])
+    for odd in range(2 * depth - 1, 0, -2):
+        top, bottom = bottom, odd * bottom + y * top
+    return tuple((p.coef[::-1] / top.coef[0]).tolist() for p in (top, bottom))  # type: ignore[return-value]
+
+
+def _polynomial(coefficients: Sequence[float], x: torch.Tensor) -> Any:
+    value: Any = coefficients[0]
+    for coefficient in coefficients[1:]:
+        value = value * x + coefficient
+    return value
+
+
 _REWRITES: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.mm.default: _mm,
     torch.ops.aten.addmm.default: _addmm,
+    torch.ops.aten.tanh.default: _tanh,
 }

@@ -6,27 +6,39 @@ allocating. A replay does none of these.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from twinrl.backends.float_errors import ignoring_float_errors
 from twinrl.backends.torch.private import copy_each
+from twinrl.backends.torch.small_kernels import small_kernel
 
 T = TypeVar("T")
+
+#: Operators that read only the shapes of their arguments.
+_FILLS = ("scalar_tensor", "ones_like", "zeros_like", "zeros", "new_zeros", "new_ones")
+
+
+class _Call(NamedTuple):
+    op: Any
+    args: Any
+    kwargs: Any
+    result: Any
 
 
 def record(work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
     """Run `work`. Return its tensors, and a function that computes them again in place."""
     with _Recorder() as recorder:
         result = work()
-    kernels = [_in_place(*call) for call in recorder.calls]
+    kernels = [_in_place(*call) for call in _varying(recorder.calls)]
 
     def replay() -> None:
-        for kernel in kernels:
-            kernel()
+        with ignoring_float_errors():
+            for kernel in kernels:
+                kernel()
 
     # Trying the kernels out has applied some of them twice.
     replay()
@@ -36,7 +48,7 @@ def record(work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[tuple[Any, ...]] = []
+        self.calls: list[_Call] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -48,12 +60,25 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         result = op(*args, **kwargs or {})
         writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
-        # The zero in the gradient of `where`, which nothing changes.
-        is_constant = op.overloadpacket.__name__ == "scalar_tensor"
-        if not is_constant and (writes or not _memory(result) <= _memory(args)):
+        if writes or not _memory(result) <= _memory(args):
             call = (args, kwargs or {}, result)
-            self.calls.append((op, *tree_map_only(torch.Tensor, torch.detach, call)))
+            self.calls.append(_Call(op, *tree_map_only(torch.Tensor, torch.detach, call)))
         return result
+
+
+def _varying(calls: Sequence[_Call]) -> list[_Call]:
+    """Without those whose results never change, such as the first steps of a backward pass."""
+    overwritten = _memory([call.result for call in calls if call.op._schema.is_mutable])
+    fixed: set[int] = set()
+    varying = []
+    for call in calls:
+        reads_fixed = _memory((call.args, call.kwargs)) <= fixed
+        is_fixed = reads_fixed or call.op.overloadpacket.__name__ in _FILLS
+        if is_fixed and overwritten.isdisjoint(_memory(call.result)):
+            fixed |= _memory(call.result)
+        else:
+            varying.append(call)
+    return varying
 
 
 def _memory(tree: Any) -> set[int]:
@@ -66,9 +91,8 @@ def _in_place(op: Any, args: Any, kwargs: Any, result: Any) -> Callable[[], obje
     name = op.overloadpacket.__name__
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
-    if name == "tanh" and result.dtype == torch.float32:
-        # torch leaves it to MKL, which takes seven times as long on AMD processors.
-        return partial(np.tanh, args[0].numpy(), out=result.numpy())
+    if small := small_kernel(name, args, kwargs, result):
+        return small
     if hasattr(op.overloadpacket, "grad_input"):
         return partial(op.overloadpacket.grad_input, *args, **kwargs, grad_input=result)
     try:

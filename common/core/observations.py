@@ -49,13 +49,14 @@ class Observations:
         self._as_given = (
             bool(self._box) and space.shape == shape and not (image and image.channels_last)
         )
+        self._numpy_dtype = np.dtype(self._dtype)
         self._safe_dtypes = "B" if self._dtype == "uint8" else "fd"
 
     def encode(self, obs: Any) -> Array:
         """One frame, in a new array, so an environment may reuse its own. `check` comes later."""
         plain = self._as_given and type(obs) is np.ndarray and obs.shape == self._frame_shape
         if plain and obs.dtype.char in self._safe_dtypes:
-            return np.array(obs, self._dtype)
+            return obs.astype(self._numpy_dtype)
         frame: Array = self._encode(take_apart(self.space, obs, "an observation"), ())[0]
         return frame
 

@@ -65,7 +65,7 @@ class Columns:
             column[index] = packer.pack(record[name]) if packer else record[name]
 
     def gather(self, indices: Array) -> dict[str, Array]:
-        batch = {name: column.take(indices, axis=0) for name, column in self.arrays.items()}
+        batch = {name: column.take(indices, 0) for name, column in self.arrays.items()}
         for packer in set(self._packed.values()):
             batch |= packer.unpack(
                 {k: batch[k] for k, own in self._packed.items() if own is packer}

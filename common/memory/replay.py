@@ -1,5 +1,6 @@
 """Experience replay: n-step transitions, drawn uniformly or by priority."""
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -63,23 +64,32 @@ class NStep:
         for row, env in enumerate(steps.env.tolist()):
             window = self._open[env]
             # Only an episode that could not be resumed leaves records open. It counts as truncated.
-            while window and steps.first[row]:
+            while window and steps.first.item(row):
                 yield window.pop(0)
-            window.append(_opened(steps, row, env))
-            reward = steps.reward.item(row)
+            opened = {
+                "obs": steps.obs[row],
+                "mask": steps.mask[row],
+                "action": steps.action[row],
+                "env": env,
+            }
+            for name, column in steps.extras.items():
+                opened[name] = column[row]
+            opened["reward"], opened["discount"] = 0.0, 1.0
+            window.append(opened)
+            reward, terminal = steps.reward.item(row), steps.terminal.item(row)
             if self._clip_rewards:
                 reward = max(-1.0, min(1.0, reward))
-            _extend(window, reward, 0.0 if steps.terminal[row] else self._gamma)
+            _extend(window, reward, 0.0 if terminal else self._gamma)
             next_obs, next_mask = steps.next_obs[row], steps.next_mask[row]
             for record in window:
                 record["next_obs"], record["next_mask"] = next_obs, next_mask
-            ended = steps.terminal[row] or steps.last[row]
+            ended = terminal or steps.last.item(row)
             while window and (ended or len(window) >= self.n):
                 yield window.pop(0)
 
     def is_long_run(self, steps: Steps) -> bool:
         """Whether they are many consecutive steps of one environment, which no round has."""
-        if len(steps) <= max(self.n, _FEW) or steps.env[0] != steps.env[1]:
+        if len(steps.env) <= max(self.n, _FEW) or steps.env[0] != steps.env[1]:
             return False
         return bool((steps.env == steps.env[0]).all())
 
@@ -134,10 +144,9 @@ def _extend(records: list[Record], reward: Any, gamma: Any) -> None:
         record["discount"] *= gamma
 
 
-def _opened(steps: Steps, row: int, env: int) -> Record:
-    start = {"obs": steps.obs[row], "mask": steps.mask[row], "action": steps.action[row]}
-    extras = {name: column[row] for name, column in steps.extras.items()}
-    return {**start, "env": env, **extras, "reward": 0.0, "discount": 1.0}
+@functools.cache
+def _ones(size: int) -> Array:
+    return np.ones(size, np.float32)
 
 
 class Replay:
@@ -187,8 +196,10 @@ class Replay:
             indices, weights = self.priorities.sample(size, beta, self._rng)
         else:
             indices = self._rng.integers(len(self.columns), size=size)
-            weights = np.ones(size, np.float32)
-        return indices, self.columns.gather(indices) | {"weight": weights}
+            weights = _ones(size).copy()
+        batch = self.columns.gather(indices)
+        batch["weight"] = weights
+        return indices, batch
 
     def reprioritise(self, indices: Array, errors: Array) -> None:
         if self.priorities:

@@ -11,7 +11,11 @@ from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
 from twinrl.common.core.batches import MAX_BATCH, in_batches
 from twinrl.common.core.steps import Steps
+from twinrl.common.core.values import any_set
 from twinrl.common.memory.columns import require_memory
+
+#: Rounds wait until they have this many rows, since storing one row takes as long as many.
+_ROWS_AT_ONCE = 64
 
 
 class _End(NamedTuple):
@@ -47,6 +51,8 @@ class Rollout:
         #: How many more steps it takes to fill it, at most.
         self.room = self.size
         self._used = 0
+        #: Rounds that have been added, but have yet to be stored. Only the first begins episodes.
+        self._waiting: list[Steps] = []
         #: Each environment's latest row, which is negative until it has one.
         self._latest = np.full(self._num_envs, -1)
         #: The episodes that were cut short, as by a time limit.
@@ -56,6 +62,7 @@ class Rollout:
 
     @property
     def columns(self) -> dict[str, Array]:
+        self._store_waiting()
         return {name: column[: self._used] for name, column in self._columns.items()}
 
     def batch(self) -> dict[str, Array]:
@@ -74,19 +81,38 @@ class Rollout:
         """Called once it is full, and any normaliser has been fitted to it."""
 
     def add(self, steps: Steps) -> None:
-        # As a list, since NumPy ends a loop over an array by formatting an IndexError.
-        for row in steps.first.nonzero()[0].tolist():
-            self._note_if_truncated(steps.env[row])
-        rows, own = slice(self._used, self._used + len(steps.env)), _as_index(steps.env)
-        for name, column in self._columns.items():
-            column[rows] = steps.extras[name] if name in steps.extras else getattr(steps, name)
-        self._envs[rows], self._latest[own] = steps.env, self._rows[rows]
-        self._next_obs[own], self._next_mask[own] = steps.next_obs, steps.next_mask
-        if len(ended := steps.last.nonzero()[0]):
-            self._finals.append([rows.start + ended, steps.next_obs[ended], steps.next_mask[ended]])
-        self._used, self.room = rows.stop, self.size - rows.stop
+        if any_set(steps.first):
+            self._store_waiting()
+        self._waiting.append(steps)
+        self.room -= len(steps.env)
         if steps.ends_round and self.room < self._num_envs:
             self.room = 0
+        if not self.room or self.size - self.room - self._used >= _ROWS_AT_ONCE:
+            self._store_waiting()
+
+    def _store_waiting(self) -> None:
+        if not self._waiting:
+            return
+        waiting, self._waiting = self._waiting, []
+
+        def joined(name: str) -> Array:
+            is_extra = name in waiting[0].extras
+            parts = [x.extras[name] if is_extra else getattr(x, name) for x in waiting]
+            return np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+
+        for env in waiting[0].env[waiting[0].first].tolist():
+            self._note_if_truncated(env)
+        envs, next_obs, next_mask = map(joined, ("env", "next_obs", "next_mask"))
+        rows = slice(self._used, self._used + len(envs))
+        for name, column in self._columns.items():
+            column[rows] = joined(name)
+        self._envs[rows], self._used = envs, rows.stop
+        np.maximum.at(self._latest, envs, self._rows[rows])
+        own = np.flatnonzero(self._latest >= rows.start)
+        latest = self._latest[own] - rows.start
+        self._next_obs[own], self._next_mask[own] = next_obs[latest], next_mask[latest]
+        if len(ended := self._columns["last"][rows].nonzero()[0]):
+            self._finals.append([rows.start + ended, next_obs[ended], next_mask[ended]])
 
     def _note_if_truncated(self, env: int) -> None:
         """An episode that gives way to the next without a terminal was truncated."""
@@ -126,9 +152,11 @@ class Rollout:
         return values, next_values, continued
 
     def timeline(self) -> "Timeline":
+        self._store_waiting()
         return Timeline(self._envs[: self._used], self._num_envs)
 
     def state(self) -> State:
+        self._store_waiting()
         envs = self._envs[: self._used]
         in_turn = np.array_equal(envs, self._rows[: self._used] % self._num_envs)
         finals = [np.concatenate(pieces) for pieces in zip(*self._finals, strict=True)]
@@ -197,12 +225,6 @@ def shuffled_batches(
         return
     for rows in np.resize(rng.permutation(size), (-(-size // batch_size), batch_size)):
         yield {name: column.take(rows, axis=0) for name, column in columns.items()}
-
-
-def _as_index(envs: Array) -> slice | Array:
-    """Rising numbers without gaps become a slice, which NumPy writes several times as fast."""
-    first, last = envs.item(0), envs.item(-1)
-    return slice(first, last + 1) if last - first + 1 == len(envs) else envs
 
 
 def _zeros(rows: int, spec: Spec) -> Array:

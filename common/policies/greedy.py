@@ -15,6 +15,7 @@ from twinrl.common.core.actions import random_legal
 from twinrl.common.core.batches import in_batches, on_any_batch, rounded_size
 from twinrl.common.core.clock import linear
 from twinrl.common.core.settings import one_of, playing, setting
+from twinrl.common.core.values import all_set
 from twinrl.common.envs.catalog import EnvironmentConfig
 from twinrl.common.policies.policy import Decision, Mode, Policy
 
@@ -173,7 +174,8 @@ class Greedy(Policy):
 
 
 def greedy(values: Array, mask: Array) -> Array:
-    best: Array = np.where(mask, values, -np.inf).argmax(axis=-1)
+    legal = values if all_set(mask) else np.where(mask, values, -np.inf)
+    best: Array = legal.argmax(-1)
     return best
 
 
@@ -187,11 +189,13 @@ def epsilon_greedy(
     values: Callable[[], Array], masks: Array, epsilon: float, rng: np.random.Generator
 ) -> Array:
     """Choose a legal action for each row. The network runs only if its answer is needed."""
-    exploring = (rng.random(len(masks)) < epsilon).nonzero()[0]
+    draws = rng.random(len(masks))
+    if min(draws.tolist()) >= epsilon:
+        return greedy(values(), masks)
+    exploring = (draws < epsilon).nonzero()[0]
     needed = len(exploring) < len(masks)
     actions = greedy(values(), masks) if needed else np.zeros(len(masks), np.int64)
-    if len(exploring):
-        actions[exploring] = random_legal(masks[exploring], rng)
+    actions[exploring] = random_legal(masks[exploring], rng)
     return actions
 
 
@@ -204,14 +208,17 @@ class Streaks:
 
     def choose(self, otherwise: Callable[[], Array], masks: Array, epsilon: float) -> Array:
         """`otherwise` gives the actions outside streaks. One ends where its action is illegal."""
+        draws = self._rng.random(len(masks))
+        if min(draws.tolist()) >= epsilon and not any(self._left.tolist()):
+            return otherwise()
         self._left *= masks[np.arange(len(masks)), self._actions]
-        starting = (self._rng.random(len(masks)) < epsilon) & (self._left == 0)
+        starting = (draws < epsilon) & (self._left == 0)
         if count := np.count_nonzero(starting):
             self._actions[starting] = random_legal(masks[starting], self._rng)
             self._left[starting] = np.minimum(self._rng.zipf(2, count), self._longest)
         holding = self._left > 0
         self._left -= holding
-        return np.where(holding, self._actions, 0 if holding.all() else otherwise())
+        return np.where(holding, self._actions, 0 if all_set(holding) else otherwise())
 
     def state(self) -> State:
         return {"actions": self._actions.copy(), "left": self._left.copy()}

@@ -82,12 +82,13 @@ class Stochastic(Policy):
     ) -> Array:
         """Sample actions or, without a generator, take the likeliest."""
         actions, split = self._actions, self._num_logits
-        logits, means = outputs[:, :split], outputs[:, split : actions.size]
+        logits = outputs[:, :split] if self._log_std else outputs
         if rng and actions.choices:
             # The largest of logits plus Gumbel noise is a sample of their softmax.
-            logits = logits + rng.gumbel(size=logits.shape)
+            logits = logits.astype(np.float64) + rng.gumbel(size=logits.shape)
         if actions.kind == "discrete":
             return greedy(logits, mask)
+        means = outputs[:, split : actions.size]
         if rng and self._log_std:
             if noise is None:
                 noise = rng.standard_normal(means.shape, np.float32)

@@ -64,7 +64,8 @@ class Collector(Source[Envs]):
         action, after, self._extras = self._policy.act(obs, mask, state, EXPLORE)
         if carry:
             carry.after = np.array(after, state.dtype)
-        return np.asarray(action)
+        # A copy, since memories may hold on to it.
+        return np.array(action)
 
     def state(self) -> State:
         extras = {name: np.array(x) for name, x in self._extras.items()}

@@ -104,18 +104,22 @@ class Progress(Callback):
         if "eval_return" in metrics:
             self._say_evaluation(metrics)
             return
-        self._step = step
+        # A tenth may have ended at an earlier step, which had nothing to report.
+        self._reach(max(step - 1, self._step))
         self._episodes += "episode_length" in metrics
         if "episode_return" in metrics:
             self._returns.append(metrics["episode_return"])
         for name in _SUMMARISED.keys() & metrics.keys():
             self._this_tenth[name].append(metrics[name])
-        tenths = self._parts_done(10)
-        if tenths > self._tenths:
+        self._reach(step)
+        if self._tenths == 10 or time.monotonic() - self._marks[-1][0] >= self._pause:
+            self._show_status()
+
+    def _reach(self, step: int) -> None:
+        self._step = step
+        if (tenths := self._parts_done(10)) > self._tenths:
             self._tenths = tenths
             self._say_summary()
-        if tenths == 10 or time.monotonic() - self._marks[-1][0] >= self._pause:
-            self._show_status()
 
     def _parts_done(self, parts: int) -> int:
         config = self._config

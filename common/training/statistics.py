@@ -71,13 +71,14 @@ class Statistics:
         self._recent_moves: deque[list[int]] = deque(maxlen=RECENT)
 
     def add(self, steps: Steps) -> None:
-        envs = steps.env.tolist()
-        if self._num_actions:
+        envs, moves, width = steps.env.tolist(), self._moves, self._num_actions
+        if width:
             for env, action in zip(envs, steps.action.tolist(), strict=True):
-                self._moves[env * self._num_actions + action] += 1
-        for env, episode in zip(envs, steps.episodes, strict=True):
-            if episode:
-                self._end_episode(env, episode)
+                moves[env * width + action] += 1
+        if any(steps.episodes):
+            for env, episode in zip(envs, steps.episodes, strict=True):
+                if episode:
+                    self._end_episode(env, episode)
 
     def _end_episode(self, env: int, episode: Episode) -> None:
         self._clock.episodes += 1

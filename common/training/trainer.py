@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 from twinrl.backends import Update
 from twinrl.backends.state import State
 from twinrl.common.builder import Builder
@@ -17,13 +15,15 @@ from twinrl.common.core.config import Config
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.protocols import Callback, Interrupted, Report
 from twinrl.common.core.steps import Steps
-from twinrl.common.core.values import AtRow
+from twinrl.common.core.values import AtRow, all_set
 from twinrl.common.training.source import Source
 from twinrl.common.training.statistics import Means, Statistics
 from twinrl.errors import NonFiniteError
 
 #: What the evaluation is owed as.
 EVALUATION = "evaluation"
+#: Steps that have nothing to report are passed over, but listeners and alarms wait no longer.
+_SECONDS_BETWEEN_REPORTS = 0.02
 
 
 @dataclass
@@ -121,12 +121,17 @@ class Trainer:
         self._last_log = clock.step, clock.seconds
         intervals = [n for n in (*config.intervals, *(c.every for c in callbacks)) if n]
         yield from self._call([c for c in callbacks if c.owed_as in self._owed])
-        finished, pause = bool(self.reason_to_end()), clock.step
+        finished, pause, report_by = bool(self.reason_to_end()), clock.step, 0.0
         while not (finished or self.stop_requested):
             if clock.step == pause:
                 pause += min(steps_until(interval, clock.step) for interval in intervals)
             reports = self.advance(limit=pause - clock.step)
             clock.seconds = time.perf_counter() - self._started
+            if not reports and clock.step < pause and clock.seconds < report_by:
+                continue
+            report_by = clock.seconds + _SECONDS_BETWEEN_REPORTS
+            if not reports or reports[-1].step < clock.step:
+                reports.append(Report(clock.step, {}))
             finished = bool(self.reason_to_end())
             if finished or clock.step % config.log_interval == 0:
                 reports[-1].metrics.update(self._take_log())
@@ -139,7 +144,7 @@ class Trainer:
     def advance(self, limit: int) -> list[Report]:
         """Take the rest of a round, but at most `limit` steps, and learn from them.
 
-        Return a report of each episode that ended, and always one for the last step.
+        Return a report of each episode that ended.
         """
         before = self.clock.step
         self.is_waiting = True
@@ -155,19 +160,18 @@ class Trainer:
         try:
             if steps is None:
                 self.learner.learn()
-                return [Report(self.clock.step, {})]
+                return []
             self._feed(steps)
         except NonFiniteError as error:
             raise NonFiniteError(
                 f"training stopped at step {self.clock.step:,}: {error}"
             ) from error
-        return _reports_of(steps, before)
+        return _reports_of(steps, before) if any(steps.episodes) else []
 
     def _feed(self, steps: Steps) -> None:
         env_spec, learner = self.builder.env_spec, self.learner
         # An environment may offer its first mask only after its first step.
-        is_known = env_spec.needs_mask or env_spec.game
-        if not is_known and np.count_nonzero(steps.mask) < steps.mask.size:
+        if not all_set(steps.mask) and not env_spec.game:
             env_spec.needs_mask = True
         fed, total = 0, len(steps.env)
         while fed < total:
@@ -276,12 +280,11 @@ class Trainer:
 
 
 def _reports_of(steps: Steps, before: int) -> list[Report]:
-    reports = [
+    return [
         Report(step, {f"episode_{name}": value for name, value in episode.numbers.items()})
         for step, episode in enumerate(steps.episodes, before + 1)
         if episode
     ]
-    return reports if steps.episodes[-1] else [*reports, Report(before + len(steps), {})]
 
 
 def _is_due(callback: Callback, step: int, finished: bool) -> bool:
