@@ -14,7 +14,7 @@ GENERATED := docs/*.md docs/algorithms/*.md common/agents/constructor.pyi
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench gpu scores scores-goals scores-games constraints clean
+.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench league gpu scores scores-goals scores-games constraints clean
 
 demo: .venv/ready
 	$(BIN)/twinrl ppo --env CartPole-v1 --stop-at-return 500
@@ -62,6 +62,9 @@ compare: .venv/ready
 
 bench: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/throughput.py --peers-python build/peers/bin/python $(ARGS)
+
+league: .venv/ready build/peers/ready
+	$(BIN)/python benchmarks/league.py --peers-python build/peers/bin/python $(ARGS)
 
 gpu: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)

@@ -60,9 +60,9 @@ class LookaheadConfig(kit.ValueConfig, kit.ReplayConfig):
 
     def check(self) -> None:
         super().check()
-        if self.collectors:
+        if flag := self.collectors_flag:
             raise kit.UsageError(
-                "lookahead cannot use --collectors, since it scores each step by what was predicted"
+                f"lookahead cannot use {flag}, since it scores each step by what was predicted"
             )
 
     def quick_start(self) -> dict[str, Any]:
@@ -259,7 +259,7 @@ class Lookahead(kit.Agent[LookaheadConfig]):
     plays_games = False
     config_type = LookaheadConfig
     presets = kit.presets.with_image(PRESETS, _IMAGE)
-    unused_settings = ("collectors", "address")
+    unused_settings = ("collectors", "policy_lag", "address")
 
     def make_policy(self) -> kit.Policy:
         mode, env_spec = self.config.sample_mode, self.env_spec

@@ -75,7 +75,7 @@ def _load(
 ) -> Agent[Any]:
     """`here` has settings that differ from the run's, but that the user has not chosen."""
     here |= {"gpu": False, "threads": None, "render": False, "workers": 0}
-    here |= {"compile": False, "collectors": 0, "address": None}
+    here |= {"compile": False, "collectors": 0, "policy_lag": 0, "address": None}
     if "env" in settings:
         here["eval_env"] = None
     is_in_a_run = run.suffix == ".safetensors" and (run.parent / CONFIG).is_file()

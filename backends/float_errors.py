@@ -1,4 +1,4 @@
-"""As on torch, overflow in NumPy's share of a graph is no warning: the caller checks the results."""
+"""As on torch, overflow in NumPy's share of a graph is no warning, since results are checked."""
 
 from contextlib import AbstractContextManager
 from typing import Any

@@ -34,9 +34,9 @@ def make(name, env, collectors, args, **settings):
     take = agent.source.take
 
     def timed_take(limit):
-        wall, cpu = time.perf_counter(), time.process_time()
+        cpu = time.process_time()
         steps = take(limit)
-        totals.update(wall_taking=time.perf_counter() - wall, cpu_taking=time.process_time() - cpu)
+        totals.update(cpu_taking=time.process_time() - cpu)
         return steps
 
     agent.source.take = timed_take
@@ -80,16 +80,17 @@ def single_rounds(agent):
 
 def speed(args):
     for name in args.algorithms:
-        rates = {}
-        for count in (1, args.collectors):
-            with make(name, "CartPole-v1", count, args, wrapper=Waiting) as agent:
-                steps = 128 * count
-                took = measure(training(agent, steps), args.repeats)
-            rates[count] = steps / took["wall_taking"], steps / took["wall"]
-        for title, one, many in zip(("gathering", "with learning"), *rates.values(), strict=True):
+        for lag in (0, 1):
+            rates = []
+            for count in (1, args.collectors):
+                with make(
+                    name, "CartPole-v1", count, args, wrapper=Waiting, policy_lag=lag
+                ) as agent:
+                    steps = 128 * count
+                    rates.append(steps / measure(training(agent, steps), args.repeats)["wall"])
             print(
-                f"{name}, {title}: {one:.1f} steps/s with 1 collector, {many:.0f} with "
-                f"{args.collectors}: {many / one:.1f}x",
+                f"{name}, lag {lag}: {rates[0]:.1f} steps/s with 1 collector, {rates[1]:.0f} with "
+                f"{args.collectors}: {rates[1] / rates[0]:.1f}x",
                 flush=True,
             )
 

@@ -11,6 +11,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
+from limits import limit
+
 from twinrl.backends import get_backend
 
 PONG = {
@@ -84,7 +86,7 @@ class Contender:
     """A process that warms up once, and then learns only while it is being timed."""
 
     def __init__(self, python, name, work):
-        self.name, self.threads = name, work["threads"]
+        self.name, self.work, self.threads = name, work, work["threads"]
         script = Path(__file__).with_name("contenders") / f"with_{name}.py"
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115  `close` closes it.
         started = time.perf_counter()
@@ -147,6 +149,8 @@ def compare(sides, rounds, seconds):
         rate, peak = median(run["rate"] for run in runs), max(run["peak_mb"] for run in runs)
         line = f"  {one.label:<30}{rate:9.1f} steps/s {peak:5.0f} MB peak"
         line += f" {one.seconds_to_start:5.1f} s to start  threads: {one.threads}"
+        if not one.work["gpu"]:
+            line += f"  {rate / limit(one.work, one.threads):4.0%} of the limit"
         if runs is not results[0]:
             ratios = [a["rate"] / b["rate"] for a, b in zip(runs, results[0], strict=True)]
             line += f"  ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"

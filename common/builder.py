@@ -111,7 +111,7 @@ class Builder:
         if self.is_sealed:
             raise UsageError(
                 f"the policy of {self.name} uses the network {name!r}, whose weights would not "
-                "reach --collectors. Make or use that network in make_policy"
+                "reach a collector. Make or use that network in make_policy"
             )
         if self.view:
             forward = self._with_its_view(forward, inputs, privileged)

@@ -6,9 +6,9 @@ from twinrl.common.distributed.worker import Worker
 
 
 class InThisProcess:
-    """In the place of `RayHosts`. Requests and replies are the real ones."""
+    """In the place of `RayHosts` or `LocalHost`. Requests and replies are the real ones."""
 
-    def __init__(self, address, job, count):
+    def __init__(self, *arguments):
         self._outposts = {}
 
     def start(self, numbers):

@@ -54,6 +54,7 @@ NOT_VARIED = (
     "workers",
     "collectors",
     "collector_steps",
+    "policy_lag",
     "address",
     "checkpoint_interval",
     "checkpoint_minutes",

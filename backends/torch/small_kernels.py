@@ -59,7 +59,7 @@ def small_kernel(
 
 
 def _tanh_limit() -> float:
-    """With AVX-512, NumPy's is seven times as fast as MKL's on AMD processors. Else it is slower."""
+    """With AVX-512, NumPy's is seven times as fast as MKL's on AMD. Without, it is slower."""
     return math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else _FEW
 
 

@@ -357,9 +357,9 @@ class Agent(ABC, Generic[C]):
             return DatasetSource(self.builder)
         if self.env_spec.game:
             return GameCollector(self.builder, self.config, self.entrant)
-        if not self.config.collectors:
+        if not (flag := self.config.collectors_flag):
             return Collector(self.builder, self.policy)
-        self._require_plain_constructor("use --collectors")
+        self._require_plain_constructor(f"use {flag}")
         return RemoteCollector(self.builder, self.policy, self._policy_for_worker)
 
     def _require_plain_constructor(self, action: str) -> None:

@@ -24,7 +24,7 @@ from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
 from twinrl.common.nets.torsos import NetworkConfig
 from twinrl.common.policies.exploration import CorrelationConfig, innovations
 from twinrl.common.policies.policy import Policy
-from twinrl.common.policies.stochastic import Stochastic
+from twinrl.common.policies.stochastic import ACTED_OUTPUTS, Stochastic
 from twinrl.errors import UsageError
 
 
@@ -144,31 +144,44 @@ class PolicyGradientAgent(Agent[P]):
         self.spread = None
         if env_spec.actions.num_continuous:
             self.spread = self.make_network("spread", self._log_std)
-        self._stochastic = Stochastic(builder, self.actor, self.spread, self.config.evaluate_greedy)
+        # With a lag, the weights that acted are gone by the time their steps are learnt from.
+        is_greedy, lags = self.config.evaluate_greedy, bool(self.config.policy_lag)
+        self._stochastic = Stochastic(builder, self.actor, self.spread, is_greedy, lags)
         return self._stochastic
 
     def plan(self) -> Plan:
         self.critic = self._make_head("critic", 1, gain=1, privileged=True)
         own = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
         self._values = self.compile(self.value)
-        rows = (
-            self.builder.policy_input,
-            Spec((self.env_spec.num_actions,), "bool"),
-            self.env_spec.actions.spec,
-        )
-        self._log_probs = Function(
-            self.backend,
-            lambda obs, mask, action: self.distribution(obs, mask).log_prob(action),
-            {
-                name: spec.batched()
-                for name, spec in zip(("obs", "mask", "action"), rows, strict=True)
-            },
-        )
+        self._log_probs = self._compile_log_probs()
         plan: Plan = [Train("update", self.loss, [*own, *self.add_networks()])]
         if self.config.magnet_weight:
             self._magnets = {net: self.make_target(net) for net in own if net is not self.critic}
             plan.append(Follow([*self._magnets.values()], [*self._magnets], self.config.magnet_tau))
         return plan
+
+    def _compile_log_probs(self) -> Function:
+        """Of actions under the policy that acted. With a lag, its `obs` are that one's outputs."""
+        size, source = self.env_spec.num_actions, self.builder.policy_input
+        distribution = self.distribution
+        if self.config.policy_lag:
+            if ACTED_OUTPUTS not in self.policy.extras:
+                raise UsageError(
+                    f"{self.name} cannot use --policy-lag, since its policy does not note the "
+                    "outputs that it acted on"
+                )
+            source, distribution = self.policy.extras[ACTED_OUTPUTS], self._acted_distribution
+        rows = {"obs": source, "mask": Spec((size,), "bool"), "action": self.env_spec.actions.spec}
+        return Function(
+            self.backend,
+            lambda obs, mask, action: distribution(obs, mask).log_prob(action),
+            {name: spec.batched() for name, spec in rows.items()},
+        )
+
+    def _acted_distribution(self, obs: Tensor, mask: Tensor) -> Categorical | Gaussian | Joint:
+        size = self.env_spec.num_actions
+        log_std = ops.log(obs[:, size:]) if self.spread else None
+        return self._distribution_of(obs[:, :size], log_std, mask)
 
     def make_learner(self) -> RolloutLearner:
         parts = self.builder, self.plan(), self.preparers(), self.policy.extras
@@ -227,9 +240,11 @@ class PolicyGradientAgent(Agent[P]):
         if config.normalize_advantages:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         if config.noise_correlation and self.spread:
-            action = self._with_fresh_noise(action)
-        # From the weights that acted and the moments just refitted, so PPO's ratio starts at 1.
-        old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action)
+            action = self._with_fresh_noise(action, whole)
+        # Without a lag, from the weights that acted and the moments just refitted, so that PPO's
+        # ratio starts at 1.
+        acted = {"obs": whole[ACTED_OUTPUTS]} if config.policy_lag else {}
+        old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action, **acted)
         lr, step = self.builder.lr, self.builder.clock.step
         entropy_scale = linear(1, config.final_entropy_scale, lr.duration, step)
         return {
@@ -240,14 +255,17 @@ class PolicyGradientAgent(Agent[P]):
             "target": target,
         }
 
-    def _with_fresh_noise(self, actions: Array) -> Array:
+    def _with_fresh_noise(self, actions: Array, whole: Mapping[str, Array]) -> Array:
         """The actions as if each had only the noise that was new at its step.
 
         The noise that it inherits has already moved the state. Counting that too would bias the
         gradient by the critic's errors, which slowly undoes a good policy.
         """
         count, timeline = self.env_spec.actions.num_continuous, self.learner.memory.timeline()
-        means = self.learner.memory.apply(self._stochastic.means, "obs")
+        if self.config.policy_lag:
+            means = whole[ACTED_OUTPUTS][:, -2 * count : -count]
+        else:
+            means = self.learner.memory.apply(self._stochastic.means, "obs")
         choices, noise = actions[:, :-count], actions[:, -count:] - means
         correlation = self.config.noise_correlation
         fresh = [timeline.by_row(innovations(timeline.by_time(x), correlation)) for x in noise.T]

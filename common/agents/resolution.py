@@ -1,6 +1,8 @@
 """From the settings that a user gave to a whole config: defaults, then a preset, then those."""
 
+import dataclasses
 import logging
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -25,6 +27,7 @@ from twinrl.common.envs.factories import require_env
 from twinrl.common.envs.games.settings import game_defaults
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import Traits
 from twinrl.common.nets import bodies
 from twinrl.errors import UsageError
 
@@ -182,14 +185,28 @@ def _whole_config(
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
+    if "policy_lag" not in given and not _can_play_elsewhere(chosen, env_spec.traits):
+        chosen["policy_lag"] = 0
     if chosen.get("vectorize") and "vectorize" not in given:
-        stepped_apart = any(chosen.get(name) for name in ("workers", "collectors", "render"))
+        apart = ("workers", "collectors", "policy_lag", "render")
+        stepped_apart = any(chosen.get(name) for name in apart)
         chosen["vectorize"] = env_spec.traits.factory.can_vectorize and not stepped_apart
     if "normalize_obs" in setting_types(config_type) and "normalize_obs" not in given:
         wanted = chosen.get("normalize_obs", config_type.normalize_obs) or env_spec.has_raw_units
         # A module's weights expect the inputs that it had in torch, and tables read whole numbers.
         chosen["normalize_obs"] = wanted and not traced and not chosen.get("n_tuples")
-    return config_type(**chosen)
+    config = config_type(**chosen)
+    lags_alone = config.policy_lag and not config.collectors
+    if lags_alone and config.replays and "collector_steps" not in chosen:
+        # So that the lag counts rounds of updates.
+        rounds = math.ceil(config.update_interval / config.num_envs)
+        return dataclasses.replace(config, collector_steps=rounds)
+    return config
+
+
+def _can_play_elsewhere(settings: Mapping[str, Any], traits: Traits) -> bool:
+    stays_here = any(settings.get(name) for name in ("vectorize", "vector_atari", "render"))
+    return not (stays_here or traits.width or traits.game) and traits.factory.instance is None
 
 
 def _suited_preset(presets: Presets, given: Mapping[str, Any], env_spec: EnvironmentSpec) -> str:

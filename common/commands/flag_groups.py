@@ -28,7 +28,7 @@ GROUPS = {
     "logs and checkpoints": "log_interval track render save_interval checkpoint_interval "
     "checkpoint_minutes",
     "speed and hardware": "threads compile precision gpu device vectorize vector_atari workers "
-    "collectors collector_steps address",
+    "policy_lag collectors collector_steps address",
 }
 
 

@@ -65,6 +65,13 @@ class Config:
         at_most=4096,
         needs=playing,
     )
+    policy_lag: int = setting(
+        0,
+        "play in another process while learning, on weights this many rounds or rollouts old",
+        at_least=0,
+        at_most=64,
+        needs=playing,
+    )
     address: str | None = setting(
         None,
         "address of the Ray cluster for --collectors; by default one starts on this machine",
@@ -152,7 +159,7 @@ class Config:
             raise UsageError("--address says where collectors run, so it needs --collectors")
         if self.address is not None and (not self.address or "://" in self.address):
             raise UsageError(f"--address must be HOST:PORT, auto or local, not {self.address!r}")
-        for name in ("workers", "collectors", "render"):
+        for name in ("workers", "collectors", "policy_lag", "render"):
             if self.vectorize and getattr(self, name):
                 raise UsageError(
                     f"{flag(name)} cannot be used with --vectorize; add --no-vectorize"
@@ -165,6 +172,11 @@ class Config:
         for name in ("stop_at_return", "patience"):
             if getattr(self, name) is not None and not self.evaluate_interval:
                 raise UsageError(f"{flag(name)} needs evaluations, but --evaluate-interval is 0")
+
+    @property
+    def collectors_flag(self) -> str | None:
+        """The flag under which copies of the policy play in other processes, if there is one."""
+        return "--collectors" if self.collectors else "--policy-lag" if self.policy_lag else None
 
     @property
     def intervals(self) -> tuple[int, ...]:

@@ -10,16 +10,15 @@ from typing import Any
 from twinrl.backends.state import State
 from twinrl.common.core.limits import usable_cpus
 from twinrl.common.distributed import cluster
-from twinrl.common.distributed.worker import Job, Request, Worker
+from twinrl.common.distributed.worker import (
+    SECONDS_BETWEEN_LOOKS,
+    SECONDS_TO_CLOSE,
+    Job,
+    Lost,
+    Request,
+    Worker,
+)
 from twinrl.errors import UsageError
-
-_SECONDS_TO_CLOSE = 20
-#: A wait is broken off this often, so that stops and alarms are heeded.
-_SECONDS_BETWEEN_LOOKS = 0.5
-
-
-class Lost(Exception):
-    """The process, or its machine, has gone."""
 
 
 class _Connection:
@@ -126,7 +125,7 @@ class RayHosts:
 
     def receive(self, calls: Sequence[Any], give_way: Callable[[], None]) -> list[bytes | Lost]:
         waiting = list(calls)
-        while waiting := self._unanswered(waiting, _SECONDS_BETWEEN_LOOKS):
+        while waiting := self._unanswered(waiting, SECONDS_BETWEEN_LOOKS):
             give_way()
         with suppress(self._ray.exceptions.RayError):
             return list(self._ray.get(list(calls)))
@@ -146,6 +145,6 @@ class RayHosts:
         with self._stack, suppress(self._ray.exceptions.RayError):
             if self._actors and self._ray.is_initialized():
                 closing = [actor.close.remote() for actor in self._actors.values()]
-                self._unanswered(closing, _SECONDS_TO_CLOSE)
+                self._unanswered(closing, SECONDS_TO_CLOSE)
                 for actor in self._actors.values():
                     self._ray.kill(actor)

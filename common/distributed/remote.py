@@ -1,4 +1,4 @@
-"""The source of steps under --collectors: copies of the policy that play in other processes."""
+"""The source of steps under --collectors and --policy-lag: copies of the policy play elsewhere."""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,10 +12,12 @@ from twinrl.common.builder import Builder
 from twinrl.common.core.clock import steps_until
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.core.steps import Steps
-from twinrl.common.distributed.group import WorkerGroup
+from twinrl.common.distributed.group import Order, WorkerGroup
 from twinrl.common.distributed.hosts import RayHosts
+from twinrl.common.distributed.local import LocalHost
 from twinrl.common.distributed.worker import Job
 from twinrl.common.envs.factories import FunctionFactory, RegisteredFactory
+from twinrl.common.envs.opening import require_fit
 from twinrl.common.policies.policy import Policy
 from twinrl.common.training.source import Source
 
@@ -40,60 +42,74 @@ _ONLY_PLAYING = {
 
 
 class RemoteCollector(Source[WorkerGroup]):
-    """The learner and the workers take turns, so timing decides nothing.
+    """Which weights play which steps is fixed in advance, so timing decides nothing.
 
-    The policy is renewed at fixed steps. Requests are also cut wherever the trainer is to pause, so
-    that callbacks reach the environments in time, but that changes no step.
+    The policy is renewed at the start of each period. Without a lag it plays that very period, so
+    the learner and the workers take turns. With one it plays a later period, while the learner
+    works through the earlier ones.
     """
 
     def __init__(self, builder: Builder, policy: Policy, make_policy: MakePolicy) -> None:
         super().__init__(builder)
         config = builder.config
-        self._policy, self._make_policy, self._num_envs = policy, make_policy, config.num_envs
-        #: The workers keep one policy for this many rounds.
-        self._rounds: int = config.collector_steps if config.replays else config.rollout_rounds
-        #: What they play by. The learner may have moved on since.
+        self._policy, self._make_policy, self._width = policy, make_policy, config.num_envs
+        self._lag: int = config.policy_lag
+        rounds = config.collector_steps if config.replays else config.rollout_rounds
+        #: In steps: a period, and the longest order.
+        self._period: int = rounds * self._width
+        fitting = _BYTES_AT_ONCE // (2 * self._env_spec.example.nbytes * self._width)
+        self._longest: int = max(fitting, 1) * self._width
+        #: The latest policy that they have been given. The learner may have moved on since.
         self._sent: State | None = None
 
     def _make_envs(self) -> WorkerGroup:
-        config, job = self._builder.config, Job.of(_Recipe(self._builder, self._make_policy))
-        hosts = RayHosts(config.address, job, config.collectors)
-        return WorkerGroup(
-            hosts, job.recipe, config.collectors, config.num_envs, self._env_spec.moments
-        )
+        builder, config = self._builder, self._builder.config
+        require_fit(self._env_spec.traits, config)
+        job = Job.of(_Recipe(builder, self._make_policy), config.collectors_flag)
+        count = config.collectors
+        hosts = RayHosts(config.address, job, count) if count else LocalHost(job)
+        moments = self._env_spec.moments
+        return WorkerGroup(hosts, job.recipe, count or 1, self._width, moments, builder.log)
 
     def take(self, limit: int) -> Steps:
         group = self.open()
+        if not group.played or self._clock.step % self._period == 0:
+            self._order(group, limit)
         if not group.played:
-            self._play(group, limit)
+            group.collect(self.give_way)
         assert group.played
-        count = min(limit, self._num_envs - group.played.env.item(0))
+        count = min(limit, self._width - group.played.env.item(0))
         steps, group.played = group.played[:count], group.played[count:]
         return steps
 
-    def _play(self, group: WorkerGroup, limit: int) -> None:
-        clock, width = self._clock, self._num_envs
-        if self._sent is None or clock.step // width % self._rounds == 0:
-            weights = {network.name: network.state() for network in self._policy.networks}
+    def _order(self, group: WorkerGroup, limit: int) -> None:
+        step, width = self._clock.step, self._width
+        start = group.orders[-1].steps.stop if group.orders else step + len(group.played or ())
+        end = step + steps_until(self._period, step) + self._lag * self._period
+        if not self._lag:
+            # Where the trainer is to pause, a callback must reach the environments in time.
+            end = min(end, step + -(-limit // width) * width, step + self._longest)
+        if start < end and (self._sent is None or start % self._period == 0):
             self._sent = {
-                "weights": weights,
-                "updates": [clock.updates],
-                "episodes": clock.episodes,
+                "weights": {network.name: network.state() for network in self._policy.networks},
+                "updates": [self._clock.updates],
+                "episodes": self._clock.episodes,
             }
-        fitting = max(_BYTES_AT_ONCE // (2 * self._env_spec.example.nbytes * width), 1)
-        rounds = min(steps_until(self._rounds, clock.step // width), -(-limit // width), fitting)
-        steps = range(clock.step, clock.step + rounds * width, width)
-        for metrics in group.play(self._sent, steps, self.give_way):
-            self._builder.log(metrics)
+        while start < end:
+            assert self._sent
+            stop = min(end, start + self._longest, start + steps_until(self._period, start))
+            group.orders.append(Order(range(start, stop, width), self._sent))
+            start = stop
+        group.send_orders()
 
     def note_new_weights(self) -> None:
         self._sent = None
 
     def describe(self) -> list[str]:
-        return [
-            f"{self._builder.config.collectors} collectors play in {self._num_envs} environments, "
-            f"and get new weights every {self._rounds * self._num_envs:,} steps"
-        ]
+        count = self._builder.config.collectors
+        who = f"{count} collectors play" if count > 1 else "another process plays"
+        ahead = f" {self._lag * self._period:,} steps ahead of the learner" if self._lag else ""
+        return [f"{who}{ahead}, with new weights every {self._period:,} steps"]
 
     def state(self) -> State:
         return super().state() | {"policy": self._sent}

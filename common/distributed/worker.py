@@ -19,7 +19,7 @@ from twinrl.common.builder import Builder
 from twinrl.common.core import seeding
 from twinrl.common.core.exits import refuse_exit
 from twinrl.common.core.parts import Parts
-from twinrl.common.core.protocols import Metrics
+from twinrl.common.core.protocols import Interrupted, Metrics
 from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import AtRow
 from twinrl.common.distributed.rounds import joined
@@ -31,6 +31,13 @@ from twinrl.common.training.statistics import Means
 from twinrl.errors import UsageError
 
 _UNPICKLABLE = (TypeError, AttributeError, pickle.PicklingError)
+SECONDS_TO_CLOSE = 20
+#: A wait for collectors is broken off this often, so that stops and alarms are heeded.
+SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class Lost(Exception):
+    """A collector's process, or its machine, has gone."""
 
 
 class Share(NamedTuple):
@@ -52,12 +59,13 @@ class Job(NamedTuple):
     import_path: list[str]
 
     @classmethod
-    def of(cls, recipe: Callable[..., tuple[Builder, Policy]]) -> "Job":
+    def of(cls, recipe: Callable[..., tuple[Builder, Policy]], flag: str) -> "Job":
+        """`flag` is the one that asks for collectors."""
         try:
             pickled = cloudpickle.dumps(recipe)
         except _UNPICKLABLE as error:
             raise UsageError(
-                f"--collectors cannot send the environment's function, a wrapper, the network or "
+                f"{flag} cannot send the environment's function, a wrapper, the network or "
                 f"the algorithm: {error}"
             ) from error
         return cls(pickled, own_modules(), os.getcwd(), list(map(os.path.abspath, sys.path)))
@@ -114,6 +122,11 @@ class Worker:
     """Every reply says how to take its place, so it may die at any moment."""
 
     _collector: Collector | None = None
+    _is_dismissed = False
+
+    def dismiss(self) -> None:
+        """Play no further round. A signal handler may call it."""
+        self._is_dismissed = True
 
     def call(self, request: Request, policy: State | None) -> bytes:
         """Return a packed `Reply`. Without a `policy`, it keeps the one that it has."""
@@ -175,6 +188,8 @@ class Worker:
         """A round for each of these steps of the run."""
         rounds, metrics, first = [], [], self._share.envs.start
         for step in steps:
+            if self._is_dismissed:
+                raise Interrupted
             self._builder.clock.step = step
             try:
                 with self._builder.backend.own_threads():
@@ -210,7 +225,7 @@ def _sending_infos() -> Iterator[None]:
     try:
         yield
     except _UNPICKLABLE as error:
-        raise UsageError(f"--collectors cannot send a step's info: {error}") from error
+        raise UsageError(f"a collector cannot send a step's info: {error}") from error
 
 
 @contextmanager

@@ -46,9 +46,10 @@ class EnvironmentConfig(atari_factory.AtariConfig, GameConfig):
 
     def check(self) -> None:
         super().check()
-        if self.collectors and self.vector_atari:
+        if self.collectors_flag and self.vector_atari:
             raise UsageError(
-                "--collectors cannot split ale-py's vector environment; add --no-vector-atari"
+                f"{self.collectors_flag} cannot be used with ale-py's vector environment; add "
+                "--no-vector-atari"
             )
 
 

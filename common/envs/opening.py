@@ -154,7 +154,7 @@ def require_fit(traits: Traits, config: Config) -> None:
     name, is_instance = traits.factory.name, traits.factory.instance is not None
     if traits.game:
         require_fit_for_game(traits.game, name, config)
-    if config.collectors:
+    if config.collectors_flag:
         _require_fit_for_collectors(traits, config)
     if config.vectorize and not traits.factory.can_vectorize:
         raise UsageError(
@@ -176,18 +176,16 @@ def require_fit(traits: Traits, config: Config) -> None:
 
 
 def _require_fit_for_collectors(traits: Traits, config: Config) -> None:
-    name = traits.factory.name
+    name, flag = traits.factory.name, config.collectors_flag
     remedy = "Give a function that makes one new environment at each call."
     if traits.width:
-        raise UsageError(f"--collectors cannot split {name}, a vector environment. {remedy}")
+        raise UsageError(f"{flag} cannot be used with {name}, a vector environment. {remedy}")
     if traits.factory.instance is not None:
-        raise UsageError(
-            f"--collectors needs new copies of {name}, which is one instance. {remedy}"
-        )
-    if config.workers:
+        raise UsageError(f"{flag} needs new copies of {name}, which is one instance. {remedy}")
+    if config.collectors and config.workers:
         raise UsageError("--collectors are processes already, so they cannot have --workers")
     if config.render:
-        raise UsageError("--render cannot show an environment in one of --collectors")
+        raise UsageError(f"--render cannot show an environment in another process, under {flag}")
 
 
 def _shares(factory: EnvironmentFactory, config: Config) -> list[list[int]]:

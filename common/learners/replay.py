@@ -52,6 +52,10 @@ class ReplayConfig(PreparerConfig):
             )
 
 
+def _played_elsewhere(config: "OffPolicyConfig", _: Any) -> str | None:
+    return None if config.collectors_flag else "without --collectors or --policy-lag"
+
+
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(ReplayConfig):
     """The settings of a `ReplayLearner`."""
@@ -65,9 +69,10 @@ class OffPolicyConfig(ReplayConfig):
     )
     collector_steps: int = setting(
         32,
-        "steps of each environment before --collectors get new weights",
+        "steps of each environment between a collector's new weights; with --policy-lag alone, "
+        "by default those between rounds of updates",
         at_least=1,
-        needs=[playing, "collectors"],
+        needs=[playing, _played_elsewhere],
     )
     prioritized: bool = setting(False, "use prioritised replay, which favours large errors")
     priority_exponent: float = setting(

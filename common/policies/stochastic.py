@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import erf
 
-from twinrl.backends import Function, Network, Tensor, ops
+from twinrl.backends import Function, Network, Spec, Tensor, ops
 from twinrl.backends.tensor import Array
 from twinrl.common.builder import Builder
 from twinrl.common.core.actions import (
@@ -19,10 +18,13 @@ from twinrl.common.core.batches import on_any_batch
 from twinrl.common.policies.deterministic import Deterministic
 from twinrl.common.policies.exploration import correlated_noise
 from twinrl.common.policies.greedy import greedy
-from twinrl.common.policies.policy import Decision, Mode, Policy
+from twinrl.common.policies.policy import NOTHING, Decision, Mode, Policy
 
 #: Of a squashed Gaussian.
 LOG_STD_RANGE = (-20, 2)
+ACTED_OUTPUTS = "acted_outputs"
+# SciPy's would add 20 MB to every run.
+_erf = np.vectorize(math.erf, [np.float32])
 
 
 class Stochastic(Policy):
@@ -33,6 +35,8 @@ class Stochastic(Policy):
         actor: From a batch of observations to any logits, followed by any means.
         log_std: For continuous actions, a network without inputs.
         evaluate_greedy: Whether an evaluation takes the likeliest action, and not a sample.
+        notes_outputs: Whether steps get the extra `acted_outputs`: the logits, means and standard
+            deviations that their actions were drawn from.
     """
 
     def __init__(
@@ -41,10 +45,14 @@ class Stochastic(Policy):
         actor: Callable[[Tensor], Tensor],
         log_std: Network | None = None,
         evaluate_greedy: bool = True,
+        notes_outputs: bool = False,
     ) -> None:
         self._actor, self._log_std, self._evaluate_greedy = actor, log_std, evaluate_greedy
         self._actions = actions = builder.env_spec.actions
         self._num_logits = actions.size - actions.num_continuous
+        if notes_outputs:
+            self.extras = {ACTED_OUTPUTS: Spec((actions.size + actions.num_continuous,))}
+        self._notes_outputs = notes_outputs
         self._rng = None if builder.offline else builder.generator("exploration")
         self._correlated = correlated_noise(builder)
         self._outputs = builder.compile(self._traced_outputs, explores=not builder.offline)
@@ -64,7 +72,9 @@ class Stochastic(Policy):
     def act(self, obs: Array, mask: Array, state: Array, mode: Mode) -> Decision:
         if mode.kind == "explore":
             noise = self._correlated.draw() if self._correlated else None
-            return Decision(self._choose(self._outputs(obs=obs), mask, self._rng, noise), state)
+            outputs = self._outputs(obs=obs)
+            extras = {ACTED_OUTPUTS: outputs} if self._notes_outputs else NOTHING
+            return Decision(self._choose(outputs, mask, self._rng, noise), state, extras)
         outputs = on_any_batch(self._outputs, obs)
         if mode.kind == "evaluate" and not self._evaluate_greedy:
             rows = [self._choose(outputs[[i]], mask[[i]], rng) for i, rng in enumerate(mode.rngs)]
@@ -154,7 +164,7 @@ class SquashedGaussian(Deterministic):
         if not self._correlated:
             return super().random_actions(mask)
         # The normal distribution's own CDF makes it uniform.
-        actions: Array = erf(self._correlated.draw() / math.sqrt(2))
+        actions: Array = _erf(self._correlated.draw() / math.sqrt(2))
         return actions
 
 

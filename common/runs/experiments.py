@@ -16,7 +16,6 @@ INCIDENTAL |= {"checkpoint_minutes", "max_minutes", "track", "compile", "address
 _SWITCHES = {
     "recurrent": ("recurrent_size", "sequence_length"),
     "hindsight": ("hindsight_share",),
-    "collectors": ("collector_steps",),
     "convs": ("pad_convs",),
 }
 #: The settings that a resume may give again, and that decide what a score means.
@@ -54,4 +53,6 @@ def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     for switch, details in _SWITCHES.items():
         if not settings.get(switch):
             settings = {k: x for k, x in settings.items() if k not in (switch, *details)}
+    if not (settings["collectors"] or settings["policy_lag"]):
+        del settings["collector_steps"]
     return settings

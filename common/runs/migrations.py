@@ -34,7 +34,7 @@ EARLIER_DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("normalize_obs", "bound_values", "layer_norm"), False),
     **dict.fromkeys(("central_critic", "board_convs"), False),
     **dict.fromkeys(("frame_stack", "num_envs", "space_encoding", "epsilon_streak"), 1),
-    **dict.fromkeys(("workers", "collectors", "random_shift", "openings"), 0),
+    **dict.fromkeys(("workers", "collectors", "policy_lag", "random_shift", "openings"), 0),
     "activation": "relu",
     "checkpoint_minutes": 5.0,
     "collector_steps": 32,

@@ -13,6 +13,7 @@ EXCEPTIONS = {
     "threads": "must not change a run: see test_parallel.py",
     "workers": "must not change a run: see test_workers.py",
     "collectors": "needs Ray: see test_collectors.py",
+    "policy_lag": "starts a process: see test_policy_lag.py",
     "collector_steps": "needs collectors: see test_collectors.py",
     "address": "must not change a run: see tests/cluster",
     "checkpoint_interval": "shows only in a run that is killed: see test_resume.py",

@@ -14,6 +14,7 @@ RANDOM, SELF = "random", "self"
 _NOT_IN_GAMES = {
     "dataset": "recorded steps do not say whose they are",
     "collectors": "use --workers",
+    "policy_lag": "a copy of the policy cannot play it elsewhere",
     "hindsight": "its players have no goals",
     "render": "watch the run with twinrl eval --render",
 }

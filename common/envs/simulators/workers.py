@@ -49,7 +49,7 @@ class WorkerProcess:
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
         _running.add(process)
         self.stop = weakref.finalize(self, _stop, process)
-        self._process = process
+        self._process, self.send_signal, self.kill = process, process.send_signal, process.kill
         self._requests = cast(IO[bytes], process.stdin)
         self._replies = cast(IO[bytes], process.stdout)
         self._owes_a_reply = False

@@ -101,6 +101,8 @@ def errand(**keywords):
         ("ppo", errand(camera=True) | {"recurrent": "gru", "recurrent_size": 6}),
         ("ppo", {"env": normalized_climb, "env_kwargs": None, "normalize_obs": True}),
         ("pqn", {}),
+        ("ppo", {"policy_lag": 1}),
+        ("dqn", {"policy_lag": 2, "collector_steps": 2}),
         ("rainbow", errand() | {"network": "toy_envs:one_layer", "frame_stack": 2}),
         ("bootstrapped_dqn", {"epsilon": 0.1}),
         ("r2d2", errand()),
@@ -135,11 +137,11 @@ def test_a_stop_need_not_wait_for_the_collectors(hosts):
     settings = {"env": Slow, "env_kwargs": None}
     with make("dqn", **settings) as agent:
         crew = agent.source.open()
-        play = crew.play
-        crew.play = lambda *arguments: (agent.trainer.request_stop(), play(*arguments))[1]
+        collect = crew.collect
+        crew.collect = lambda give_way: (agent.trainer.request_stop(), collect(give_way))
         agent.train(quiet=True)
         assert agent.step == 0
-        crew.play = play
+        crew.collect = collect
         agent.train(quiet=True)
     assert_equal(weights(agent), weights(trained("dqn", **COIN)))
 
