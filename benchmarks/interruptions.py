@@ -51,6 +51,7 @@ ALGORITHMS = {
     "ppo --recurrent gru": f"--env CartPole-v1 {ROLLOUTS}",
     "ddpg --hindsight": f"--env gymnasium_robotics:PointMaze_UMaze-v3 {REPLAY} --update-interval 3",
 }
+ENVS = ("--num-envs 1", "--num-envs 3", "--num-envs 4 --workers 2", "--num-envs 2 --policy-lag 1")
 WAYS = ("SIGKILL", "SIGTERM", "environment error", "full disk")
 STATUS = {"SIGKILL": -9, "SIGTERM": 143, "environment error": 1, "full disk": 1}
 CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
@@ -208,12 +209,12 @@ def main():
         try:
             for number in range(args.runs):
                 name, way, backend = kinds[number % len(kinds)]
-                envs = rng.choice(["--num-envs 1", "--num-envs 3", "--num-envs 4 --workers 2"])
+                envs = rng.choice(ENVS[:-1] if name == "lookahead" else ENVS)
                 own = f"--backend {backend} {envs} --seed {number}"
                 wrong, step = bench.check(f"{name} {ALGORITHMS[name]} {FLAGS} {own}", way)
                 verdict = f"DIFFERS in {', '.join(wrong)}" if wrong else "the same"
                 print(f"{name} {own}: {way}, resumed from {step}: {verdict}", flush=True)
-                counts.update([way, backend, *["--workers"] * ("workers" in envs)])
+                counts.update([way, backend, envs])
                 failures += bool(wrong)
         finally:
             bench.disk.close()

@@ -1,4 +1,4 @@
-"""The examples run, briefly. docs/benchmarks.md has what they score in full."""
+"""The examples run, briefly. docs/scores.md has what they score in full."""
 
 import os
 import runpy

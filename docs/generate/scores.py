@@ -1,11 +1,11 @@
-"""An algorithm's rows of the score tables in benchmarks.md, which is where they are edited."""
+"""An algorithm's rows of the score tables in scores.md, which is where they are edited."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from generate.markdown import print_paragraph, print_table
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks.md"
+SCORES = Path(__file__).parents[1] / "scores.md"
 COLUMNS = ["Algorithm", "Environment", "Steps", "Score", "Published"]
 
 
@@ -16,13 +16,13 @@ def scores(name: str) -> None:
         return
     print_paragraph(
         "A score is the median over seeds, with each seed in brackets. "
-        "[Benchmarks](../benchmarks.md) has the method, and the sources of the published scores."
+        "[Scores](../scores.md) has the method, and the sources of the published scores."
     )
     print_table(COLUMNS, [[row.get(column, "") for column in COLUMNS] for row in rows])
 
 
 def _score_rows() -> Iterator[dict[str, str]]:
-    for block in BENCHMARKS.read_text(encoding="utf-8").split("\n\n"):
+    for block in SCORES.read_text(encoding="utf-8").split("\n\n"):
         header, *lines = (_cells(line) for line in block.strip().splitlines())
         if header[:4] == COLUMNS[:4]:
             yield from (dict(zip(header, cells, strict=True)) for cells in lines[1:])

@@ -12,8 +12,8 @@ from twinrl.algorithms.dqn import DQN
 pytestmark = [pytest.mark.docs, pytest.mark.nnabla]
 
 FILES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-#: The first is followed in full below, the second shows signatures, and the last takes hours.
-NOT_SHORTENED = ("tutorial.md", "api.md", "benchmarks.md")
+#: The first is followed in full below, the second shows signatures, and the others take hours.
+NOT_SHORTENED = ("tutorial.md", "api.md", "benchmarks.md", "scores.md")
 PAGES = [str(file.relative_to(ROOT)) for file in FILES if file.name not in NOT_SHORTENED]
 
 
