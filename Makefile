@@ -5,7 +5,7 @@ UV := $(shell command -v uv || echo build/uv/bin/uv)
 # PYENV_VERSION lets uv see a Python that pyenv holds but has not selected.
 VENV := PYENV_VERSION=3.10 $(UV) venv --quiet --allow-existing --python 3.10
 PIP_INSTALL := $(UV) pip install --quiet
-NEWER_PYTHON ?= 3.12
+NEWEST_PYTHON ?= 3.13
 PLATFORM := $(shell uname -s)-$(shell uname -m)
 # Empty where nnabla has no wheel, as on a Mac. Everything then runs on torch alone.
 HAS_NNABLA := $(filter Linux-x86_64,$(PLATFORM))
@@ -55,7 +55,7 @@ lint: .venv/ready build/src/twinrl
 	PYTHONPATH=build/src $(BIN)/lint-imports --no-cache
 
 check-install: | $(UV)
-	UV=$(abspath $(UV)) bash tests/check_install.sh $(NEWER_PYTHON)
+	UV=$(abspath $(UV)) bash tests/check_install.sh $(NEWEST_PYTHON)
 
 compare: .venv/ready
 	$(BIN)/python tests/compare_revisions.py $(ARGS)

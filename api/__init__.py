@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from twinrl.common.agents.agent import Agent
     from twinrl.common.training.callbacks import UsersCallback
 
-__all__ = ["from_torch", "load", "resume"]
+__all__ = ["from_torch", "load", "read_runs", "resume"]
 __version__ = "0.1.0"
 
 gymnasium.register(
@@ -39,7 +40,7 @@ def load(
     """Return a run's agent, on the CPU, with an empty replay buffer.
 
     Args:
-        run: The run folder, or a file of weights in it.
+        run: The run folder, a file of weights in it, or a file that `agent.save` wrote.
         best: Whether to take the weights of the best evaluation, and not the latest.
         trust: Whether to allow code that lies inside the run folder.
         settings: Settings to change, such as `backend="torch"` or `env=my_env`.
@@ -47,6 +48,20 @@ def load(
     from twinrl import runs
 
     return runs.load(run, best=best, trust=trust, **settings)
+
+
+def read_runs(*paths: str | os.PathLike[str]) -> Any:
+    """Return a pandas DataFrame with a row for each record of each run's metrics.
+
+    Its columns are `run`, `algorithm`, `env`, `seed`, `step` and the metrics, which are NaN where a
+    record lacks them. It needs the extra `tables`.
+
+    Args:
+        paths: Run folders, or folders with runs at any depth. A search's trials are left out.
+    """
+    from twinrl.common.reports.frame import read_frame
+
+    return read_frame([Path(path).expanduser() for path in paths])
 
 
 def resume(

@@ -26,7 +26,14 @@ from twinrl.common.runs import migrations
 from twinrl.common.runs.experiments import SURROUNDINGS, changed_surroundings
 from twinrl.common.runs.folder import CONFIG, RunFolder, read_config
 from twinrl.common.runs.trackers import require_tracker
-from twinrl.common.runs.weights import LATEST, holds_weights_of, read_notes, read_stamp, weights_in
+from twinrl.common.runs.weights import (
+    LATEST,
+    holds_weights_of,
+    read_description,
+    read_notes,
+    read_stamp,
+    weights_in,
+)
 from twinrl.common.training.callbacks import UsersCallback, as_callbacks
 from twinrl.common.training.progress import showing_logs
 from twinrl.common.training.trainer import Scores
@@ -78,13 +85,26 @@ def _load(
     here |= {"compile": False, "collectors": 0, "policy_lag": 0, "address": None}
     if "env" in settings:
         here["eval_env"] = None
-    is_in_a_run = run.suffix == ".safetensors" and (run.parent / CONFIG).is_file()
-    agent = _rebuild(run.parent if is_in_a_run else run, here | settings, trust, any_num_envs=True)
+    agent = _rebuild(*_config_of(run), here | settings, trust, any_num_envs=True)
     _choose(agent, settings)
     if settings.keys() & ENV_SPEC_SETTINGS:
         agent.env_spec.check_environments()
     agent.load(weights_in(run, best=True) if best else run)
     return agent
+
+
+def _config_of(run: Path) -> tuple[Path, dict[str, Any]]:
+    """That of a run folder, of a saved agent, or of the run whose weights a file holds."""
+    if described := read_description(run):
+        return run, described
+    is_in_a_run = run.suffix == ".safetensors" and (run.parent / CONFIG).is_file()
+    if run.is_file() and not is_in_a_run:
+        raise UsageError(
+            f"{run} holds only weights. Make their agent, and give it the file with agent.load or "
+            "--load"
+        )
+    folder = run.parent if is_in_a_run else run
+    return folder, read_config(folder)
 
 
 def load_to_play(run: Path, best: bool = False, trust: bool = False, **settings: Any) -> Agent[Any]:
@@ -125,7 +145,7 @@ def resume(
                 f"again, or --address {LOCAL} to run them on this machine"
             )
         _require_only_secrets(folder, changes)
-        agent = _rebuild(folder.path, changes, trust)
+        agent = _rebuild(folder.path, read_config(folder.path), changes, trust)
         try:
             _choose(agent, changes)
             require_tracker(agent.config.track)
@@ -202,9 +222,12 @@ def _judge_afresh(folder: RunFolder, changed: list[str]) -> None:
 
 
 def _rebuild(
-    run: Path, changes: dict[str, Any], trust: bool, any_num_envs: bool = False
+    run: Path,
+    config: dict[str, Any],
+    changes: dict[str, Any],
+    trust: bool,
+    any_num_envs: bool = False,
 ) -> Agent[Any]:
-    config = read_config(run)
     vet(run, config.get("source"), migrations.renamed(config["settings"]) | changes, trust)
     algorithm = _algorithm(config, run)
     settings = migrations.complete_settings(from_plain(config["settings"]), algorithm.config_type)
@@ -240,7 +263,8 @@ def _algorithm(config: dict[str, Any], run: Path) -> type[Agent[Any]]:
     try:
         return algorithms.find(str(config["source"]))
     except UsageError as error:
-        raise UsageError(f'{error}. If it has moved, edit "source" in {run / CONFIG}.') from error
+        remedy = f' If it has moved, edit "source" in {run / CONFIG}.' if run.is_dir() else ""
+        raise UsageError(f"{error}.{remedy}") from error
 
 
 def _restore(agent: Agent[Any], folder: RunFolder, changes: dict[str, Any]) -> None:

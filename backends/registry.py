@@ -14,7 +14,6 @@ from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
 PRECISIONS = ("float32", "bf16")
-GRAPH_FORMATS = ("onnx", "torch", "nnp", "nnb")
 
 
 def get_backend(
@@ -71,7 +70,7 @@ def installed_or_default(name: str) -> str:
 def graph_writer(
     file_format: str, notes: Mapping[str, str] | None = None
 ) -> Callable[[Graph, Path], None]:
-    """Return the function that writes a portable graph in one of `GRAPH_FORMATS`.
+    """Return the function that writes a portable graph as "onnx", "torch", "nnp" or "nnb".
 
     nnabla's formats have no place for `notes`.
     """

@@ -6,24 +6,16 @@ import statistics
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from twinrl.cli.run_argument import add_run, open_run
-from twinrl.common.agents.agent import Agent
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flags import add_setting
 from twinrl.common.core.config import Config
 from twinrl.common.core.values import figure
 from twinrl.common.envs.catalog import MILESTONES
 from twinrl.common.envs.games.settings import GameConfig
-from twinrl.common.envs.opening import make
-from twinrl.common.envs.simulators.normalizers import Normalizers
-from twinrl.common.runs.video import recording
-from twinrl.common.training.evaluation import play
 from twinrl.common.training.evaluator import Evaluation, Evaluator
-from twinrl.common.training.games.evaluation import Match, as_game
 from twinrl.common.training.progress import showing_evaluation
 from twinrl.errors import UsageError
 
@@ -32,7 +24,15 @@ def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl eval", description=__doc__, epilog="The defaults are the run's.")
     add_run(parser)
     parser.add_argument("--episodes", type=count, metavar="N", help="episodes to play")
-    for name in ("backend", "env", "env_kwargs", "seed", "evaluate_max_steps", "threads"):
+    for name in (
+        "backend",
+        "env",
+        "env_kwargs",
+        "wrapper",
+        "seed",
+        "evaluate_max_steps",
+        "threads",
+    ):
         add_setting(parser, Config, name)
     add_setting(parser, GameConfig, "opponent")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -49,7 +49,7 @@ def main(argv: Sequence[str]) -> None:
     evaluator, show = Evaluator(agent.policy, agent.config), _as_json if as_json else _as_table
     try:
         with showing_evaluation(evaluator):
-            result = _watch(agent, evaluator, video) if video or render else agent.play(evaluator)
+            result = agent.watch(evaluator, video) if video or render else agent.play(evaluator)
     except KeyboardInterrupt:
         print(f"stopped: {evaluator.status}", file=sys.stderr)
         if evaluator.so_far().episodes:
@@ -57,25 +57,6 @@ def main(argv: Sequence[str]) -> None:
             print(show(evaluator.so_far()))
         raise
     print(show(result))
-
-
-def _watch(agent: Agent[Any], evaluator: Evaluator, video: Path | None) -> Evaluation:
-    """Evaluate in a window, or into a video."""
-    traits = agent.env_spec.eval_traits
-    if video and traits.width:
-        raise UsageError(f"--video needs one environment, but {traits.factory.name} holds several")
-    with ExitStack() as stack:
-        env = make(traits, agent.env_spec.moments, stack, "rgb_array" if video else "human")
-        # The video takes its size from a first reset, which must not move the statistics.
-        if agent.env_spec.moments:
-            Normalizers(env).switch(False)
-        if video:
-            evaluator.watchers.append(stack.enter_context(recording(env, video)))
-        stack.enter_context(agent.backend.own_threads())
-        if agent.env_spec.game:
-            games = [as_game(agent.env_spec, env)]
-            return Match(games, agent.entrant, agent.opponent.entrant).play(evaluator)
-        return play(agent.env_spec, [env], evaluator)
 
 
 def _as_json(result: Evaluation) -> str:

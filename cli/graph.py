@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import graphviz
-
 from twinrl.backends import Tensor
 from twinrl.backends.graph import Graph
 from twinrl.backends.tensor import Parameter
 from twinrl.cli.algorithm_argument import split_algorithm
+from twinrl.common.core.extras import require_extra
 from twinrl.errors import UsageError
+
+require_extra("graphviz", "twinrl graph needs")
+import graphviz  # noqa: E402
 
 _TEXT, _PICTURES = (".dot", ".gv"), (".png", ".svg", ".pdf")
 _COLOURS = {"input": "lightblue", "noise": "plum", "parameter": "khaki", "constant": "grey90"}

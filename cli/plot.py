@@ -1,29 +1,31 @@
-"""Draw the curves of one or many runs. Runs that differ only in their seed share a band."""
+"""Draw the curves of runs. Those that differ only in their seed give a mean and its interval."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
+from twinrl.cli.figure_arguments import add_figure_arguments, metrics_of, style_of
 from twinrl.common.commands.arguments import Parser
-from twinrl.common.reports.curves import group_runs
-from twinrl.common.reports.plots import plot_runs
+from twinrl.common.core.writing import write_atomically
+from twinrl.common.reports import formats, plots
+from twinrl.common.reports.curves import chart_of, group_runs
+from twinrl.common.reports.finding import started_runs
+from twinrl.common.reports.tables import curves_table
 
 
 def main(argv: Sequence[str]) -> None:
     parser = Parser(prog="twinrl plot", description=__doc__)
-    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="run folders")
+    add_figure_arguments(parser, "logged metrics to draw, a panel each [the returns and the loss]")
     parser.add_argument(
-        "--output", required=True, type=Path, metavar="FILE", help=".png, .svg or .pdf"
-    )
-    parser.add_argument(
-        "--metric",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="logged metrics to draw, a panel each [the returns and the loss]",
+        "--output", required=True, type=Path, metavar="FILE", help=".png, .svg or .pdf; or .csv"
     )
     args = parser.parse_args(argv)
-    groups, metrics = group_runs(args.runs), list(dict.fromkeys(args.metric or ()))
-    plot_runs(groups, args.output, metrics)
+    metrics, style = metrics_of(args), style_of(args)
+    groups = group_runs([run.path for run in started_runs(args.folders)])
+    chart = style.applied_to(chart_of(groups, metrics, args.smooth))
+    if args.output.suffix.lower() == ".csv":
+        write_atomically(args.output, formats.as_csv(curves_table(chart)).encode(errors="replace"))
+    else:
+        plots.save(plots.draw(chart, style), args.output)
     for metric in metrics:
         for group in groups:
             if lacking := len(group.runs) - group.runs_with(metric):

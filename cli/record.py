@@ -13,7 +13,6 @@ from twinrl.common.commands.flags import add_setting
 from twinrl.common.commands.recording import Behaviour, Recording
 from twinrl.common.core.settings import flag
 from twinrl.common.datasets.minari_folder import WAITING, waiting
-from twinrl.common.datasets.minari_writing import Writer
 from twinrl.common.envs.catalog import EnvironmentConfig, find_env_spec
 from twinrl.common.training.signals import exiting_on_signals
 from twinrl.errors import UsageError
@@ -43,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
             with exiting_on_signals():
                 result = recording.play()
         except BaseException:
-            _say_what_is_kept(recording.writer, args.dataset)
+            _say_what_is_kept(recording, args.dataset)
             raise
     totals = recording.writer.metadata
     print(f"recorded {args.episodes:,} episodes, with a mean return of {result.mean_return:.6g}")
@@ -55,7 +54,8 @@ def main(argv: Sequence[str]) -> None:
     )
 
 
-def _say_what_is_kept(writer: Writer, name: str) -> None:
+def _say_what_is_kept(recording: Recording, name: str) -> None:
+    writer = recording.writer
     line = f"stopped after adding {writer.saved:,} episodes to {name}"
     if waiting(writer.folder):
         line += f". The newest wait in {writer.folder / WAITING} for the next --append"

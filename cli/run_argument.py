@@ -15,7 +15,9 @@ from twinrl.errors import UsageError
 
 def add_run(parser: Parser, required: bool = True) -> None:
     nargs: Any = None if required else "?"
-    parser.add_argument("run", type=Path, nargs=nargs, metavar="RUN", help="run folder")
+    parser.add_argument(
+        "run", type=Path, nargs=nargs, metavar="RUN", help="run folder, or a saved agent"
+    )
     parser.add_argument(
         "--best", action="store_true", help="use the weights of its best evaluation, not the latest"
     )

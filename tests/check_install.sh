@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs twinrl as users do, outside the checkout, and trains: first on a Python without nnabla,
-# and then on Python 3.10 with the oldest versions that setup.cfg allows.
+# Installs twinrl as users do, outside the checkout, and trains: first with the newest versions on
+# the newest Python, which has no nnabla, and then with the oldest that setup.cfg allows.
 set -euo pipefail
 python=$1
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -18,7 +18,7 @@ git -C source -c user.name=check -c user.email=check@localhost commit --quiet -m
 
 PYENV_VERSION=$python "$UV" venv --quiet --python "$python" env
 "$UV" build --quiet --python env --wheel --out-dir dist source
-"$UV" pip install --quiet --python env dist/*.whl "$(grep '^torch==' "$root/constraints.txt")"
+"$UV" pip install --quiet --python env --upgrade dist/*.whl
 
 env/bin/python -c 'import numpy; assert numpy.__version__ >= "2"'
 env/bin/twinrl dqn --env CartPole-v1 --final-step 2000 --logdir cartpole
@@ -36,18 +36,26 @@ grep --quiet 'needs the nnabla package, which does not exist for' message
 cp -r "$root/tests/cli/format_1/rainbow-cartpole" from-nnabla
 env/bin/twinrl eval from-nnabla
 env/bin/twinrl resume from-nnabla --final-step 400
-for format in onnx torch h5; do
-    env/bin/twinrl export from-nnabla --format "$format" --output "policy.$format"
-done
+env/bin/twinrl export from-nnabla --actions --output policy.onnx
+env/bin/twinrl export from-nnabla --output policy.pt2
+
+# What needs an extra names it, and works once that is installed.
+status=0
+env/bin/twinrl export from-nnabla --output policy.h5 2>message || status=$?
+test "$status" = 2
+grep --quiet --fixed-strings 'pip install "twinrl[hdf5]"' message
 env/bin/twinrl plot cartpole from-nnabla --output curves.png
 
-"$UV" pip install --quiet --python env --reinstall-package twinrl "git+file://$work/source"
-env/bin/twinrl dqn --env CartPole-v1 --load cartpole --final-step 100 --logdir from-git
+"$UV" pip install --quiet --python env --reinstall-package twinrl \
+    "twinrl[hdf5] @ git+file://$work/source"
+env/bin/twinrl export cartpole --output policy.h5
+env/bin/twinrl dqn --env CartPole-v1 --load policy.h5 --final-step 100 --logdir from-git
 echo "install check passed on Python $python"
 
 # A floor shows only where it is a direct requirement, so they are read from setup.cfg.
 PYENV_VERSION=3.10 "$UV" venv --quiet --python 3.10 oldest
-"$UV" pip install --quiet --python oldest --resolution lowest-direct --requirements source/setup.cfg
+"$UV" pip install --quiet --python oldest --resolution lowest-direct \
+    --requirements source/setup.cfg --extra graph --extra hdf5 --extra tables --extra video
 "$UV" pip install --quiet --python oldest --no-deps dist/*.whl
 oldest/bin/python "$root/tests/use_each_dependency.py"
 echo "install check passed at the oldest versions"

@@ -33,6 +33,7 @@ def run_the_commands():
     run("eval runs/0 --episodes 1 --video episode.mp4")
     run("plot runs/0 runs/1 --output curves.png")
     run("report runs")
+    assert set(twinrl.read_runs("runs")["seed"]) == {0, 1}
     Path("sweep.toml").write_text('algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\nseeds = [0]\n')
     run("sweep sweep.toml --dry-run")
     if shutil.which("dot"):
@@ -43,6 +44,7 @@ def run_the_commands():
         formats += ["nnp", "nnb"]
     for file_format in formats:
         run(f"export runs/0 --format {file_format} --output policy.{file_format}")
+    run("export frames --actions --output frames.onnx")
     run("dqn --env CartPole-v1 --load policy.h5 --final-step 0")
 
 

@@ -242,3 +242,7 @@ gym.register("CoinToss-v0", Coin)
 gym.register("CountedCoin-v0", Counted)
 gym.register("Priced-v0", Priced)
 gym.register("NormalizedClimb-v0", normalized_climb)
+
+
+def two_steps(env):
+    return gym.wrappers.TimeLimit(env, 2)

@@ -8,10 +8,11 @@ import numpy as np
 import numpy.typing as npt
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from twinrl.backends.export.portable import FREE
 from twinrl.backends.graph import Graph
-from twinrl.backends.tensor import Tensor
+from twinrl.backends.tensor import Array, Tensor
 from twinrl.errors import UsageError
 
 _OPSET, _IR_VERSION = 18, 8
@@ -157,3 +158,9 @@ def _describe(name: str, node: Tensor) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, dtype, ["batch" if n == FREE else n for n in node.shape]
     )
+
+
+def run(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
+    """Compute a file's outputs with ONNX's own reference, which needs no runtime."""
+    model = onnx.load_from_string(path.read_bytes())
+    return [np.asarray(output) for output in ReferenceEvaluator(model).run(None, dict(inputs))]

@@ -198,7 +198,7 @@ def _lambert(depth: int = 13) -> tuple[list[float], list[float]]:
     y, top, bottom = Polynomial([0, 1]), Polynomial([0]), Polynomial([1])
     for odd in range(2 * depth - 1, 0, -2):
         top, bottom = bottom, odd * bottom + y * top
-    return tuple((p.coef[::-1] / top.coef[0]).tolist() for p in (top, bottom))  # type: ignore[return-value]
+    return tuple((p.coef[::-1] / top.coef[0]).tolist() for p in (top, bottom))
 
 
 def _polynomial(coefficients: Sequence[float], x: torch.Tensor) -> Any:

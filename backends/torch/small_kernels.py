@@ -90,7 +90,7 @@ def _clamp(out: Array, x: Array, low: float, high: float) -> Kernel:
 
 
 def _where(out: Array, condition: Array, a: Array, b: Array) -> Kernel:
-    return lambda: out.__setitem__(..., np.where(condition, a, b))
+    return lambda: np.copyto(out, np.where(condition, a, b))
 
 
 def _argmax(out: Array, x: Array, axis: int) -> Kernel | None:
@@ -126,7 +126,7 @@ def _then(first: Kernel | None, second: Kernel) -> Kernel | None:
 
 
 def _dot(out: Array, a: Array, b: Array) -> Kernel:
-    return lambda: out.__setitem__(..., a.dot(b))
+    return lambda: out.fill(a.dot(b))
 
 
 def _cat(out: Array, parts: Sequence[Array], axis: int = 0) -> Kernel:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import json
 import logging
 import os
 from abc import ABC, abstractmethod
@@ -18,6 +19,7 @@ from twinrl.backends.state import State, Stateful
 from twinrl.backends.tensor import Array
 from twinrl.common.agents import constructor, games, provenance, resolution
 from twinrl.common.agents.applicability import refuse_idle_settings
+from twinrl.common.agents.exporting import Export, format_of
 from twinrl.common.agents.loading import Fitting
 from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.queries import ActorState, read_query
@@ -38,15 +40,16 @@ from twinrl.common.nets.bodies import find_body
 from twinrl.common.nets.torsos import HiddenLayers
 from twinrl.common.policies.greedy import EpsilonConfig, best_values
 from twinrl.common.policies.policy import BEST, Mode, Policy, Recurrent
-from twinrl.common.runs.weights import weights_in
+from twinrl.common.runs.folder import CONFIG
+from twinrl.common.runs.weights import DESCRIPTION, weights_in
 from twinrl.common.training.callbacks import Event, UsersCallback, as_callbacks
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.datasets import DatasetLoader, Prefill, WholeDataset
-from twinrl.common.training.evaluation import evaluate
+from twinrl.common.training.evaluation import evaluate, play, watched
 from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.games.arena import Entrant
 from twinrl.common.training.games.collector import GameCollector
-from twinrl.common.training.games.evaluation import Match, games_to_evaluate_in
+from twinrl.common.training.games.evaluation import Match, as_game, games_to_evaluate_in
 from twinrl.common.training.games.groups import Groups
 from twinrl.common.training.games.seats import Member
 from twinrl.common.training.progress import showing_logs
@@ -408,7 +411,12 @@ class Agent(ABC, Generic[C]):
         return history
 
     def evaluate(
-        self, episodes: int | None = None, seed: int | None = None, *, opponent: Any = None
+        self,
+        episodes: int | None = None,
+        seed: int | None = None,
+        *,
+        opponent: Any = None,
+        video: str | os.PathLike[str] | None = None,
     ) -> Evaluation:
         """Play episodes without exploring, and return their scores. Training is not affected.
 
@@ -416,14 +424,17 @@ class Agent(ABC, Generic[C]):
             episodes: How many to play; by default `evaluate_episodes`.
             seed: The seed of the episodes; by default the agent's.
             opponent: In a game, "random", "self", a run or an agent; by default the setting.
+            video: An .mp4 or .gif file to record them in.
         """
         given = {"evaluate_episodes": episodes, "seed": seed}
         changes: dict[str, Any] = {k: value for k, value in given.items() if value is not None}
         evaluator = Evaluator(self.policy, dataclasses.replace(self.config, **changes))
-        if opponent is None:
-            return self.play(evaluator)
-        found = games.find_opponent(opponent, self.env_spec, self.config.backend)
-        return self._play_game(evaluator, found.entrant)
+        rival = None
+        if opponent is not None:
+            rival = games.find_opponent(opponent, self.env_spec, self.config.backend)
+        if video is not None:
+            return self.watch(evaluator, Path(video), rival)
+        return self._play_game(evaluator, rival.entrant) if rival else self.play(evaluator)
 
     def actor_state(self, num_envs: int = 1) -> ActorState:
         """A recurrent agent's state for new episodes in `num_envs` environments."""
@@ -512,8 +523,13 @@ class Agent(ABC, Generic[C]):
         return make_for_user(self.env_spec, render_mode)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights to `path`, as a safetensors file that either backend can load."""
-        self.weights.save(Path(path), {})
+        """Write the weights and the settings to `path`, as safetensors. `twinrl.load` opens it."""
+        described = {}
+        try:
+            described[DESCRIPTION] = json.dumps(provenance.recipe(type(self), self.trainer))
+        except UsageError as error:
+            log.warning(f"warning: {path} holds only the weights, since {error}")
+        self.weights.save(Path(path), described)
 
     def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
         """Load weights into this agent. Target networks become copies of them.
@@ -542,8 +558,9 @@ class Agent(ABC, Generic[C]):
     def export(
         self,
         path: str | os.PathLike[str],
-        format: str,
+        format: str | None = None,
         *,
+        actions: bool = False,
         named_inputs: bool = False,
         player: Any = None,
     ) -> None:
@@ -551,11 +568,15 @@ class Agent(ABC, Generic[C]):
 
         Args:
             path: The file to write.
-            format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone.
+            format: "onnx", "torch", "nnp" or "nnb"; or "h5" for the weights alone. By default it
+                is that of the file's suffix.
+            actions: Whether the file takes observations as the environment gives them, and returns
+                what `act` does.
             named_inputs: Whether each part of a Dict or Tuple observation is an input of its own.
             player: In a game with several policies, a player of the one to write.
         """
-        self.weights_to_export(format, player).export(Path(path), format, named_inputs)
+        export = self.exporter(format_of(Path(path), format), named_inputs, actions, player)
+        export.write(Path(path), self.origin())
 
     def close(self) -> None:
         """Close the training environments. It can still act, evaluate, save and export."""
@@ -601,11 +622,24 @@ class Agent(ABC, Generic[C]):
             _ = self.opponent
         self.source.prepare()
 
-    def weights_to_export(self, format: str, player: Any) -> Weights:
+    def exporter(self, format: str, named_inputs: bool, actions: bool, player: Any) -> Export:
         if format == "h5" and player is not None:
             raise UsageError("h5 holds the weights of all the players, so it takes no player")
         is_all = player is None and (format == "h5" or len(self._groups) == 1)
-        return self.weights if is_all else self._group_of(player).weights
+        weights = self.weights if is_all else self._group_of(player).weights
+        return Export(weights, format, named_inputs, actions)
+
+    def origin(self) -> dict[str, Any]:
+        """What an export says of where it is from. It names folders, but gives no paths."""
+        source = Path(self.runner.folder or self.weights.loaded_from or "")
+        run = source.parent if source.is_file() and (source.parent / CONFIG).exists() else source
+        return {
+            "run": run.resolve().name if run.name else None,
+            "algorithm": self.name,
+            "env": Path(self.env_spec.id).name if ".py:" in self.env_spec.id else self.env_spec.id,
+            "seed": self.config.seed,
+            "step": self.step or self.weights.loaded_step or 0,
+        }
 
     @property
     def entrant(self) -> Entrant:
@@ -649,6 +683,19 @@ class Agent(ABC, Generic[C]):
             )
         with self.source.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
             return evaluate(self.env_spec, self.source, evaluator, self.config)
+
+    def watch(
+        self, evaluator: Evaluator, video: Path | None, opponent: games.Opponent | None = None
+    ) -> Evaluation:
+        """Evaluate into a video, or else in a window."""
+        with (
+            self.backend.own_threads(),
+            watched(self.env_spec, self.source, evaluator, video) as env,
+        ):
+            if not self.env_spec.game:
+                return play(self.env_spec, [env], evaluator)
+            rival = (opponent or self.opponent).entrant
+            return Match([as_game(self.env_spec, env)], self.entrant, rival).play(evaluator)
 
     def state(self) -> State:
         return self.builder.parts.state()

@@ -25,6 +25,11 @@ def _why_never(algorithm: Algorithm, field: "dataclasses.Field[Any]") -> str | N
     return None
 
 
+def why_idle(field: "dataclasses.Field[Any]", config: Any, env_spec: EnvironmentSpec) -> str | None:
+    reasons = (need(config, env_spec) for need in field.metadata.get("needs", ()))
+    return next(filter(None, reasons), None)
+
+
 def unusual_settings(
     algorithm: Algorithm, config: Any, env_spec: EnvironmentSpec, chosen: Collection[str]
 ) -> list["dataclasses.Field[Any]"]:
@@ -42,9 +47,8 @@ def refuse_idle_settings(
     for field in unusual_settings(algorithm, config, env_spec, chosen):
         if reason := _why_never(algorithm, field):
             raise UsageError(f"{flag(field.name)} {reason}")
-        for need in field.metadata.get("needs", ()):
-            if reason := need(config, env_spec):
-                raise UsageError(f"{flag(field.name)} has no effect {reason}")
+        if reason := why_idle(field, config, env_spec):
+            raise UsageError(f"{flag(field.name)} has no effect {reason}")
     # A run that is only kept short may be extended, and they then count.
     is_too_rare = "evaluate_interval" in chosen and config.evaluate_interval >= config.final_step
     for name in ("stop_at_return", "patience"):

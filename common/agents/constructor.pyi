@@ -170,6 +170,7 @@ def keywords(
     vectorize: bool = ...,
     vector_atari: bool = ...,
     workers: int = ...,
+    policy_lag: int = ...,
     collectors: int = ...,
     collector_steps: int = ...,
     address: str | None = ...,
@@ -260,7 +261,7 @@ def keywords(
         normalize_rewards: divide rewards by the running standard deviation of returns (pqn, a2c,
             ppo)
         clip_rewards: learn from rewards clipped to [-1, 1]
-        space_encoding: how spaces are encoded; 1 is for weights of the oldest runs (docs/spaces.md)
+        space_encoding: how spaces are encoded; loaded weights bring their own (docs/spaces.md)
         opponent: who takes a game's other seats in evaluations: random, self or a run; by default
             random if the players compete
         share: in a game, give players with the same spaces one policy
@@ -359,8 +360,11 @@ def keywords(
         vectorize: make the copies with gymnasium.make_vec, if the id has a vector implementation
         vector_atari: step Atari with ale-py's vector environment: faster, but resuming is not exact
         workers: number of worker processes for the environments
+        policy_lag: play in another process while learning, on weights this many rounds or rollouts
+            old
         collectors: number of Ray actors that play, each with a copy of the policy
-        collector_steps: steps of each environment before --collectors get new weights
+        collector_steps: steps of each environment between a collector's new weights; with --policy-
+            lag alone, by default those between rounds of updates
         address: address of the Ray cluster for --collectors; by default one starts on this machine
     """
 

@@ -41,17 +41,25 @@ def contents_of(
     return contents
 
 
-def description(
-    algorithm: type[Any], trainer: Trainer, loaded_from: str | None, checksums: Mapping[str, Any]
-) -> dict[str, Any]:
-    """What config.json records."""
-    builder, body = trainer.builder, trainer.builder.body
-    contents = contents_of(algorithm, builder.env_spec, body) | dict(checksums)
+def recipe(algorithm: type[Any], trainer: Trainer) -> dict[str, Any]:
+    """All that it takes to build the agent again. It looks at no environment that is not open."""
+    builder, body, env_spec = trainer.builder, trainer.builder.body, trainer.builder.env_spec
     return {
         "algorithm": algorithm.name,
         "source": source_of(algorithm),
         "settings": stored_settings(trainer.config) | {"lr_duration": builder.lr.duration},
+        "environment": env_spec.facts if env_spec.has_traits else env_spec.stored_facts,
+    } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})
+
+
+def description(
+    algorithm: type[Any], trainer: Trainer, loaded_from: str | None, checksums: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What config.json records."""
+    builder = trainer.builder
+    contents = contents_of(algorithm, builder.env_spec, builder.body) | dict(checksums)
+    return recipe(algorithm, trainer) | {
         "environment": builder.env_spec.facts,
         "loaded_from": loaded_from,
         "contents": {name: x for name, x in contents.items() if x},
-    } | ({"traced_network": body.description()} if isinstance(body, TracedNetwork) else {})
+    }

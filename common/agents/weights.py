@@ -1,4 +1,4 @@
-"""An agent's weights as files: saved with the notes that they need, loaded, or exported."""
+"""An agent's weights as files: saved with the notes that they need, and loaded."""
 
 import copy
 import functools
@@ -8,17 +8,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from twinrl.backends import Network, Tensor
+from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.common.core.settings import saved_with_weights
 from twinrl.common.envs.games.lineup import GAME
-from twinrl.common.envs.simulators.normalizers import affine, reward_divisor
+from twinrl.common.envs.simulators.normalizers import reward_divisor
 from twinrl.common.envs.traits import EPSILON, MASKS
 from twinrl.common.learners.learner import Learner
 from twinrl.common.learners.plan import Follow
 from twinrl.common.nets import bodies
 from twinrl.common.policies.policy import Policy
-from twinrl.common.runs.export import Inputs, export
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.migrations import NORMALIZES
 from twinrl.common.runs.weights import LATEST, checksum_of, load_weights, read_stamp, save_weights
@@ -37,31 +36,32 @@ class Weights:
         others: Sequence["Weights"] = (),
     ) -> None:
         """`others` are those of a game's further groups, which go into the same files."""
-        self._builder, self.env_spec = learner.builder, learner.builder.env_spec
-        self._source, self._policy, self._others = source, policy, others
+        self.builder, self.env_spec = learner.builder, learner.builder.env_spec
+        self._source, self.policy, self.others = source, policy, others
         self._scaler = learner.reward_scaler
         #: The file that they were loaded from, its checksum and its notes.
         self.loaded_from: str | None = None
         self.loaded_checksum: str | None = None
         self.loaded_notes: dict[str, Any] = {}
+        self.loaded_step: int | None = None
 
     @property
     def _networks(self) -> list[Network]:
-        return [x for own in (self, *self._others) for x in own._builder.networks]
+        return [x for own in (self, *self.others) for x in own.builder.networks]
 
     def copy_from(self, other: "Weights") -> None:
         """All but the values themselves."""
         self.loaded_from, self.loaded_checksum = other.loaded_from, other.loaded_checksum
-        self.loaded_notes = copy.deepcopy(other.loaded_notes)
+        self.loaded_notes, self.loaded_step = copy.deepcopy(other.loaded_notes), other.loaded_step
         self.env_spec.moments = copy.deepcopy(other.notes()["normalizers"])
         self.env_spec.needs_mask = other.env_spec.needs_mask
-        for own, theirs in zip(self._others, other._others, strict=True):
+        for own, theirs in zip(self.others, other.others, strict=True):
             own.copy_from(theirs)
 
     def notes(self) -> dict[str, Any]:
         """JSON values that are needed to use the weights, and so are saved with them."""
         self._source.note_moments()
-        builder, env_spec, config = self._builder, self.env_spec, self._builder.config
+        builder, env_spec, config = self.builder, self.env_spec, self.builder.config
         facts = (env_spec.traits.facts if env_spec.has_traits else {}) | env_spec.stored_facts
         environment = env_spec.encoded.record() | {MASKS: bool(facts.get(MASKS))}
         environment[NORMALIZES] = EPSILON in facts or bool(env_spec.moments.get("obs_rms"))
@@ -69,7 +69,7 @@ class Weights:
             environment[GAME] = env_spec.game.record()
         optional = {
             "offline_networks": [x.name for x in builder.networks] if builder.offline else None,
-            "other_groups": [own._own_notes() for own in self._others],
+            "other_groups": [own._own_notes() for own in self.others],
         }
         return {
             "space_encoding": config.space_encoding,
@@ -87,7 +87,7 @@ class Weights:
     @functools.cached_property
     def _network_sample(self) -> list[float] | None:
         """What tells a network of the user's own from another with the same layers."""
-        builder = self._builder
+        builder = self.builder
         if builder.body is None or builder.body in bodies.NAMED.values():
             return None
         observations = (builder.view or builder.env_spec).observations
@@ -95,14 +95,14 @@ class Weights:
 
     def require_same_network(self, notes: Mapping[str, Any]) -> None:
         if not bodies.samples_agree(notes.get("network_sample"), self._network_sample):
-            network = self._builder.config.network
+            network = self.builder.config.network
             raise UsageError(f"the network {network} does not compute what the weights' own did")
 
     def _learning_scale(self) -> float | None:
         """What rewards were divided by before they were learnt from, if by anything."""
         if self._scaler and self._scaler.is_fitted:
             return float(self._scaler.scale)
-        is_as_loaded = self._scaler or not self._builder.clock.step
+        is_as_loaded = self._scaler or not self.builder.clock.step
         return self.loaded_notes.get("reward_scale") if is_as_loaded else None
 
     def reward_scale(self) -> float:
@@ -122,7 +122,7 @@ class Weights:
         return (scale or 1) * reward_divisor(self.env_spec.moments)
 
     def save(self, path: Path, metadata: Mapping[str, str]) -> None:
-        builder = self._builder
+        builder = self.builder
         metadata = {"algorithm": builder.name, "step": str(builder.clock.step), **metadata}
         save_weights(path, self._networks, metadata, self.notes())
 
@@ -140,18 +140,19 @@ class Weights:
             }
             network.load_state(network.state() | own)
         for weights, own_notes in zip(
-            (self, *self._others), (notes, *notes.get("other_groups", ())), strict=True
+            (self, *self.others), (notes, *notes.get("other_groups", ())), strict=True
         ):
             weights._take_own_notes(own_notes)
         self._source.note_new_weights()
         self.loaded_from, self.loaded_checksum = os.path.abspath(path), checksum_of(file)
+        self.loaded_step = read_stamp(file).step
         if notes.get("normalizers"):
             self._source.load_moments(notes["normalizers"])
         log.info(f"loaded {origin_of(file)}")
         _warn_if_stale(file)
 
     def _take_own_notes(self, notes: dict[str, Any]) -> None:
-        Follow(self._builder.targets, self._builder.sources).function()
+        Follow(self.builder.targets, self.builder.sources).function()
         self.loaded_notes = notes
         self.env_spec.needs_mask |= bool(notes.get("needs_mask"))
         if self._scaler and notes.get("reward_scale"):
@@ -159,46 +160,15 @@ class Weights:
 
     def _load_networks(self, file: Path, stored: Sequence[str]) -> None:
         """Of an offline run of another algorithm, an actor takes the networks that both have."""
-        own = {network.name: network for network in self._builder.networks}
-        if not ("actor" in stored and "actor" in own and self._builder.config.replays):
+        own = {network.name: network for network in self.builder.networks}
+        if not ("actor" in stored and "actor" in own and self.builder.config.replays):
             return load_weights(file, self._networks)
         spare = [name for name in stored if name not in own]
         load_weights(file, [network for name, network in own.items() if name in stored], spare)
         if spare:
-            log.info(f"{self._builder.name} has no use for these networks: {', '.join(spare)}")
+            log.info(f"{self.builder.name} has no use for these networks: {', '.join(spare)}")
         if fresh := [name for name in own if name not in stored]:
             log.info(f"{file} lacks {' and '.join(fresh)}, which stay as they were")
-
-    def export_inputs(self, named: bool) -> Inputs:
-        view, space = self._builder.view, self.env_spec.spaces.observation
-        observations = (view or self.env_spec).observations
-        width = self._policy.initial_state(1).shape[1]
-        return Inputs(observations, view.without_keys(space) if view else space, named, width)
-
-    def export(self, path: Path, file_format: str, named_inputs: bool) -> None:
-        notes, inputs, env_spec = self.notes(), self.export_inputs(named_inputs), self.env_spec
-        if env_spec.moments.get("obs_rms") and file_format != "h5":
-            if (epsilon := env_spec.fact(EPSILON)) is None:
-                raise UsageError(
-                    "an export can hold NormalizeObservation only if no wrapper outside it "
-                    f"changes the observations of {env_spec.id}. Train with --normalize-obs"
-                )
-            inputs.normalize(*affine(env_spec.moments, epsilon))
-        networks = [x for own in (self, *self._others) for x in own._builder.parts.of_type(Network)]
-        export(path, file_format, self._exported, inputs, networks, notes)
-
-    def _exported(self, obs: Tensor, *state: Tensor) -> dict[str, Tensor]:
-        view, recurrence, carried = self._builder.view, self._builder.recurrence, {}
-        if view:
-            obs = view.widen(obs)
-        if recurrence:
-            obs, carried["next_state"] = recurrence.traced_step(obs, *state)
-        elif state:
-            raise UsageError("a policy with a state of its own cannot be exported")
-        outputs = self._policy.export(obs)
-        if "q_values" in outputs and (scale := self.reward_scale()) != 1:
-            outputs["q_values"] *= scale
-        return outputs | carried
 
 
 def origin_of(file: Path) -> str:

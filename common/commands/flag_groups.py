@@ -6,7 +6,8 @@ COMMON = "most used"
 #: For a setting that no group names.
 OWN = "of this algorithm"
 GROUPS = {
-    COMMON: "env backend seed final_step logdir load preset lr gamma batch_size hidden num_envs",
+    COMMON: "env backend seed final_step logdir load dry_run preset lr gamma batch_size hidden "
+    "num_envs",
     OWN: "",
     "environment": "env_kwargs wrapper frame_stack preprocess dataset normalize_obs "
     "normalize_rewards clip_rewards space_encoding",

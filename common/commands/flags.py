@@ -6,11 +6,12 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from twinrl.common.agents.agent import Agent
-from twinrl.common.agents.applicability import listed_settings
+from twinrl.common.agents.applicability import listed_settings, why_idle
 from twinrl.common.agents.resolution import ELSEWHERE
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.config import Config
+from twinrl.common.core.secrets import hidden
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.without_env import NO_ENV
 
@@ -25,6 +26,7 @@ class RunFlag(NamedTuple):
 RUN_FLAGS = {
     "logdir": RunFlag("RUN", "folder for the run", "logs/<algorithm>_<time>"),
     "load": RunFlag("PATH", "start from a run's weights, or a .safetensors or .h5 file"),
+    "dry_run": RunFlag("", "print the settings that it would have in this environment, and stop"),
 }
 
 
@@ -48,15 +50,32 @@ def settings_parser(
             else:
                 metavar, meaning, default = RUN_FLAGS[name]
                 text = f"{meaning} [{default}]" if default else meaning
-                group.add_argument(flag(name), metavar=metavar, help=text)
+                kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
+                group.add_argument(flag(name), help=text, **kind)
     settings = setting_types(algorithm.config_type).keys()
     for name in settings - listed:
         add_setting(parser, algorithm.config_type, name, listed=False)
     # These are let through, so that the algorithm's refusal can say where to find them.
     for name in ELSEWHERE.keys() - settings:
-        hidden = argparse.SUPPRESS
-        parser.add_argument(flag(name), nargs="*", default=hidden, help=hidden)
+        parser.add_argument(
+            flag(name), nargs="*", default=argparse.SUPPRESS, help=argparse.SUPPRESS
+        )
     return parser
+
+
+def settings_listing(agent: Agent[Any]) -> str:
+    """Those that have a value and an effect, in the groups of --help."""
+    config, lines = agent.config, []
+    fields = config.__dataclass_fields__
+    for title, names in grouped(listed_settings(type(agent))).items():
+        values = hidden({name: getattr(config, name) for name in names})
+        own = [
+            f"  {flag(name):<26}{json.dumps(x, default=repr) if isinstance(x, dict) else shown(x)}"
+            for name, x in values.items()
+            if x is not None and not why_idle(fields[name], config, agent.env_spec)
+        ]
+        lines += [f"{title}:", *own] if own else []
+    return "\n".join(lines)
 
 
 def defaults_by_preset(algorithm: type[Agent[Any]], name: str) -> dict[str, str]:

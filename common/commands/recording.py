@@ -12,7 +12,7 @@ from twinrl.common.core import seeding
 from twinrl.common.core.actions import Actions, JointActions, random_actions
 from twinrl.common.core.clock import Alarm
 from twinrl.common.core.secrets import hidden
-from twinrl.common.datasets.minari_writing import Writer
+from twinrl.common.datasets.minari_folder import require_minari
 from twinrl.common.datasets.recorded_env import ENV_SETTINGS, NORMALIZERS
 from twinrl.common.datasets.tape import Tape
 from twinrl.common.envs.catalog import EnvironmentConfig
@@ -99,6 +99,9 @@ class Recording:
         own = {"environment": hidden({key: getattr(config, key) for key in ENV_SETTINGS})}
         if env_spec.moments:
             own |= {NORMALIZERS: env_spec.moments, EPSILON: env_spec.traits.facts.get(EPSILON)}
+        require_minari()
+        from twinrl.common.datasets.minari_writing import Writer
+
         self.writer = Writer(name, env_spec.traits.spaces, own, append)
 
     def play(self) -> Evaluation:

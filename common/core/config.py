@@ -79,7 +79,7 @@ class Config:
     )
     space_encoding: int = setting(
         NEWEST_ENCODING,
-        "how spaces are encoded; 1 is for weights of the oldest runs (docs/spaces.md)",
+        "how spaces are encoded; loaded weights bring their own (docs/spaces.md)",
         at_least=1,
         at_most=NEWEST_ENCODING,
     )

@@ -56,7 +56,7 @@ class Observations:
         """One frame, in a new array, so an environment may reuse its own. `check` comes later."""
         plain = self._as_given and type(obs) is np.ndarray and obs.shape == self._frame_shape
         if plain and obs.dtype.char in self._safe_dtypes:
-            return obs.astype(self._numpy_dtype)
+            return np.array(obs, self._numpy_dtype)
         frame: Array = self._encode(take_apart(self.space, obs, "an observation"), ())[0]
         return frame
 

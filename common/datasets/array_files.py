@@ -11,10 +11,10 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import h5py
 import numpy as np
 
 from twinrl.backends.tensor import Array
+from twinrl.common.core.extras import require_extra
 from twinrl.errors import UsageError
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError)
@@ -59,11 +59,19 @@ class StoredArray:
 
 
 def opened(path: Path) -> AbstractContextManager[dict[str, Any]]:
-    return _hdf5(path) if h5py.is_hdf5(path) else _npz(path)
+    if not zipfile.is_zipfile(path):
+        require_extra("h5py", f"{path} is not a whole .npz file, and an HDF5 file needs")
+        import h5py
+
+        if h5py.is_hdf5(path):
+            return _hdf5(path)
+    return _npz(path)
 
 
 @contextmanager
-def _hdf5(path: Path) -> Iterator[dict[str, h5py.Dataset]]:
+def _hdf5(path: Path) -> Iterator[dict[str, Any]]:
+    import h5py
+
     try:
         with h5py.File(path, "r") as file:
             names: list[str] = []

@@ -10,8 +10,7 @@ from twinrl.common.core.values import shown
 from twinrl.common.datasets import array_files
 from twinrl.common.datasets.arrays import ArrayDataset
 from twinrl.common.datasets.dataset import Dataset
-from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id
-from twinrl.common.datasets.minari_reading import MinariDataset
+from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id, require_minari
 from twinrl.common.datasets.table import flattened
 from twinrl.errors import UsageError
 
@@ -40,7 +39,7 @@ def find_dataset(given: Any) -> Dataset:
         arrays = dict(flattened(given))
         return ArrayDataset(name, lambda: nullcontext(arrays))
     if hasattr(given, "episode_indices"):
-        return MinariDataset(name, Path(given.storage.data_path).parent, given)
+        return _minari(name, Path(given.storage.data_path).parent, given)
     if name.startswith("<"):
         raise UsageError(
             f"the dataset {name} was given from Python, and is not stored; pass it as dataset="
@@ -50,6 +49,13 @@ def find_dataset(given: Any) -> Dataset:
         return ArrayDataset(name, lambda: array_files.opened(path))
     if path.is_dir():
         # Minari's own `data_path` is the inner folder.
-        return MinariDataset(name, path.parent if (path / METADATA.name).exists() else path)
+        return _minari(name, path.parent if (path / METADATA.name).exists() else path)
     remedy = f". Record it, or fetch it with: minari download {name}" if is_id(name) else ""
     raise UsageError(f"there is no dataset at {path}{remedy}")
+
+
+def _minari(name: str, folder: Path, opened: Any = None) -> Dataset:
+    require_minari()
+    from twinrl.common.datasets.minari_reading import MinariDataset
+
+    return MinariDataset(name, folder, opened)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.extras import require_extra
 from twinrl.errors import UsageError
 
 METADATA = Path("data", "metadata.json")
@@ -17,13 +18,15 @@ OWN = "twinrl"
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 
 
+def require_minari() -> None:
+    """Before any module that reads or writes its files is imported."""
+    for module in ("minari", "h5py"):
+        require_extra(module, "Minari datasets need")
+
+
 def from_minari(module: str = "") -> Any:
-    try:
-        return importlib.import_module(f"minari.{module}" if module else "minari")
-    except ImportError as error:
-        raise UsageError(
-            f"Minari datasets need Minari ({error}); install it with: pip install 'twinrl[minari]'"
-        ) from error
+    require_minari()
+    return importlib.import_module(f"minari.{module}" if module else "minari")
 
 
 def waiting(folder: Path) -> list[Path]:

@@ -37,11 +37,6 @@ _PINGS = {
 }
 
 
-def require_ray(who_needs: str) -> None:
-    if importlib.util.find_spec("ray") is None:
-        raise UsageError(f'{who_needs} Ray: install twinrl with its extra, as ".[ray]"')
-
-
 def is_local(address: str | None) -> bool:
     return address in (None, LOCAL)
 

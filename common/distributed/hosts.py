@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from twinrl.backends.state import State
+from twinrl.common.core.extras import require_extra
 from twinrl.common.core.limits import usable_cpus
 from twinrl.common.distributed import cluster
 from twinrl.common.distributed.worker import (
@@ -32,7 +33,7 @@ class _Connection:
 
     @contextmanager
     def shared(self, address: str | None, collectors: int = 1) -> Iterator[Any]:
-        cluster.require_ray("--collectors needs")
+        require_extra("ray", "--collectors needs")
         if "ray" in sys.modules and sys.modules["ray"].is_initialized():
             self._require_same(address)
         else:

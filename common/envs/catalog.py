@@ -113,7 +113,7 @@ def _look_up(name: str, setting: str) -> Any:
         naming.search_working_folder_for(module)
         imported = importlib.import_module(module) if module else None
     except ImportError as error:
-        hint = ". Install twinrl[games]" if error.name == "pettingzoo" else ""
+        hint = '. Install it: pip install "twinrl[games]"' if error.name == "pettingzoo" else ""
         raise UsageError(f"unknown environment {name!r}: {error}{hint}") from error
     is_attribute = imported is not None and hasattr(imported, inner.partition(".")[0])
     try:

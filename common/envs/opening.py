@@ -235,7 +235,12 @@ def open_window(env_spec: EnvironmentSpec, stack: ExitStack) -> Any:
 
 
 def open_for_evaluation(
-    env_spec: EnvironmentSpec, count: int, in_training: bool, stack: ExitStack, window: Any = None
+    env_spec: EnvironmentSpec,
+    count: int,
+    in_training: bool,
+    stack: ExitStack,
+    window: Any = None,
+    render_mode: str | None = None,
 ) -> list[Any]:
     """Up to `count` environments that training does not use. There may be none to be had.
 
@@ -249,11 +254,12 @@ def open_for_evaluation(
         can_copy = traits.width and _is_all_gymnasiums(instance)
         return [stack.enter_context(closing(copy.deepcopy(instance)))] if can_copy else []
     if instance is not None:
-        return [_borrowed(instance, env_spec.moments, stack)]
+        _borrowed(instance, env_spec.moments, stack)
+        return [make(traits, env_spec.moments, stack, render_mode)]
     envs = [] if window is None else [_borrowed(window, env_spec.moments, stack)]
     try:
         while len(envs) < (1 if traits.width else count):
-            envs.append(make(traits, env_spec.moments, stack))
+            envs.append(make(traits, env_spec.moments, stack, render_mode))
     except CannotMake:
         if not (envs or in_training):
             raise

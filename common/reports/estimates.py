@@ -25,6 +25,10 @@ def iqm(*strata: npt.ArrayLike) -> Estimate:
     return _bootstrap(strata, lambda *xs, axis: _trimmed(np.concatenate(xs, axis), axis))
 
 
+def mean(runs: npt.ArrayLike) -> Estimate:
+    return _bootstrap([runs], np.mean)
+
+
 def iqm_difference(first: npt.ArrayLike, second: npt.ArrayLike) -> Estimate:
     return _bootstrap((first, second), lambda a, b, axis: _trimmed(a, axis) - _trimmed(b, axis))
 

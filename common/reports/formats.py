@@ -38,13 +38,19 @@ _OPENINGS: dict[str, str | tuple[str, ...]] = {
     "searches.csv": "Search,Trials,Chosen settings",
     "left_out.csv": "Run,State,Step,Note",
     "runs.csv": "Run,State,Environment,Algorithm,",
+    "curves.csv": "Environment,Metric,Curve,Step,",
 }
+#: What its figures name as their maker.
+CREATOR = "twinrl report"
+FILES = {*_OPENINGS, "curves.pdf", "curves.svg"}
 
 
 def is_from_a_report(path: Path) -> bool:
     """Only such a file may be replaced or deleted."""
     if not path.is_file():
         return False
+    if path.name not in _OPENINGS:
+        return CREATOR.encode() in path.read_bytes()
     with path.open(encoding="utf-8", errors="replace") as file:
         return file.read(256).startswith(_OPENINGS[path.name])
 
@@ -76,7 +82,7 @@ def as_markdown(tables: Sequence[ReportTable]) -> str:
         rule = ["---:" if _is_numeric(table, name) else "---" for name in names]
         body = [[_markdown_cell(row[name]) for name in names] for row in table.rows]
         lines = "".join(f"| {' | '.join(cells)} |\n" for cells in (names, rule, *body))
-        parts.append(f"## {table.title}\n\n{table.caption}\n\n{lines}")
+        parts.append(f"## {table.title}\n\n{_markdown_cell(table.caption)}\n\n{lines}")
     return "\n".join(parts)
 
 

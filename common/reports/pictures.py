@@ -1,35 +1,58 @@
-"""A report's learning curves: one picture for each environment."""
+"""A report's learning curves: a row of panels for each environment."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from twinrl.common.reports.curves import Band
+from twinrl.common.reports import plots
+from twinrl.common.reports.curves import RETURNS, Band, Chart, Panel, smoothed
 from twinrl.common.reports.estimates import iqm
-from twinrl.common.reports.plots import bands_as_svg
-from twinrl.common.reports.results import CURVES, Group
+from twinrl.common.reports.formats import CREATOR
+from twinrl.common.reports.results import Group
 
 _POINTS = 50
 
 
-def make_pictures(groups: Sequence[Group]) -> dict[str, bytes]:
-    by_env = defaultdict(list)
-    for group in groups:
-        if group.finished:
-            by_env[group.env].append(group)
-    return {
-        env: bands_as_svg(
-            [f"{group.label} ({len(group.finished)})" for group in members],
-            {title: [_band(group, name) for group in members] for name, title in CURVES.items()},
+def chart_of(groups: Sequence[Group], metrics: Sequence[str], smooth: int) -> Chart:
+    drawn = [group for group in groups if group.finished]
+    labels = [f"{group.label} ({len(group.finished)})" for group in drawn]
+    distinct, panels = list(dict.fromkeys(labels)), []
+    for env in dict.fromkeys(group.env for group in drawn):
+        for metric in metrics or RETURNS:
+            bands = {
+                distinct.index(label): _band(group, metric, smooth)
+                for label, group in zip(labels, drawn, strict=True)
+                if group.env == env
+            }
+            title = metric if metrics else RETURNS[metric]
+            panels.append(Panel(title, metric, {k: x for k, x in bands.items() if x}, env))
+    return Chart(panels, distinct, columns=len(metrics or RETURNS))
+
+
+def for_the_page(chart: Chart, style: plots.Style) -> dict[str, bytes]:
+    """An SVG picture for each environment."""
+    pictures = {}
+    for env in dict.fromkeys(panel.env for panel in chart.panels):
+        own = chart._replace(panels=[x._replace(env="") for x in chart.panels if x.env == env])
+        figure = plots.draw(
+            own, style._replace(size=style.size or (11, 3.6 + 0.25 * len(own.shown)))
         )
-        for env, members in by_env.items()
-    }
+        pictures[env] = plots.render(figure, "svg", CREATOR, browser_draws_text=True)
+    return pictures
 
 
-def _band(group: Group, metric: str) -> Band | None:
+def as_files(chart: Chart, style: plots.Style) -> dict[str, bytes]:
+    if not chart.panels:
+        return {}
+    figure = plots.draw(chart, style)
+    return {f"curves.{kind}": plots.render(figure, kind, CREATOR) for kind in ("pdf", "svg")}
+
+
+def _band(group: Group, metric: str, smooth: int) -> Band | None:
     """Over the steps that every run covers."""
-    curves = [run.curves[metric] for run in group.finished if metric in run.curves]
+    curves = [
+        smoothed(run.curves[metric], smooth) for run in group.finished if metric in run.curves
+    ]
     if not curves:
         return None
     first, last = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)

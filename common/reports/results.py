@@ -1,11 +1,8 @@
-"""Finds the runs under a folder, reduces each to its result, and groups those that are alike."""
+"""Reduces each run to its result, and groups those that are alike."""
 
-import functools
 import json
-import os
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -14,19 +11,16 @@ from typing import Any
 from twinrl.backends.tensor import Array
 from twinrl.common.reports import curves
 from twinrl.common.reports.atari_baselines import baselines
+from twinrl.common.reports.finding import Found, find_runs
 from twinrl.common.runs import folder
 from twinrl.common.runs.experiments import INCIDENTAL, identity
-from twinrl.common.runs.files import read_versioned_json
 from twinrl.common.runs.metrics import METRICS, read_metrics
 from twinrl.common.runs.search_record import SearchRecord
-from twinrl.errors import UsageError
 
-CURVES = {"episode_return": "training return", "eval_return": "evaluation return"}
-#: A run without evaluations is scored by the mean of its last training episodes.
-_LAST_EPISODES = 20
+#: One episode says little, so a metric of episodes is scored by the mean of so many.
+LAST_EPISODES = 20
 #: The state of a run that a search chose among, and whose score is therefore no result.
 TUNING = "tuning"
-_SEARCH_RUN = re.compile(r"(trial|final)\d+_seed\d+")
 #: Settings that have a column of their own, or that no score depends on.
 _NOT_VARIANTS = (INCIDENTAL - {"final_step", "episodes"}) | {"backend"}
 
@@ -71,30 +65,23 @@ class Group:
         return ", ".join(filter(None, [self.algorithm, self.backend, self.variant]))
 
 
-def read_runs(root: Path) -> tuple[list[Run], dict[str, SearchRecord]]:
-    """Return the runs, and the searches that any of them belong to, by name."""
-    if not root.is_dir():
-        raise UsageError(f"{root} is not a folder")
-    search_in = functools.cache(_read_search)
-    runs, searches = [], {}
-    for path in sorted(set(_run_folders(root, search_in))):
-        runs.append(run := _read(path, root))
-        # Resolved, so that a link to a search's trial does not make a result of it.
-        real = path.resolve()
-        if search := search_in(real.parent):
-            searches[os.path.relpath(real.parent, root.resolve().parent)] = search
-            if real.name not in search.final_runs:
-                run.state, run.score, run.note = TUNING, None, _fate(real.name, search)
-    if not runs:
-        raise UsageError(f"there are no runs in {root}")
+def read_runs(
+    roots: Sequence[Path], metrics: Sequence[str] = ()
+) -> tuple[list[Run], dict[str, SearchRecord]]:
+    """Return the runs, and the searches that any of them belong to, by name.
+
+    They get the curves of `metrics`, and are scored by the first. By default those are the returns.
+    """
+    runs, searches, logged = [], {}, set[str]()
+    for found in find_runs(roots):
+        runs.append(run := _read(found, metrics, logged))
+        if found.search:
+            searches[found.search_name] = found.search
+            if found.is_tuning:
+                note = _fate(found.path.resolve().name, found.search)
+                run.state, run.score, run.note = TUNING, None, note
+    curves.require_logged(metrics, logged - {"step"})
     return runs, searches
-
-
-def _read_search(path: Path) -> SearchRecord | None:
-    # Users' own folders may have a file of that name too.
-    if (path / folder.SEARCH).is_file() and any(map(_SEARCH_RUN.fullmatch, os.listdir(path))):
-        return SearchRecord.load(path)
-    return None
 
 
 def _fate(run: str, search: SearchRecord) -> str:
@@ -102,30 +89,14 @@ def _fate(run: str, search: SearchRecord) -> str:
     return next(notes, "not one of the search's present final runs")
 
 
-def _run_folders(root: Path, search_in: Callable[[Path], SearchRecord | None]) -> Iterator[Path]:
-    seen = set()
-    for place, folders, files in os.walk(root, followlinks=True):
-        path = Path(place)
-        if (real := path.resolve()) in seen:
-            folders.clear()
-        elif folder.CONFIG in files and METRICS in files:
-            folders.clear()
-            yield path
-        elif folder.SWEEP in files:
-            yield from (
-                path / x for x in read_versioned_json(path / folder.SWEEP, "trials")["trials"]
-            )
-        elif search := search_in(real):
-            yield from (path / name for name in search.final_runs)
-        seen.add(real)
-        folders.sort()
-
-
-def _read(path: Path, root: Path) -> Run:
-    run = Run(path.relative_to(root).as_posix(), "not started")
+def _read(found: Found, metrics: Sequence[str], logged: set[str]) -> Run:
+    """It adds the names that the run has logged to `logged`."""
+    run, path = Run(found.name, "not started"), found.path
     try:
         if (path / METRICS).exists():
-            _fill(run, folder.read_config(path), read_metrics(path))
+            config, records = folder.read_config(path), read_metrics(path)
+            logged.update(*records if metrics else ())
+            _fill(run, config, records, metrics)
         if run.state != "finished" and (path / folder.ERROR).exists():
             text = (path / folder.ERROR).read_text("utf-8")
             run.state, run.note = "failed", text.partition("\n")[0]
@@ -134,7 +105,9 @@ def _read(path: Path, root: Path) -> Run:
     return run
 
 
-def _fill(run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
+def _fill(
+    run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]], metrics: Sequence[str]
+) -> None:
     settings = config["settings"]
     run.settings = identity(config)
     run.settings |= {name: str(settings[name]) for name in ("env", "backend")}
@@ -148,14 +121,22 @@ def _fill(run: Run, config: dict[str, Any], records: Sequence[dict[str, Any]]) -
     if not config.get("finished"):
         run.state = "unfinished"
         return
-    values = {name: [r[name] for r in records if name in r] for name in CURVES}
-    if values["eval_return"]:
-        run.score, run.mean_score = values["eval_return"][-1], fmean(values["eval_return"])
-    elif values["episode_return"]:
-        run.score = fmean(values["episode_return"][-_LAST_EPISODES:])
-        run.note = f"no evaluation: scored by its last {_LAST_EPISODES} training episodes"
+    values = {name: [r[name] for r in records if name in r] for name in metrics or curves.RETURNS}
+    scored = metrics[0] if metrics else "eval_return"
+    if scored != "eval_return":
+        run.baselines = None
+    if not metrics and not values[scored] and values["episode_return"]:
+        scored = "episode_return"
+        run.note = f"no evaluation: scored by its last {LAST_EPISODES} training episodes"
+    if values[scored]:
+        run.score = fmean(values[scored][-LAST_EPISODES if is_per_episode(scored) else -1 :])
+        run.mean_score = None if run.note else fmean(values[scored])
     run.state = "no score" if run.score is None else "finished"
-    run.curves = {name: curves.curve(records, name) for name in CURVES if values[name]}
+    run.curves = {name: curves.curve(records, name) for name, own in values.items() if own}
+
+
+def is_per_episode(metric: str) -> bool:
+    return metric.startswith("episode_")
 
 
 def group(runs: Sequence[Run]) -> list[Group]:

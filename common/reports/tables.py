@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from twinrl.common.reports import atari_baselines
+from twinrl.common.reports.curves import Chart
 from twinrl.common.reports.estimates import MIN_RUNS, Estimate, iqm, iqm_difference
-from twinrl.common.reports.results import TUNING, Group, Run
+from twinrl.common.reports.results import LAST_EPISODES, TUNING, Group, Run, is_per_episode
 from twinrl.common.runs.search_record import SearchRecord
 
 _SCALES = {
@@ -30,8 +31,15 @@ class ReportTable(NamedTuple):
 
 
 def make_tables(
-    runs: Sequence[Run], groups: Sequence[Group], searches: Mapping[str, SearchRecord]
+    runs: Sequence[Run],
+    groups: Sequence[Group],
+    searches: Mapping[str, SearchRecord],
+    metric: str | None,
 ) -> list[ReportTable]:
+    """`metric` is what the runs were scored by, if not by their returns."""
+    scored = "last evaluation" if metric is None else f"last value of {metric}"
+    if metric and is_per_episode(metric):
+        scored = f"mean of its last {LAST_EPISODES} values of {metric}"
     left_out = [run for run in runs if run.state not in ("finished", TUNING)]
     aggregates = list(_aggregates(groups))
     scales = [text for name, text in _SCALES.items() if any(x["Scale"] == name for x in aggregates)]
@@ -39,7 +47,7 @@ def make_tables(
         ReportTable(
             "scores",
             "Final scores",
-            "Each finished run's last evaluation. IQM is the interquartile mean, with its 95% "
+            f"Each finished run's {scored}. IQM is the interquartile mean, with its 95% "
             f"bootstrap interval where there are {MIN_RUNS} runs or more; under about 10, such "
             "intervals are too narrow. Steps a second include evaluation.",
             [_scores(group) for group in groups],
@@ -55,7 +63,7 @@ def make_tables(
             "backends",
             "Difference between the backends",
             "The IQM on nnabla minus the IQM on torch, with its 95% interval. Final compares the "
-            "last evaluation, and Whole run the mean of all of a run's evaluations.",
+            "scores, and Whole run the means of all of a run's values.",
             list(_backend_differences(groups)),
         ),
         ReportTable(
@@ -76,6 +84,19 @@ def make_tables(
 
 def runs_table(runs: Sequence[Run]) -> ReportTable:
     return ReportTable("runs", "Every run", "", [_run(run) for run in runs])
+
+
+def curves_table(chart: Chart) -> ReportTable:
+    """A row for each point that is drawn."""
+    rows = [
+        ({"Environment": panel.env} if panel.env else {})
+        | {"Metric": panel.metric, "Curve": (panel.labels or chart.labels)[number], "Step": step}
+        | {"Value": Estimate(*estimate)}
+        for panel in chart.panels
+        for number, band in panel.bands.items()
+        for step, *estimate in np.transpose(band).tolist()
+    ]
+    return ReportTable("curves", "Curves", "", rows)
 
 
 def _scores(group: Group) -> dict[str, Any]:

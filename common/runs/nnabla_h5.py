@@ -5,15 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array, Shape
+from twinrl.common.core.extras import require_extra
 from twinrl.common.runs.files import NOTES
 from twinrl.errors import UsageError
+
+require_extra("h5py", "an .h5 file needs")
+import h5py  # noqa: E402
 
 
 def h5_names(networks: Sequence[Network]) -> dict[str, str]:

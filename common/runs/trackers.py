@@ -1,6 +1,5 @@
 """Sends a run's settings and metrics to Weights & Biases or MLflow."""
 
-import importlib.util
 import logging
 import os
 import re
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from twinrl.common.core import secrets
+from twinrl.common.core.extras import require_extra
 from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.errors import UsageError
 
@@ -179,11 +179,8 @@ _TRACKERS: dict[str, type[WandB | MLflow]] = {"wandb": WandB, "mlflow": MLflow}
 
 
 def require_tracker(track: str) -> None:
-    if track in _TRACKERS and importlib.util.find_spec(track) is None:
-        raise UsageError(
-            f'--track {track} needs that package: install twinrl with its extra, as ".[{track}]", '
-            "or give --track none"
-        )
+    if track in _TRACKERS:
+        require_extra(track, f"--track {track} needs")
 
 
 def wanted_trackers(track: str) -> list[str]:

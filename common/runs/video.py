@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import imageio_ffmpeg
 import numpy as np
 
+from twinrl.common.core.extras import require_extra
 from twinrl.common.core.writing import replacing
 from twinrl.errors import UsageError
 
@@ -30,6 +30,9 @@ def recording(env: gym.Env[Any, Any], path: Path) -> Iterator[Callable[[], None]
     """Yield a function that adds the environment's current picture to the video."""
     if path.suffix.lower() not in _FORMATS:
         raise UsageError(f"--video must end in .mp4 or .gif, and {path} does not")
+    require_extra("imageio_ffmpeg", "a video needs")
+    import imageio_ffmpeg
+
     env.reset(seed=0)
     height, width, _ = _picture(env).shape
     with replacing(path.absolute()) as partial:

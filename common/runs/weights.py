@@ -19,6 +19,8 @@ from twinrl.common.runs.files import FORMAT_VERSION, NOTES, check_version, requi
 from twinrl.errors import NonFiniteError, UsageError
 
 LATEST, BEST = "model.safetensors", "best.safetensors"
+#: In the metadata of what `Agent.save` writes: the part of a config.json that builds the agent.
+DESCRIPTION = "twinrl_agent"
 
 
 def save_weights(
@@ -86,6 +88,22 @@ def read_notes(path: Path) -> dict[str, Any]:
         return dict(json.loads(text or "{}"))
     except (TypeError, ValueError) as error:
         raise UsageError(f"cannot load {path}: {error}") from error
+
+
+def read_description(path: Path) -> dict[str, Any] | None:
+    """Only the files of `Agent.save` have one."""
+    if _is_h5(path) or not path.is_file():
+        return None
+    try:
+        with _opened(path) as file:
+            text = (file.metadata() or {}).get(DESCRIPTION)
+        found = None if text is None else dict(json.loads(text))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"cannot load {path}: {error}") from error
+    kinds = {"algorithm": str, "settings": dict, "environment": dict}
+    if found is not None and not all(isinstance(found.get(k), x) for k, x in kinds.items()):
+        raise UsageError(f"cannot load {path}: the description of its agent is damaged")
+    return found
 
 
 def load_weights(path: Path, networks: Sequence[Network], spare: Collection[str] = ()) -> None:

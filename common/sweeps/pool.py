@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.extras import require_extra
 from twinrl.common.core.secrets import scrubbed
 from twinrl.common.core.writing import write_atomically
 from twinrl.common.distributed import cluster
@@ -32,7 +33,7 @@ def open_pool(
     """However the block ends, running trials save first. `examples` show what trials will need."""
     # Not as a runtime environment, for which Ray would throw away the workers that it has started.
     variables = cluster.home_variables() if cluster.is_local(address) else {}
-    cluster.require_ray("sweeps need")
+    require_extra("ray", "sweeps need")
     with ExitStack() as until_ray_has_gone, ExitStack() as connection:
         with cluster.starting_deaf_processes():
             ray = connection.enter_context(cluster.connected(address))

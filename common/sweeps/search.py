@@ -1,11 +1,11 @@
 """One search: says which runs to start and to stop, and keeps its record. It knows no Ray."""
 
-import importlib.util
 from collections import Counter, deque
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+from twinrl.common.core.extras import require_extra
 from twinrl.common.core.values import figure
 from twinrl.common.runs import folder
 from twinrl.common.runs.files import write_versioned_json
@@ -15,7 +15,6 @@ from twinrl.common.sweeps.outcomes import TrialFailure, mean_curve, outcome, sco
 from twinrl.common.sweeps.plan import Trial, listed
 from twinrl.common.sweeps.search_plan import SearchPlan
 from twinrl.common.sweeps.search_result import RESULT, describe, make_result
-from twinrl.errors import UsageError
 
 _FINISHED_BEFORE_PRUNING = 5
 #: Early evaluations say little about where a run will end.
@@ -23,8 +22,7 @@ _SHARE_BEFORE_PRUNING = 1 / 3
 
 
 def require_optuna() -> None:
-    if importlib.util.find_spec("optuna") is None:
-        raise UsageError('a search needs Optuna: install twinrl with its extra, as ".[search]"')
+    require_extra("optuna", "a search needs")
 
 
 class Search:

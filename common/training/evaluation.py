@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -12,9 +13,11 @@ from twinrl.common.core.protocols import Callback, Metrics, Report
 from twinrl.common.core.values import AtRow
 from twinrl.common.envs.opening import open_for_evaluation, running_episode_of
 from twinrl.common.envs.simulators.local import LocalEnvs
+from twinrl.common.envs.simulators.normalizers import Normalizers
 from twinrl.common.envs.simulators.simulator import Simulator
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.common.envs.vectors.vector import VectorEnvs
+from twinrl.common.runs.video import recording
 from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.source import Source
 from twinrl.common.training.trainer import EVALUATION, Scores
@@ -42,6 +45,30 @@ class PeriodicEvaluation(Callback):
         self._scores.add(result.mean_return)
         means = {f"eval_{name}": mean for name, mean in result.means.items()}
         return means | {"eval_capped": result.capped}
+
+
+@contextmanager
+def watched(
+    env_spec: EnvironmentSpec, source: Source[Any], evaluator: Evaluator, video: Path | None
+) -> Iterator[Any]:
+    """An environment whose pictures go into `video`, or else into a window."""
+    traits = env_spec.eval_traits
+    if video and traits.width:
+        raise UsageError(f"--video needs one environment, but {traits.factory.name} holds several")
+    source.note_moments()
+    with ExitStack() as stack:
+        mode = "rgb_array" if video else "human"
+        if not (envs := open_for_evaluation(env_spec, 1, source.is_open, stack, render_mode=mode)):
+            raise UsageError(
+                f"a video needs a copy of {env_spec.id} that training does not use. Give an "
+                "eval_env, or a function that makes the environment"
+            )
+        if video:
+            # It takes its size from a first reset, which must not move the statistics.
+            was_updating = Normalizers(envs[0]).switch(False)
+            evaluator.watchers.append(stack.enter_context(recording(envs[0], video)))
+            Normalizers(envs[0]).switch(was_updating)
+        yield envs[0]
 
 
 def evaluate(

@@ -54,6 +54,8 @@ class Runner:
         self._builder, self._clock = trainer.builder, trainer.clock
         self.callbacks = Callbacks(trainer, services.make_event)
         self._is_training = False
+        #: The last run folder that it wrote.
+        self.folder: Path | None = None
         #: Where it left its last run folder.
         self._bookmark: Bookmark | None = None
         #: The trackers' ids of a run that has no folder.
@@ -181,7 +183,7 @@ class Runner:
         def leave_bookmark() -> None:
             self._bookmark = folder.bookmark(self._clock.step)
 
-        trainer = self._trainer
+        trainer, self.folder = self._trainer, folder.path.resolve()
         log.info(f"run folder: {folder.path}")
         stack.enter_context(stopping_on_signals(trainer, report_hang))
         folder.env_kwargs = trainer.config.env_kwargs

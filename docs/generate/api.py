@@ -2,9 +2,9 @@
 
 import functools
 import inspect
+import itertools
 import pkgutil
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -164,16 +164,13 @@ def api_reference(section: str) -> None:
         rows = [[f"`{x.heading}`", " ".join(x.docstring.split())] for x in found]
         print_table(["Function", "Result"], rows)
         return
-    for entry in found:
+    for entry, later in itertools.zip_longest(found, found[1:]):
         if entry.is_member:
-            print(f"\n#### `{entry.name}`\n")
+            print(f"- **`{entry.heading}`** {_as_item(entry.docstring)}")
         else:
-            print(f"\n### `{entry.name}`\n")
-        if entry.signature is not None:
-            print(
-                f"```python\n{textwrap.fill(entry.heading, 84, subsequent_indent=' ' * 4)}\n```\n"
-            )
-        print(_as_markdown(entry.docstring))
+            print(f"\n### `{entry.heading}`\n\n{_as_markdown(entry.docstring)}")
+            if later and later.is_member:
+                print()
     print()
 
 
@@ -183,7 +180,14 @@ def _config_of(name: str) -> str:
 
 
 def _as_markdown(docstring: str) -> str:
-    """Turn the sections `Args:` and `Attributes:` into lists."""
+    """A paragraph to a line. The sections `Args:` and `Attributes:` become lists."""
     text = re.sub(r"^    (\w+): ", r"- `\1`: ", docstring, flags=re.MULTILINE)
-    text = re.sub(r"^ {8}", "  ", text, flags=re.MULTILINE)
-    return text.replace("Args:\n", "").replace("Attributes:\n", "Its attributes are:\n\n")
+    text = text.replace("Args:\n", "").replace("Attributes:\n", "Its attributes are:\n\n")
+    return re.sub(r"(?<=\S)\n(?!\n|- ) *", " ", text)
+
+
+def _as_item(docstring: str) -> str:
+    """One paragraph, with its arguments as a list below it."""
+    return (
+        _as_markdown(docstring).replace("\n\n-", "\n-").replace("\n\n", " ").replace("\n", "\n  ")
+    )

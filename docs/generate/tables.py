@@ -1,6 +1,7 @@
 """Which algorithm takes which spaces, flags and presets."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from generate.markdown import code, print_paragraph, print_table
@@ -50,7 +51,7 @@ def flags_and_presets(name: str) -> None:
     groups = grouped(listed_settings(algorithm))
     if own := groups.get(OWN):
         print_paragraph("These flags are particular to it and its close relatives.")
-        rows = [[f"`{flag(x)}`", *_described(algorithm, x)] for x in own]
+        rows = [[f"`{flag(x)}`", *_described(algorithm, x, _is_preset(x, [name]))] for x in own]
         print_table(["Flag", "Meaning", "Default"], rows)
     print_paragraph(
         "The [preset](../choosing.md#presets) sets the values below. Other flags have "
@@ -62,8 +63,12 @@ def flags_and_presets(name: str) -> None:
     print_table(["Flag", *(f"`{preset}`" for preset in algorithm.presets)], rows)
 
 
-def _described(algorithm: type[Agent[Any]], name: str) -> tuple[str, str]:
-    """A setting's meaning and its default."""
+def _is_preset(setting: str, names: Iterable[str]) -> bool:
+    return any(setting in preset for name in names for preset in find(name).presets.values())
+
+
+def _described(algorithm: type[Agent[Any]], name: str, is_preset: bool) -> tuple[str, str]:
+    """A setting's meaning and its default. Where presets differ, the plain one would mislead."""
     field = algorithm.config_type.__dataclass_fields__[name]
     choices = setting_types(algorithm.config_type)[name].choices
     meaning = field.metadata["help"].replace("*", r"\*") + (
@@ -71,7 +76,7 @@ def _described(algorithm: type[Agent[Any]], name: str) -> tuple[str, str]:
     )
     if name == "env" and algorithm.offline:
         return "environment to evaluate in, or `none`", "the dataset's"
-    return meaning, shown(field.default)
+    return meaning, "*preset*" if is_preset else shown(field.default)
 
 
 def all_flags() -> None:
@@ -79,7 +84,9 @@ def all_flags() -> None:
     users: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in ALGORITHMS:
         for setting in listed_settings(find(name)):
-            users[setting][_described(find(name), setting)].append(name)
+            users[setting][_described(find(name), setting, _is_preset(setting, ALGORITHMS))].append(
+                name
+            )
     for setting, (_, meaning, default) in RUN_FLAGS.items():
         users[setting][meaning, code([default]) if default else ""] = list(ALGORITHMS)
     for title, settings in grouped(users).items():

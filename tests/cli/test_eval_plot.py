@@ -1,13 +1,16 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from twinrl.algorithms.dqn import DQN
 from twinrl.common.reports.curves import PlotGroup, group_runs
 from twinrl.common.runs.metrics import read_metrics
+from twinrl.errors import UsageError
 
 CARTPOLE = "dqn --env CartPole-v1 --final-step 300 --update-start 100"
 
@@ -82,3 +85,31 @@ def test_a_band_spans_the_runs_that_reach_each_step():
     runs = [{10: 1, 20: 2, 30: 9}, {10: 3, 20: 6}]
     group = PlotGroup("", [[{"step": step, "x": x} for step, x in run.items()] for run in runs])
     assert_allclose(group.band("x"), [[10, 20, 30], [2, 4, 9], [1, 2, 9], [3, 6, 9]])
+
+
+def test_a_band_is_the_interval_of_the_mean():
+    values = np.random.default_rng(0).normal(5, 2, 400)
+    band = PlotGroup("", [[{"step": 10, "x": x}] for x in values]).band("x")
+    half = 1.96 * values.std() / 20
+    assert_allclose(np.ravel(band), [10, *(values.mean() + np.array([0, -half, half]))], atol=0.02)
+
+
+def test_smoothing_averages_the_latest_points():
+    run = [{"step": 10 * k, "x": x} for k, x in enumerate([3, 9, 0, 6], 1)]
+    assert PlotGroup("", [run]).band("x", smooth=3).value.tolist() == [3, 6, 4, 5]
+
+
+def test_eval_takes_a_wrapper(twinrl):
+    twinrl("dqn --env CartPole-v1 --final-step 0 --logdir run")
+    out = twinrl("eval run --json --episodes 2 --wrapper user_envs:two_steps").out
+    assert json.loads(out)["returns"] == [2, 2]
+
+
+def test_evaluate_writes_a_video_of_the_same_episodes_and_spares_training():
+    agent = DQN("CartPole-v1", hidden=[8], evaluate_max_steps=12)
+    assert agent.evaluate(2, video="play.mp4").returns == agent.evaluate(2).returns
+    assert Path("play.mp4").stat().st_size > 1000
+    shared = DQN(gym.make("CartPole-v1", render_mode="rgb_array"), evaluate_interval=0)
+    shared.train(5, quiet=True)
+    with pytest.raises(UsageError, match="that training does not use"):
+        shared.evaluate(1, video="other.mp4")

@@ -78,7 +78,7 @@ def test_only_seeds_are_pooled(varied):
         callbacks = settings.pop("callbacks", ())
         agent = find("dqn")(**settings, seed=seed, buffer_size=200, evaluate_episodes=1)
         agent.train(5, logdir=run, quiet=True, callbacks=callbacks)
-    groups = results.group(results.read_runs(Path())[0])
+    groups = results.group(results.read_runs([Path()])[0])
     assert sorted([x.name for x in group.finished] for group in groups) == [
         ["3-0", "3-1"],
         ["4-0", "4-1"],

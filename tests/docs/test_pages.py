@@ -24,7 +24,7 @@ def readers_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     yield
     for name in list(sys.modules):
-        if name.partition(".")[0] in ("examples", "thermostat", "corridor"):
+        if name.partition(".")[0] in ("examples", "thermostat", "corridor", "plant"):
             del sys.modules[name]
 
 

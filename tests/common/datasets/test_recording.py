@@ -195,7 +195,7 @@ def test_without_minari_its_extra_is_named(twinrl, monkeypatch):
         monkeypatch.setitem(sys.modules, name, None)
     for line in ("bc --dataset a-v0", "record --env CartPole-v1 --episodes 1 --dataset a-v0"):
         status, _, err = twinrl(line)
-        assert (status, "pip install 'twinrl[minari]'" in err) == (2, True)
+        assert (status, 'pip install "twinrl[minari]"' in err) == (2, True)
 
 
 def by_minari(env, data_format="hdf5", **changes):
