@@ -2,16 +2,14 @@
 
 import functools
 import inspect
-import itertools
 import pkgutil
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import twinrl
-from generate.markdown import print_table
+from generate.markdown import print_blocks, table
 from twinrl import backends, kit
-from twinrl.algorithms import ALGORITHMS, find
 from twinrl.backends import ops
 
 _AGENTS = "twinrl.common.agents"
@@ -95,7 +93,6 @@ class Entry(NamedTuple):
     #: None for what is not called.
     signature: inspect.Signature | None
     docstring: str
-    is_member: bool = False
 
     @property
     def heading(self) -> str:
@@ -121,7 +118,7 @@ def entries(path: str) -> Iterator[Entry]:
         attribute = getattr(found, member)
         is_value = isinstance(attribute, property | functools.cached_property)
         signature = None if is_value else _signature(attribute)
-        yield Entry(f"{name}.{member}", signature, _docstring(attribute), is_member=True)
+        yield Entry(f"{name}.{member}", signature, _docstring(attribute))
 
 
 def _docstring(found: Any) -> str:
@@ -154,40 +151,16 @@ class _Name:
 
 def api_reference(section: str) -> None:
     found = [entry for path in SECTIONS[section] for entry in entries(path)]
-    if section == "Agents":
-        classes = [
-            [f"[`{x}`](algorithms/{x}.md)", f"`twinrl.algorithms.{x}.{name}`", f"`{_config_of(x)}`"]
-            for x, (name, _) in ALGORITHMS.items()
-        ]
-        print_table(["Algorithm", "Class", "Config"], classes)
     if section == "Operations":
         rows = [[f"`{x.heading}`", " ".join(x.docstring.split())] for x in found]
-        print_table(["Function", "Result"], rows)
-        return
-    for entry, later in itertools.zip_longest(found, found[1:]):
-        if entry.is_member:
-            print(f"- **`{entry.heading}`** {_as_item(entry.docstring)}")
-        else:
-            print(f"\n### `{entry.heading}`\n\n{_as_markdown(entry.docstring)}")
-            if later and later.is_member:
-                print()
-    print()
+        print_blocks(table(["Function", "Result"], rows))
+    else:
+        print_blocks("\n".join(map(_as_item, found)))
 
 
-def _config_of(name: str) -> str:
-    config_type = find(name).config_type
-    return f"{config_type.__module__}.{config_type.__name__}"
-
-
-def _as_markdown(docstring: str) -> str:
-    """A paragraph to a line. The sections `Args:` and `Attributes:` become lists."""
-    text = re.sub(r"^    (\w+): ", r"- `\1`: ", docstring, flags=re.MULTILINE)
-    text = text.replace("Args:\n", "").replace("Attributes:\n", "Its attributes are:\n\n")
-    return re.sub(r"(?<=\S)\n(?!\n|- ) *", " ", text)
-
-
-def _as_item(docstring: str) -> str:
-    """One paragraph, with its arguments as a list below it."""
-    return (
-        _as_markdown(docstring).replace("\n\n-", "\n-").replace("\n\n", " ").replace("\n", "\n  ")
-    )
+def _as_item(entry: Entry) -> str:
+    """One paragraph. The sections `Args:` and `Attributes:` become a list below it."""
+    text, _, listed = re.sub(r"(Args|Attributes):\n", "\0", entry.docstring).partition("\0")
+    items = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", listed, flags=re.MULTILINE)
+    lines = [f"- **`{entry.heading}`** {text}", *(f"- `{name}`: {said}" for name, said in items)]
+    return "\n    ".join(" ".join(line.split()) for line in lines)

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 
-def print_paragraph(text: str) -> None:
-    print(f"\n{text}\n")
+def print_blocks(*blocks: str) -> None:
+    print("", "\n\n".join(blocks), "", sep="\n")
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    print_paragraph("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def code(words: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from generate.markdown import print_paragraph, print_table
+from generate.markdown import print_blocks, table
 
 SCORES = Path(__file__).parents[1] / "scores.md"
 COLUMNS = ["Algorithm", "Environment", "Steps", "Score", "Published"]
@@ -12,13 +12,13 @@ COLUMNS = ["Algorithm", "Environment", "Steps", "Score", "Published"]
 def scores(name: str) -> None:
     rows = [row for row in _score_rows() if row["Algorithm"].split("`")[1].split()[0] == name]
     if not rows:
-        print_paragraph("It passes the tests of every algorithm, but no score has been measured.")
+        print_blocks("It passes the tests of every algorithm, but no score has been measured.")
         return
-    print_paragraph(
+    print_blocks(
         "A score is the median over seeds, with each seed in brackets. "
-        "[Scores](../scores.md) has the method, and the sources of the published scores."
+        "[Scores](../scores.md) has the method, and the sources of the published scores.",
+        table(COLUMNS, [[row.get(column, "") for column in COLUMNS] for row in rows]),
     )
-    print_table(COLUMNS, [[row.get(column, "") for column in COLUMNS] for row in rows])
 
 
 def _score_rows() -> Iterator[dict[str, str]]:

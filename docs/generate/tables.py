@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from generate.markdown import code, print_paragraph, print_table
+from generate.markdown import code, print_blocks, table
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.applicability import listed_settings
@@ -29,7 +29,7 @@ def support_table() -> None:
         options = [flag(x) for x in OPTIONS if x in listed_settings(algorithm)]
         link = f"[`{name}`](algorithms/{name}.md)"
         rows.append([link, ALGORITHMS[name][1], _actions(algorithm), code(options)])
-    print_table(["Algorithm", "What it is", "Actions", "Options"], rows)
+    print_blocks(table(["Algorithm", "What it is", "Actions", "Options"], rows))
 
 
 def _actions(algorithm: type[Agent[Any]]) -> str:
@@ -39,9 +39,11 @@ def _actions(algorithm: type[Agent[Any]]) -> str:
 
 
 def usage(name: str) -> None:
-    print_paragraph(
+    config = find(name).config_type
+    print_blocks(
         f"[Actions](../spaces.md#actions): {_actions(find(name))}. "
-        f"In Python: `from twinrl.algorithms.{name} import {ALGORITHMS[name][0]}`. "
+        f"In Python: `from twinrl.algorithms.{name} import {ALGORITHMS[name][0]}`, "
+        f"with the config `{config.__module__}.{config.__name__}`. "
         f"Source: [`{name}.py`](../../algorithms/{name}.py)."
     )
 
@@ -49,18 +51,30 @@ def usage(name: str) -> None:
 def flags_and_presets(name: str) -> None:
     algorithm = find(name)
     groups = grouped(listed_settings(algorithm))
+    blocks = []
     if own := groups.get(OWN):
-        print_paragraph("These flags are particular to it and its close relatives.")
         rows = [[f"`{flag(x)}`", *_described(algorithm, x, _is_preset(x, [name]))] for x in own]
-        print_table(["Flag", "Meaning", "Default"], rows)
-    print_paragraph(
-        "The [preset](../choosing.md#presets) sets the values below. Other flags have "
-        "[their defaults](../flags.md), and an empty cell means that the flag is not set."
-    )
+        blocks.append(table(["Its own flag", "Meaning", "Default"], rows))
     in_a_preset = {setting for preset in algorithm.presets.values() for setting in preset}
-    settings = [x for names in groups.values() for x in names if x in in_a_preset]
-    rows = [[f"`{flag(x)}`", *defaults_by_preset(algorithm, x).values()] for x in settings]
-    print_table(["Flag", *(f"`{preset}`" for preset in algorithm.presets)], rows)
+    shared, rows = [], []
+    for setting in (x for names in groups.values() for x in names if x in in_a_preset):
+        values = list(defaults_by_preset(algorithm, setting).values())
+        if len(set(values)) > 1:
+            rows.append([f"`{flag(setting)}`", *values])
+        elif values[0]:
+            shared.append(_as_typed(setting, values[0]))
+    blocks.append(
+        "The [preset](../choosing.md#presets) sets the values below, where an empty cell means that "
+        "the flag is not set. "
+        + (f"Every preset has {code(shared)}. " if shared else "")
+        + "Other flags have [their defaults](../flags.md)."
+    )
+    print_blocks(*blocks, table(["Flag", *(f"`{preset}`" for preset in algorithm.presets)], rows))
+
+
+def _as_typed(setting: str, value: str) -> str:
+    switches = {"on": flag(setting), "off": flag(f"no_{setting}")}
+    return switches.get(value, f"{flag(setting)} {value}")
 
 
 def _is_preset(setting: str, names: Iterable[str]) -> bool:
@@ -89,20 +103,22 @@ def all_flags() -> None:
             )
     for setting, (_, meaning, default) in RUN_FLAGS.items():
         users[setting][meaning, code([default]) if default else ""] = list(ALGORITHMS)
+    blocks = []
     for title, settings in grouped(users).items():
         if title != OWN:
-            print(f"\n## {title.capitalize()}")
             rows = [
                 [f"`{flag(setting)}`", *described, _briefly(names)]
                 for setting in settings
                 for described, names in users[setting].items()
             ]
-            print_table(["Flag", "Meaning", "Default", "Algorithms"], rows)
+            header = ["Flag", "Meaning", "Default", "Algorithms"]
+            blocks += [f"## {title.capitalize()}", table(header, rows)]
+    print_blocks(*blocks)
 
 
 def changeable_flags() -> None:
     # A network can only be given again from Python.
-    print_paragraph(f"It takes {code(flag(x) for x in CHANGEABLE if x != 'network')}.")
+    print_blocks(f"It takes {code(flag(x) for x in CHANGEABLE if x != 'network')}.")
 
 
 def _briefly(names: list[str]) -> str:
