@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from twinrl import kit
-from twinrl.backends import Tensor, ops
+from twinrl.backends import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,9 +18,6 @@ class A2C(kit.PolicyGradientAgent[A2CConfig]):
     config_type = A2CConfig
 
     def policy_loss(self, log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor) -> Tensor:
-        if self.config.policy_lag:
-            # An older policy acted, so each step counts by its importance weight, up to 1 (IMPALA).
-            advantage *= ops.exp(ops.minimum(ops.stop_gradient(log_prob) - old_log_prob, 0))
         return -log_prob * advantage
 
 

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -77,6 +77,8 @@ class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig, Cri
 
 
 P = TypeVar("P", bound=PolicyGradientConfig)
+#: Under a lag, no step counts for more than this many.
+MAX_IMPORTANCE = 2.0
 
 
 class PolicyGradientAgent(Agent[P]):
@@ -99,8 +101,10 @@ class PolicyGradientAgent(Agent[P]):
 
         Args:
             log_prob: The action's log-probability under the current policy.
-            old_log_prob: The same under the policy that acted.
-            advantage: The action's advantage, from GAE.
+            old_log_prob: The same before the rollout's first update. Unless there is a lag, that
+                is the policy that acted.
+            advantage: The action's advantage, from GAE. Under a lag it has been multiplied by the
+                ratio of that probability to the one of the policy that acted.
         """
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -120,7 +124,8 @@ class PolicyGradientAgent(Agent[P]):
             loss -= config.entropy_weight * entropy
         if config.magnet_weight:
             loss += config.magnet_weight * policy.kl(self._magnet(batch.obs, batch.mask)).mean()
-        log_summary("approx_kl", ops.exp(log_prob - batch.old_log_prob), reduce=approx_kl)
+        acted = batch.acted_log_prob if config.policy_lag else batch.old_log_prob
+        log_summary("approx_kl", ops.exp(log_prob - acted), reduce=approx_kl)
         # Parity has it within the loss. Alone it may be 0 but for rounding, as advantages are.
         log_summary("policy_loss", policy_losses.reshape(-1), compared=False)
         return {"loss": loss, "value_loss": value_loss, "entropy": entropy}
@@ -153,25 +158,24 @@ class PolicyGradientAgent(Agent[P]):
         self.critic = self._make_head("critic", 1, gain=1, privileged=True)
         own = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
         self._values = self.compile(self.value)
-        self._log_probs = self._compile_log_probs()
-        plan: Plan = [Train("update", self.loss, [*own, *self.add_networks()])]
-        if self.config.magnet_weight:
-            self._magnets = {net: self.make_target(net) for net in own if net is not self.critic}
-            plan.append(Follow([*self._magnets.values()], [*self._magnets], self.config.magnet_tau))
-        return plan
-
-    def _compile_log_probs(self) -> Function:
-        """Of actions under the policy that acted. With a lag, its `obs` are that one's outputs."""
-        size, source = self.env_spec.num_actions, self.builder.policy_input
-        distribution = self.distribution
+        self._log_probs = self._compile_log_probs(self.distribution, self.builder.policy_input)
         if self.config.policy_lag:
             if ACTED_OUTPUTS not in self.policy.extras:
                 raise UsageError(
                     f"{self.name} cannot use --policy-lag, since its policy does not note the "
                     "outputs that it acted on"
                 )
-            source, distribution = self.policy.extras[ACTED_OUTPUTS], self._acted_distribution
-        rows = {"obs": source, "mask": Spec((size,), "bool"), "action": self.env_spec.actions.spec}
+            outputs = self.policy.extras[ACTED_OUTPUTS]
+            self._acted_log_probs = self._compile_log_probs(self._acted_distribution, outputs)
+        plan: Plan = [Train("update", self.loss, [*own, *self.add_networks()])]
+        if self.config.magnet_weight:
+            self._magnets = {net: self.make_target(net) for net in own if net is not self.critic}
+            plan.append(Follow([*self._magnets.values()], [*self._magnets], self.config.magnet_tau))
+        return plan
+
+    def _compile_log_probs(self, distribution: Callable[..., Any], source: Spec) -> Function:
+        mask = Spec((self.env_spec.num_actions,), "bool")
+        rows = {"obs": source, "mask": mask, "action": self.env_spec.actions.spec}
         return Function(
             self.backend,
             lambda obs, mask, action: distribution(obs, mask).log_prob(action),
@@ -185,7 +189,7 @@ class PolicyGradientAgent(Agent[P]):
 
     def make_learner(self) -> RolloutLearner:
         parts = self.builder, self.plan(), self.preparers(), self.policy.extras
-        names = "old_log_prob", "advantage", "target", "entropy_scale"
+        names = "old_log_prob", "acted_log_prob", "advantage", "target", "entropy_scale"
         return RolloutLearner(*parts, self._targets, names, noise="batches")
 
     def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
@@ -241,16 +245,21 @@ class PolicyGradientAgent(Agent[P]):
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         if config.noise_correlation and self.spread:
             action = self._with_fresh_noise(action, whole)
-        # Without a lag, from the weights that acted and the moments just refitted, so that PPO's
-        # ratio starts at 1.
-        acted = {"obs": whole[ACTED_OUTPUTS]} if config.policy_lag else {}
-        old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action, **acted)
+        # With the moments just refitted, so that PPO's ratio starts at 1.
+        acted = old_log_prob = rollout.apply(self._log_probs, "obs", "mask", action=action)
+        if config.policy_lag:
+            # Decoupled PPO (Hilton et al., 2022). A clip around the older policy that acted would
+            # leave two rollouts the room of one, and so halve the speed of learning.
+            outputs = whole[ACTED_OUTPUTS]
+            acted = rollout.apply(self._acted_log_probs, "mask", obs=outputs, action=action)
+            advantage *= np.exp(np.minimum(old_log_prob - acted, math.log(MAX_IMPORTANCE)))
         lr, step = self.builder.lr, self.builder.clock.step
         entropy_scale = linear(1, config.final_entropy_scale, lr.duration, step)
         return {
             "entropy_scale": np.full(len(target), entropy_scale, np.float32),
             "action": action,
             "old_log_prob": old_log_prob,
+            "acted_log_prob": acted,
             "advantage": advantage,
             "target": target,
         }

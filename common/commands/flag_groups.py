@@ -6,8 +6,7 @@ COMMON = "most used"
 #: For a setting that no group names.
 OWN = "of this algorithm"
 GROUPS = {
-    COMMON: "env backend seed final_step logdir load dry_run preset lr gamma batch_size hidden "
-    "num_envs",
+    COMMON: "env backend seed final_step logdir load dry_run preset lr gamma hidden num_envs",
     OWN: "",
     "environment": "env_kwargs wrapper frame_stack preprocess dataset normalize_obs "
     "normalize_rewards clip_rewards space_encoding",
@@ -16,9 +15,10 @@ GROUPS = {
     "network dueling recurrent recurrent_size",
     "exploration": "epsilon final_epsilon epsilon_schedule schedule_duration epsilon_decay "
     "epsilon_streak noisy noisy_sigma noise noise_sigma noise_theta noise_correlation fine_tune",
-    "updates and targets": "rollout_steps epochs update_start update_interval gradient_steps "
-    "n_step target_update_interval tau policy_delay double munchausen munchausen_temperature "
-    "munchausen_scale huber_delta bound_values sequence_length random_shift symmetries",
+    "updates and targets": "batch_size rollout_steps epochs update_start update_interval "
+    "gradient_steps n_step target_update_interval tau policy_delay double munchausen "
+    "munchausen_temperature munchausen_scale huber_delta bound_values sequence_length "
+    "random_shift symmetries",
     "replay buffer": "buffer_size prioritized priority_exponent importance_exponent "
     "importance_duration hindsight hindsight_share",
     "optimiser": "optimizer optimizer_eps rmsprop_decay final_lr_scale lr_duration clip_norm "

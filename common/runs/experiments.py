@@ -53,6 +53,6 @@ def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     for switch, details in _SWITCHES.items():
         if not settings.get(switch):
             settings = {k: x for k, x in settings.items() if k not in (switch, *details)}
-    if not (settings["collectors"] or settings["policy_lag"]):
+    if "rollout_steps" in settings or not (settings["collectors"] or settings["policy_lag"]):
         del settings["collector_steps"]
     return settings

@@ -64,8 +64,8 @@ def flags_and_presets(name: str) -> None:
         elif values[0]:
             shared.append(_as_typed(setting, values[0]))
     blocks.append(
-        "The [preset](../choosing.md#presets) sets the values below, where an empty cell means that "
-        "the flag is not set. "
+        "The [preset](../choosing.md#presets) sets the values below, where an empty cell means "
+        "that the flag is not set. "
         + (f"Every preset has {code(shared)}. " if shared else "")
         + "Other flags have [their defaults](../flags.md)."
     )

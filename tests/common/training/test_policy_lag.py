@@ -19,10 +19,9 @@ from watching import outcome, stored
 import twinrl
 from twinrl import kit
 from twinrl.algorithms import find
-from twinrl.algorithms.a2c import A2C
 from twinrl.algorithms.dqn import DQN
 from twinrl.algorithms.ppo import PPO
-from twinrl.backends import Function, Spec
+from twinrl.backends import Spec
 from twinrl.common.distributed import remote
 from twinrl.common.runs.experiments import identity
 from twinrl.errors import UsageError
@@ -104,6 +103,7 @@ def rollouts_of(agent, count):
 @here
 def test_ppos_ratio_is_to_the_policy_that_acted(backend_name):
     settings = short("ppo", backend=backend_name, lr=0.02, final_step=200, lr_duration=200)
+    settings |= dict.fromkeys(["normalize_advantages", "normalize_obs", "normalize_rewards"], False)
     with PPO(**settings, policy_lag=1) as agent:
         rollouts = rollouts_of(agent, 4)
     for number, whole in enumerate(rollouts):
@@ -112,9 +112,14 @@ def test_ppos_ratio_is_to_the_policy_that_acted(backend_name):
             with PPO(**settings) as earlier:
                 earlier.load(f"{older}.safetensors")
                 every_action = earlier.action_probabilities(whole["obs"])
+                values = earlier.state_values(whole["obs"])
             chances.append(every_action[range(len(every_action)), whole["action"]])
-        assert_allclose(np.exp(whole["old_log_prob"]), chances[0], rtol=1e-5)
+        assert_allclose(np.exp(whole["acted_log_prob"]), chances[0], rtol=1e-5)
+        assert_allclose(np.exp(whole["old_log_prob"]), chances[1], rtol=1e-5)
         assert number == 0 or not np.allclose(*chances, rtol=1e-3)
+        # So that the loss, whose ratio is to the newer policy, has that to the older one.
+        importance = np.minimum(chances[1] / chances[0], 2)
+        assert_allclose(whole["advantage"], (whole["target"] - values) * importance, atol=1e-4)
 
 
 @here
@@ -125,16 +130,8 @@ def test_the_first_rollout_is_prepared_as_it_is_without_a_lag(env, monkeypatch):
     settings = short("ppo", **env, noise_correlation=0.6, normalize_obs=False, log_std=-0.7)
     with PPO(**settings, policy_lag=1) as lagging, PPO(**settings, collectors=1) as fresh:
         (found,), (expected,) = rollouts_of(lagging, 1), rollouts_of(fresh, 1)
-    for name in ("action", "old_log_prob", "advantage"):
+    for name in ("action", "acted_log_prob", "advantage"):
         assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-6)
-
-
-def test_a2c_weighs_a_step_by_its_importance_up_to_one(backend_name):
-    agent = A2C(**short("a2c", policy_lag=1, backend=backend_name))
-    names = ("log_prob", "old_log_prob", "advantage")
-    loss = Function(agent.backend, agent.policy_loss, dict.fromkeys(names, Spec((2,))))
-    found = loss(log_prob=np.log([0.2, 0.8]), old_log_prob=np.log([0.4, 0.4]), advantage=[3.0, 5.0])
-    assert_allclose(found, [-np.log(0.2) * 3 * 0.5, -np.log(0.8) * 5], rtol=1e-6)
 
 
 @here
