@@ -136,6 +136,7 @@ PRESETS: kit.Presets = {
         "convs": (16, 6, 3, 32, 3, 2),
         "hidden": (256,),
         "num_envs": 16,
+        "policy_lag": 1,
         "clip_ratio": 0.2,
         "lr": 1e-3,
         "final_lr_scale": 0.1,

@@ -49,7 +49,7 @@ class TD7(DDPG):
     config_type = TD7Config
     config: TD7Config
     presets = PRESETS
-    unused_settings = (*DDPG.unused_settings, *OF_IMPORTANCE)
+    unused_settings = (*DDPG.unused_settings, *OF_IMPORTANCE, "critic_warmup")
     num_critics = 2
     fan_in_init = True
 

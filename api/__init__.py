@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from twinrl.backends.imported.network import TracedNetwork
+    from twinrl.backends.imported.network import ImportedNetwork
     from twinrl.common.agents.agent import Agent
     from twinrl.common.training.callbacks import UsersCallback
 
@@ -22,16 +22,16 @@ gymnasium.register(
 )
 
 
-def from_torch(module: Any) -> "TracedNetwork":
-    """Turn a PyTorch module into a `network=` for either backend.
+def from_torch(module: Any) -> "ImportedNetwork":
+    """Turn a PyTorch module into a `network=`: for either backend, if it can be converted.
 
     Args:
         module: A `torch.nn.Module` from observations to (batch, features). Its weights are copied,
             so training never changes it.
     """
-    from twinrl.backends.registry import trace_torch_module
+    from twinrl.backends.registry import import_torch_module
 
-    return trace_torch_module(module)
+    return import_torch_module(module)
 
 
 def load(

@@ -16,6 +16,7 @@ from twinrl.common.agents.applicability import refuse_idle_settings
 from twinrl.common.agents.loading import STARTS
 from twinrl.common.commands.trust import vet
 from twinrl.common.core import secrets
+from twinrl.common.core.habits import refuse_model_zip
 from twinrl.common.core.plain import from_plain
 from twinrl.common.core.settings import flag
 from twinrl.common.distributed.cluster import LOCAL, is_local
@@ -95,6 +96,7 @@ def _load(
 
 def _config_of(run: Path) -> tuple[Path, dict[str, Any]]:
     """That of a run folder, of a saved agent, or of the run whose weights a file holds."""
+    refuse_model_zip(run)
     if described := read_description(run):
         return run, described
     is_in_a_run = run.suffix == ".safetensors" and (run.parent / CONFIG).is_file()

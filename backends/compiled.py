@@ -70,6 +70,8 @@ class Update:
         rng: Draws its noise.
         targets: Pairs of a target network and its source.
         tau: How far each of those targets moves after the step.
+        weight_decay: Before the step, weights shrink by `lr` times this share, as in AdamW. Those
+            of a network without inputs, such as a temperature, do not.
     """
 
     def __init__(
@@ -83,6 +85,7 @@ class Update:
         *,
         targets: Sequence[tuple[Network, Network]] = (),
         tau: float = 1.0,
+        weight_decay: float = 0.0,
     ) -> None:
         #: Holds each `Summary` that `function` returns, which a call leaves out of its result.
         self.summaries = Summaries(function)
@@ -112,9 +115,14 @@ class Update:
         storage = _storage(self.graph) | {p: p.storage for p in self.graph.assigned.values()}
         pairs = [pair for target, source in targets for pair in target.paired_with(source)]
         following, followed = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        self._step = backend.lower_step(
-            Recipe(self.graph, storage, optimizer, self._slots, clip, following, followed, tau)
-        )
+        recipe = Recipe(self.graph, storage, optimizer, self._slots, clip, following, followed, tau)
+        if weight_decay:
+            of_layers = {p for net in networks if net.inputs for p in net.parameters.values()}
+            decayed = [p for p in self.trained if p in of_layers]
+            zeros = [backend.allocate(p.name, np.zeros(p.shape, np.float32)) for p in decayed]
+            stored = [p.storage for p in decayed]
+            recipe = recipe._replace(weight_decay=weight_decay, decayed=stored, zeros=zeros)
+        self._step = backend.lower_step(recipe)
 
     def __call__(self, arrays: Mapping[str, npt.ArrayLike], lr: float) -> dict[str, Array]:
         """Take a step and return the outputs, as computed before it."""

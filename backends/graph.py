@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from twinrl.backends.mode import TracingMode, using
 from twinrl.backends.tensor import Parameter, Spec, Tensor, constant, fail
+from twinrl.errors import UsageError
 
 Traceable: TypeAlias = Callable[..., Tensor | Mapping[str, Tensor]]
 
@@ -32,6 +33,18 @@ class Graph:
     def uses(self) -> Counter[Tensor]:
         """How often each node is read, by other nodes or as an output."""
         return Counter([*(x for node in self.nodes for x in node.inputs), *self.outputs.values()])
+
+    @property
+    def modules(self) -> list[Any]:
+        """The torch modules that it calls as they are."""
+        return [node.attrs["call"].network for node in self.nodes if node.op == "module"]
+
+    def refuse_modules(self, what: str) -> None:
+        for module in self.modules:
+            raise UsageError(
+                f"{module.name} is tied to torch, so it cannot be used with {what}. It was not "
+                f"converted, since {module.tied_by}"
+            )
 
     def outline(self) -> list[tuple[str, str, list[int]]]:
         """What is equal for two traces of one computation: each node's op, detail and inputs."""

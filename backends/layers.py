@@ -72,7 +72,7 @@ class Layers:
         self._find = find
         self._network = network
         self._used: set[str] = set()
-        self._dropouts = 0
+        self._draws = 0
 
     def parameter(self, name: str, shape: Shape, init: Initializer) -> Tensor:
         """A trained array `name` of `shape`, whose first value `init` draws."""
@@ -193,8 +193,10 @@ class Layers:
         if not self.training or rate == 0:
             return x
         shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if whole_channels else x.shape
-        self._dropouts += 1
-        # Calls of this network on equal inputs get one mask, and so are computed once.
-        site = (self._network, self._dropouts)
-        draw = functools.partial(_dropout_mask, rate)
-        return x * Tensor("noise_for_input", [x], shape, "float32", site=site, draw=draw)
+        return x * self.noise(x, shape, functools.partial(_dropout_mask, rate))
+
+    def noise(self, x: Tensor, shape: Shape, draw: Callable[..., Array]) -> Tensor:
+        """Calls of this network on an equal `x` get one draw, and so are computed once."""
+        self._draws += 1
+        site = (self._network, self._draws)
+        return Tensor("noise_for_input", [x], shape, "float32", site=site, draw=draw)

@@ -197,6 +197,8 @@ def _half_of(recipe: Recipe, pick: Callable[[_Pair], Storage]) -> Recipe:
         slots={p: [pick(pair) for pair in own] for p, own in recipe.slots.items()},
         targets=[pick(pair) for pair in recipe.targets],
         sources=[pick(pair) for pair in recipe.sources],
+        decayed=[pick(pair) for pair in recipe.decayed],
+        zeros=[pick(pair) for pair in recipe.zeros],
     )
 
 

@@ -39,7 +39,7 @@ class Network:
         self.name = name
         self.parameters: dict[str, Parameter] = {}
         self._forward = forward
-        self._inputs = inputs
+        self.inputs = inputs
 
         def create(key: str, shape: Shape, init: Initializer, trainable: bool) -> Tensor:
             value = np.asarray(init(rng, shape), np.float32).reshape(shape)
@@ -72,7 +72,7 @@ class Network:
 
     def copy(self, name: str) -> "Network":
         """Return a network `name` with the same function and values, such as a target."""
-        twin = Network(self.backend, name, self._forward, self._inputs, np.random.default_rng(0))
+        twin = Network(self.backend, name, self._forward, self.inputs, np.random.default_rng(0))
         twin.follow(self)
         return twin
 

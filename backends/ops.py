@@ -37,6 +37,7 @@ __all__ = [
     "log",
     "log_softmax",
     "lookup",
+    "matmul",
     "max_pool",
     "maximum",
     "minimum",
@@ -273,6 +274,15 @@ def uniform(shape: Shape) -> Tensor:
 def square(x: Tensor) -> Tensor:
     """`x` times itself."""
     return x * x
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """The products of (..., N, K) `a` and (..., K, M) `b`, whose leading axes of size 1 repeat."""
+    require("float32", "matmul", a, b)
+    if a.ndim == b.ndim:
+        batch = tuple(map(max, a.shape[:-2], b.shape[:-2]))
+        a, b = (broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+    return a @ b
 
 
 def maximum(a: Tensor, b: Operand) -> Tensor:

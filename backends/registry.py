@@ -9,7 +9,8 @@ from twinrl.backends.allocator import keep_freed_memory
 from twinrl.backends.availability import require_nnabla
 from twinrl.backends.base import Backend
 from twinrl.backends.graph import Graph
-from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.network import ImportedNetwork
+from twinrl.backends.tensor import Array
 from twinrl.errors import UsageError
 
 BACKENDS = ("torch", "nnabla")
@@ -89,7 +90,13 @@ def graph_writer(
     return write_nnp if file_format == "nnp" else write_nnb
 
 
-def trace_torch_module(module: object) -> TracedNetwork:
-    from twinrl.backends.torch.imported.tracing import trace_module
+def import_torch_module(module: object) -> ImportedNetwork:
+    from twinrl.backends.torch.imported.tracing import import_module
 
-    return trace_module(module)
+    return import_module(module)
+
+
+def read_torch_tensors(data: bytes) -> dict[str, Array]:
+    from twinrl.backends.torch.imported.files import read_tensors
+
+    return read_tensors(data)

@@ -29,6 +29,10 @@ class Recipe(NamedTuple):
     targets: Sequence[Storage]
     sources: Sequence[Storage]
     tau: float
+    #: Before the step, each of `decayed` moves `lr` times this much of the way to its `zeros`.
+    weight_decay: float = 0.0
+    decayed: Sequence[Storage] = ()
+    zeros: Sequence[Storage] = ()
 
 
 class Outcome(NamedTuple):
@@ -61,6 +65,8 @@ class Stages(Protocol):
 class Arithmetic(Protocol):
     """The means of `take_step`: on the host with real values, or on a compiler's stand-ins."""
 
+    lr: Any
+
     def may_write(self, loss: Any, norms: Any, buffers: Iterable[Any]) -> bool:
         """False unless all are finite. A compiler says True, and makes each write conditional."""
 
@@ -78,6 +84,8 @@ def take_step(recipe: Recipe, outputs: Mapping[str, Any], norms: Any, means: Ari
     # A finite loss proves little: nnabla's relu and max swallow NaN.
     if not means.may_write(outputs["loss"], norms, assigned.values()):
         return False
+    if recipe.decayed:
+        means.blend(recipe.decayed, recipe.zeros, means.lr * recipe.weight_decay)
     means.optimise(norms)
     for buffer, value in assigned.items():
         means.write(recipe.storage[buffer], value)
@@ -89,13 +97,15 @@ def take_step(recipe: Recipe, outputs: Mapping[str, Any], norms: Any, means: Ari
 class StagedStep:
     """The framework differentiates, the host checks and clips, and the framework steps."""
 
+    lr: float
+
     def __init__(
         self, recipe: Recipe, stages: Stages, write: Callable[..., None], blend: Callable[..., None]
     ) -> None:
         self._recipe, self._stages, self.write, self.blend = recipe, stages, write, blend
 
     def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
-        self._lr, self._count = lr, count
+        self.lr, self._count = lr, count
         outputs, norms = self._stages.differentiate(feeds)
         return Outcome(outputs, norms, take_step(self._recipe, outputs, norms, self))
 
@@ -105,7 +115,7 @@ class StagedStep:
 
     def optimise(self, norms: Sequence[float]) -> None:
         clip = self._recipe.clip
-        self._stages.step(clip.scales(norms) if clip else [1.0] * len(norms), self._lr, self._count)
+        self._stages.step(clip.scales(norms) if clip else [1.0] * len(norms), self.lr, self._count)
 
     def gradients(self) -> list[Array]:
         return self._stages.gradients()

@@ -20,6 +20,7 @@ VERBS = {
     "sweep": "run a grid of algorithms, environments, seeds and flags on Ray",
     "report": "write tables and curves, with intervals, for a folder of runs",
     "export": "write a run's policy as ONNX, torch or nnabla files",
+    "import": "turn a model of Stable-Baselines3 into a run",
     "parity": "compare the two backends on an algorithm's training",
     "graph": "draw an algorithm's training graph",
 }
@@ -51,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"unknown command {args.command!r}; {hint}")
     with command(f"twinrl {args.command}"):
         if args.command in VERBS:
-            importlib.import_module(f"twinrl.cli.{args.command}").main(args.flags)
+            # A module cannot be named after a keyword.
+            module = "import_model" if args.command == "import" else args.command
+            importlib.import_module(f"twinrl.cli.{module}").main(args.flags)
         else:
             from twinrl.common.commands import script
 

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from twinrl.backends import Backend, Function, Layers, Network, Spec, Tensor
+from twinrl.backends.imported.network import ImportedNetwork
 from twinrl.backends.layers import Initializer, glorot_uniform
 from twinrl.backends.state import Stateful
 from twinrl.common.core import seeding
@@ -16,11 +18,12 @@ from twinrl.common.core.parts import Parts
 from twinrl.common.core.protocols import Metrics
 from twinrl.common.envs.games.lineup import STATE
 from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.nets.attention import attention, shared_moments
 from twinrl.common.nets.critic_only import PolicyView
 from twinrl.common.nets.heads import ValueLayers
 from twinrl.common.nets.normalizer import standardised
 from twinrl.common.nets.recurrence import Recurrence
-from twinrl.common.nets.torsos import Body, HiddenLayers
+from twinrl.common.nets.torsos import Body, HiddenLayers, as_in_torch
 from twinrl.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -66,6 +69,7 @@ class Builder:
         self.targets: list[Network] = []
         #: The network that each of the targets follows.
         self.sources: list[Network] = []
+        self.anchors: dict[Network, Network] = {}
         #: It is in a worker, and has made all the networks whose weights are sent there.
         self.is_sealed = False
         self._generators: dict[str, np.random.Generator] = {}
@@ -81,7 +85,16 @@ class Builder:
         self.normalizer = None
         if getattr(config, "normalize_obs", False):
             floats = Spec(observations.spec.shape)
-            self.normalizer = self.make_network("normalizer", standardised, floats)
+            share = partial(shared_moments, observations) if self.body is attention else None
+            forward = partial(standardised, share=share)
+            self.normalizer = self.make_network("normalizer", forward, floats)
+        #: Why only torch can run the user's own network, if that is so.
+        self.tied_by = None
+        if isinstance(self.body, ImportedNetwork):
+            seen = (self.view or self.env_spec).observations
+            example = Tensor("input", [], seen.spec.batched(2).resolve(), "float32")
+            self.body = fitted = self.body.fitted_to(as_in_torch(seen, example))
+            self.tied_by = fitted.tied_by
 
     def refuse(self, mistake: Exception) -> None:
         """Raise it for a new run. A stored one was trained this way, and must still open."""
@@ -149,6 +162,12 @@ class Builder:
         self.targets.append(target)
         self.sources.append(source)
         return target
+
+    def make_anchor(self, source: Network) -> Network:
+        """A copy of `source` that only the loading of weights moves."""
+        anchor = self.keep(f"anchor_{source.name}", source.copy(f"anchor_{source.name}"))
+        self.anchors[anchor] = source
+        return anchor
 
     def add_recurrence(self, torso: Body) -> Recurrence | None:
         """If the settings ask for one. The policy then gets its output in place of `obs`."""

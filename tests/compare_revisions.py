@@ -44,6 +44,8 @@ LIBRARIES = ("numpy", "torch", "nnabla", "gymnasium", "ale-py", "opencv-python-h
 WALL_CLOCK = ("seconds", "time", "steps_per_second")
 #: These have no run for each algorithm. `combinations` has a few for those that touch learning.
 NOT_VARIED = (
+    *("obs_columns", "action_columns", "reward_column", "episode_column", "terminated_column"),
+    *("truncated_column", "holdout", "holdout_interval"),
     "backend",
     "gpu",
     "device",

@@ -36,7 +36,7 @@ def random_play(env, steps=40, **settings):
 def heeded(name, settings):
     """Without those of a test's usual settings that its own leave with no effect."""
     unheeded = set()
-    has_critics = "critic_hidden" in find(name).config_type.__dataclass_fields__
+    has_critics = getattr(find(name).config_type, "keeps_dense_layers", False)
     if (settings.get("network") and not has_critics) or settings.get("n_tuples"):
         unheeded.add("hidden")
     if settings.get("fine_tune") or settings.get("epsilon_schedule", "linear") != "linear":

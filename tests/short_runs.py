@@ -160,6 +160,10 @@ CHANGES = {
     "epsilon_streak": (10, {"epsilon_streak": 1}),
     "noise_correlation": (0.3, PENDULUM),
     "critic_hidden": ((4,), {}),
+    "critic_warmup": (30, {}),
+    "squash_mean": (True, PENDULUM),
+    "weight_decay": (1, {}),
+    "image_features": (4, PIXELS),
     "critic_dropout": (0.2, {}),
     "num_critics": (3, {}),
     "dropped_quantiles": (5, {}),
@@ -172,6 +176,7 @@ CHANGES = {
 }
 #: What differs for the algorithms that take continuous actions alone.
 CONTINUOUS_CHANGES = {
+    "image_features": (4, PIXELS | {"env_kwargs": {"continuous": True}}),
     "pad_convs": (False, PIXELS | {"env_kwargs": {"continuous": True}, "convs": (4, 3, 2)}),
     "board_convs": (True, PIXELS | {"env_kwargs": {"continuous": True}}),
     "env": ("MountainCarContinuous-v0", {}),

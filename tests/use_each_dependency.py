@@ -34,6 +34,8 @@ def run_the_commands():
     run("plot runs/0 runs/1 --output curves.png")
     run("report runs")
     assert set(twinrl.read_runs("runs")["seed"]) == {0, 1}
+    Path("log.csv").write_text("x;a\n0,5;1\n1,5;0\n2,5;1\n")
+    run("bc --dataset log.csv --obs-columns x --action-columns a --batch-size 2 --final-step 5")
     Path("sweep.toml").write_text('algorithms = ["dqn"]\nenvs = ["CartPole-v1"]\nseeds = [0]\n')
     run("sweep sweep.toml --dry-run")
     if shutil.which("dot"):

@@ -24,6 +24,7 @@ def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, S
     """
     batched_inputs = {name: spec.batched() for name, spec in inputs.items()}
     graph, other = (trace(function, batched_inputs, size) for size in _SIZES)
+    graph.refuse_modules("an export of its policy")
     if _operations(graph) != _operations(other):
         raise UsageError("this network changes with the batch size, so it cannot be exported")
     other_shapes = {a: b.shape for a, b in zip(graph.nodes, other.nodes, strict=True)}
@@ -46,7 +47,8 @@ def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, S
                     "a constant of this network differs by sample; it cannot be exported"
                 )
             return constant(value)
-        return Tensor(node.op, node.inputs, shape, node.dtype, **node.attrs)
+        parts = _all_batched(node) if node.op == "concatenate" and batched else node.inputs
+        return Tensor(node.op, parts, shape, node.dtype, **node.attrs)
 
     portable = graph.rewrite(open_batch)
     used = {feed.attrs["name"]: feed for feed in portable.feeds}
@@ -55,6 +57,22 @@ def portable_graph(backend: Backend, function: Traceable, inputs: Mapping[str, S
         for name, spec in batched_inputs.items()
     ]
     return portable
+
+
+def _all_batched(joined: Tensor) -> list[Tensor]:
+    """Joining does not broadcast, so what is kept for a batch of one has zeros added to it."""
+    axis, whole = joined.attrs["axis"], next(x for x in joined.inputs if FREE in x.shape)
+
+    def with_length(length: int) -> tuple[int, ...]:
+        return (*whole.shape[:axis], length, *whole.shape[axis + 1 :])
+
+    thin = with_length(1)
+    first = Tensor("slice", [whole], thin, "float32", axis=axis, start=0)
+    zeros = Tensor("to_float", [Tensor("less", [first, first], thin, "bool")], thin, "float32")
+    return [
+        x if FREE in x.shape else Tensor("add", [x, zeros], with_length(x.shape[axis]), "float32")
+        for x in joined.inputs
+    ]
 
 
 def _operations(graph: Graph) -> list[tuple[str, str]]:

@@ -1,13 +1,14 @@
-"""A user's torch module as plain data, which runs on either backend without its code."""
+"""A user's torch module: as plain data, it runs on either backend without its code."""
 
 import math
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
 from twinrl.backends.imported.steps import Playback, check_steps
 from twinrl.backends.layers import Layers, filled
-from twinrl.backends.tensor import Array, Tensor
+from twinrl.backends.tensor import Array, Parameter, Shape, Tensor
 from twinrl.errors import UsageError
 
 #: Of the description's layout. Runs store descriptions, so every version must stay readable.
@@ -15,19 +16,56 @@ VERSION = 1
 _LARGEST_ARRAY, _LARGEST_RANK = 2**31, 8
 
 
-class TracedNetwork:
+class ImportedNetwork(ABC):
     """A `network=`: called with `(layers, obs)`, it returns (batch, features).
 
-    Each network that calls it starts from its own copy of `weights`.
+    Each network that calls it starts from its own copy of the module's weights.
     """
 
-    def __init__(self, description: dict[str, Any], weights: Mapping[str, Array]) -> None:
-        self.name: str = description["name"]
-        self._description = description
-        self._weights = weights
+    name: str
+    #: Why only torch can run it, if that is so, and what then tells it from other modules.
+    tied_by: str | None = None
+    identity: Any = None
 
     def __repr__(self) -> str:
         return f"from_torch({self.name})"
+
+    def __call__(self, layers: Layers, obs: Any) -> Tensor:
+        return self.features(layers, obs)
+
+    @abstractmethod
+    def features(self, layers: Layers, obs: Any) -> Tensor: ...
+
+    def fitted_to(self, obs: Any) -> "ImportedNetwork":
+        """The network to build an agent from, for observations like `obs`."""
+        return self
+
+
+class TracedNetwork(ImportedNetwork):
+    def __init__(
+        self,
+        description: dict[str, Any],
+        weights: Mapping[str, Array],
+        as_it_is: Callable[[str], ImportedNetwork] | None = None,
+    ) -> None:
+        """`as_it_is` gives the module unconverted, for the reason that it is given."""
+        self.name = description["name"]
+        self._description, self._weights, self._as_it_is = description, weights, as_it_is
+
+    def fitted_to(self, obs: Any) -> ImportedNetwork:
+        """Some of what cannot be converted shows only once the shapes are known."""
+
+        def stand_in(name: str, shape: Shape, _: Any, trainable: bool) -> Tensor:
+            return Parameter(name, shape, None, trainable)
+
+        try:
+            for training in (False, True):
+                self(Layers(stand_in, training=training), obs)
+        except UsageError as error:
+            if self._as_it_is:
+                return self._as_it_is(str(error))
+        # Without the module, which another process may be unable to import.
+        return TracedNetwork(self._description, self._weights)
 
     def description(self) -> dict[str, Any]:
         """Everything but the weights, as JSON values."""
@@ -42,7 +80,7 @@ class TracedNetwork:
         except (UsageError, RecursionError) as error:
             raise UsageError(f"the description of a traced network is damaged: {error}") from error
 
-    def __call__(self, layers: Layers, obs: Any) -> Tensor:
+    def features(self, layers: Layers, obs: Any) -> Tensor:
         arrays = {name: self._array(layers, name) for name in self._description["arrays"]}
         steps = self._description["training" if layers.training else "evaluation"]
         try:
@@ -51,7 +89,7 @@ class TracedNetwork:
             raise UsageError(
                 f"{self.name} cannot run on observations of shape {_shapes(obs)}: {error}"
             ) from error
-        if not isinstance(features, Tensor) or features.shape[:-1] != (_batch_size(obs),):
+        if not isinstance(features, Tensor) or features.shape[:-1] != tensors_in(obs)[0].shape[:1]:
             raise UsageError(
                 f"{self.name} must return (batch, features), but for observations of shape "
                 f"{_shapes(obs)} it returns {_shapes(features)}"
@@ -88,15 +126,20 @@ def _describes_an_array(entry: Any) -> bool:
     return False
 
 
-def _shapes(tree: Any) -> Any:
+def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same dicts and tuples, with `function` applied to what they hold."""
     if isinstance(tree, Mapping):
-        return {key: _shapes(part) for key, part in tree.items()}
+        return {key: mapped(function, part) for key, part in tree.items()}
     if isinstance(tree, tuple):
-        return tuple(map(_shapes, tree))
-    return tree.shape if isinstance(tree, Tensor) else tree
+        return tuple(mapped(function, part) for part in tree)
+    return function(tree)
 
 
-def _batch_size(obs: Any) -> int:
-    while not isinstance(obs, Tensor):
-        obs = next(iter(obs.values() if isinstance(obs, Mapping) else obs))
-    return obs.shape[0]
+def tensors_in(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, tree)
+    return found
+
+
+def _shapes(tree: Any) -> Any:
+    return mapped(lambda x: x.shape if isinstance(x, Tensor) else x, tree)

@@ -5,11 +5,15 @@ that come from shapes.
 """
 
 import functools
+import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from twinrl.backends import ops
+from twinrl.backends.imported import masks, products
+from twinrl.backends.imported.masks import as_numbers, broadcast, is_mask
 from twinrl.backends.norms import scale_channels
 from twinrl.backends.tensor import Tensor, checked_axis, elementwise
 from twinrl.errors import UsageError
@@ -17,24 +21,17 @@ from twinrl.errors import UsageError
 # Arithmetic
 
 
-def _broadcast(*operands: Any) -> list[Any]:
-    """torch gives an operand of lower rank leading axes."""
-    rank = max((x.ndim for x in operands if isinstance(x, Tensor)), default=0)
-    return [
-        x.reshape(*[1] * (rank - x.ndim), *x.shape) if isinstance(x, Tensor) else x
-        for x in operands
-    ]
-
-
 def _numbers(*operands: Any) -> list[Any]:
     if not all(isinstance(x, Tensor | int | float) for x in operands):
         raise UsageError("it needs tensors or numbers")
-    return _broadcast(*operands)
+    return broadcast(*map(as_numbers, operands))
 
 
 def _add(input: Any, other: Any, *, alpha: float = 1) -> Any:
     if isinstance(input, tuple) and isinstance(other, tuple):
         return input + other
+    if is_mask(input) and is_mask(other):
+        return masks.either(input, other)
     a, b = _numbers(input, other if alpha == 1 else _mul(other, alpha))
     return a + b
 
@@ -45,6 +42,8 @@ def _sub(input: Any, other: Any, *, alpha: float = 1) -> Any:
 
 
 def _mul(input: Any, other: Any) -> Any:
+    if is_mask(input) and is_mask(other):
+        return masks.both(input, other)
     a, b = _numbers(input, other)
     return a * b
 
@@ -72,14 +71,18 @@ def _pow(input: Any, exponent: Any) -> Any:
 
 
 def _clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    input, low, high = _broadcast(input, min, max)
+    input, low, high = broadcast(input, min, max)
     raised = input if low is None else ops.maximum(input, low)
     return raised if high is None else ops.minimum(raised, high)
 
 
 def _matmul(input: Tensor, other: Tensor) -> Tensor:
+    if other.ndim == 1:
+        return _squeeze(_matmul(input, other[:, None]), -1)
+    if input.ndim == 1:
+        return _squeeze(_matmul(input[None], other), -2)
     if other.ndim != 2:
-        return input @ other
+        return ops.matmul(*broadcast(input, other))
     return ops.dense(input, other, _filled(0, other.shape[1]))
 
 
@@ -94,6 +97,46 @@ def _reduction(reduce: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]
         return result.reshape(*kept) if keepdim else result
 
     return over_axes
+
+
+def _shared_max(x: Tensor, axis: int) -> Tensor:
+    """Equal entries share the gradient, as in torch's `amax`."""
+    is_top = x == ops.stop_gradient(x).max(axis, keepdims=True)
+    return ops.where(is_top, x, 0).sum(axis) / is_top.to_float().sum(axis)
+
+
+def _amax(input: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
+    listed = (dim,) if isinstance(dim, int) else dim or range(input.ndim)
+    axes = sorted({checked_axis(input, axis) for axis in listed})
+    others = [axis for axis in range(input.ndim) if axis not in axes]
+    rows = input.transpose(*others, *axes).reshape(*(input.shape[axis] for axis in others), -1)
+    kept = [1 if axis in axes else size for axis, size in enumerate(input.shape)]
+    return _shared_max(rows, -1).reshape(*kept) if keepdim else _shared_max(rows, -1)
+
+
+def _maximum(input: Tensor, other: Tensor) -> Tensor:
+    a, b = broadcast(input, other)
+    return (ops.maximum(a, b) + ops.maximum(b, a)) * 0.5
+
+
+def _argmax(input: Tensor, dim: int, keepdim: bool = False) -> Tensor:
+    index = input.argmax(dim).to_float()
+    return _unsqueeze(index, dim) if keepdim else index
+
+
+def _max(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if dim is None or isinstance(dim, Tensor):
+        return _amax(input) if dim is None else _maximum(input, dim)
+    return input.max(dim, keepdim), _argmax(input, dim, keepdim)
+
+
+def _min(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    found = _max(-input, -dim if isinstance(dim, Tensor) else dim, keepdim)
+    return (-found[0], found[1]) if isinstance(found, tuple) else -found
+
+
+def _count(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
+    return _reduction(Tensor.sum)(input.to_float(), dim, keepdim)
 
 
 # Activations. Each has torch's gradient at its kinks.
@@ -232,6 +275,25 @@ def _adaptive(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return to_size
 
 
+def _in_one_row(operation: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """From a convolution or a pool of images to the same for sequences."""
+    signature = inspect.signature(operation)
+
+    @functools.wraps(operation)
+    def along_a_row(*args: Any, **kwargs: Any) -> Tensor:
+        given = signature.bind(*args, **kwargs).arguments
+        if given["input"].ndim != 3:
+            raise UsageError(f"it takes (batch, channels, length), not {given['input'].shape}")
+        for name in given.keys() & {"input", "weight"}:
+            given[name] = given[name][:, :, None]
+        for name in given.keys() & {"kernel_size", "stride", "padding", "output_size"}:
+            if given[name] and not isinstance(given[name], str):
+                given[name] = (int(name != "padding"), *_listed([given[name]]))
+        return operation(**given)[:, :, 0]
+
+    return along_a_row
+
+
 def _spans(size: int, count: int) -> list[slice]:
     return [slice(i * size // count, math.ceil((i + 1) * size / count)) for i in range(count)]
 
@@ -307,8 +369,32 @@ def _unsqueeze(input: Tensor, dim: int) -> Tensor:
     return input.reshape(*input.shape[:axis], 1, *input.shape[axis:])
 
 
-def _stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return ops.concatenate([_unsqueeze(x, dim) for x in tensors], dim)
+def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    joined = ops.concatenate([x.to_float() for x in tensors], dim)
+    return joined > 0 if all(map(is_mask, tensors)) else joined
+
+
+def _split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    axis, sizes = checked_axis(input, dim), split_size_or_sections
+    length = input.shape[axis]
+    if isinstance(sizes, int):
+        sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
+    if sum(sizes) != length:
+        raise UsageError(f"the sizes {sizes} do not add up to {length}")
+    cuts = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return tuple(input[(*[slice(None)] * axis, slice(*cut))] for cut in cuts)
+
+
+def _expand(input: Tensor, *sizes: Any) -> Tensor:
+    wanted = _listed(sizes)
+    x = input.reshape(*[1] * (len(wanted) - input.ndim), *input.shape)
+    shape = tuple(own if size == -1 else size for own, size in zip(x.shape, wanted, strict=True))
+    return ops.broadcast_to(x, shape)
+
+
+def _mask_by_head(input: Tensor, mask: Tensor) -> Tensor:
+    """One of rank 3 has a matrix for each head of each sample of the queries `input`."""
+    return mask.reshape(*input.shape[:2], *mask.shape[1:]) if mask.ndim == 3 else mask
 
 
 def _getitem(input: Any, key: Any) -> Any:
@@ -327,6 +413,12 @@ def _part(observation: Any, key: str | int) -> Any:
         return observation[key]
     except (LookupError, TypeError):
         raise UsageError(f"the observation has no part {key!r}, only {keys}") from None
+
+
+def _detach(input: Any) -> Any:
+    if isinstance(input, tuple):
+        return tuple(map(_detach, input))
+    return input if is_mask(input) else ops.stop_gradient(input)
 
 
 def _unchanged(input: Tensor) -> Tensor:
@@ -350,6 +442,19 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "sum": _reduction(Tensor.sum),
     "mean": _reduction(Tensor.mean),
+    "max": _max,
+    "min": _min,
+    "amax": _amax,
+    "amin": lambda input, dim=(), keepdim=False: -_amax(-input, dim, keepdim),
+    "maximum": _maximum,
+    "minimum": lambda input, other: -_maximum(-input, -other),
+    "argmax": _argmax,
+    "any": lambda input, dim=None, keepdim=False: _count(input != 0, dim, keepdim) > 0,
+    "all": lambda input, dim=None, keepdim=False: _count(input == 0, dim, keepdim) == 0,
+    "einsum": products.einsum,
+    "attention_weights": products.attention_weights,
+    "mask_by_head": _mask_by_head,
+    **masks.OPERATIONS,
     "relu": lambda input: ops.relu(input),
     "relu6": lambda input: _hardtanh(input, 0, 6),
     "leaky_relu": _leaky_relu,
@@ -373,6 +478,11 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "avg_pool2d": _avg_pool2d,
     "adaptive_max_pool2d": _adaptive(ops.max_pool),
     "adaptive_avg_pool2d": _adaptive(ops.avg_pool),
+    "conv1d": _in_one_row(_conv2d),
+    "max_pool1d": _in_one_row(_max_pool2d),
+    "avg_pool1d": _in_one_row(_avg_pool2d),
+    "adaptive_max_pool1d": _in_one_row(_adaptive(ops.max_pool)),
+    "adaptive_avg_pool1d": _in_one_row(_adaptive(ops.avg_pool)),
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
     "reshape": _reshape,
@@ -383,14 +493,28 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "unflatten": _unflatten,
     "squeeze": _squeeze,
     "unsqueeze": _unsqueeze,
-    "cat": lambda tensors, dim=0: ops.concatenate(tensors, dim),
-    "stack": _stack,
+    "cat": _cat,
+    "stack": lambda tensors, dim=0: _cat([_unsqueeze(x, dim) for x in tensors], dim),
+    "split": _split,
+    "chunk": lambda input, chunks, dim=0: _split(input, math.ceil(input.shape[dim] / chunks), dim),
+    "unbind": lambda input, dim=0: tuple(_squeeze(x, dim) for x in _split(input, 1, dim)),
+    "expand": _expand,
+    "expand_as": lambda input, other: _expand(input, other.shape),
+    "dtype": lambda input: "bool" if is_mask(input) else "float",
     "getitem": _getitem,
     "part": _part,
     "size": lambda input, dim=None: input.shape if dim is None else input.shape[dim],
-    "detach": lambda input: ops.stop_gradient(input),
+    "detach": _detach,
     "contiguous": _unchanged,
     "clone": _unchanged,
+}
+
+#: The operations that tell a mask from numbers. The others are given it as ones and zeros.
+TAKE_MASKS = {
+    *masks.OPERATIONS,
+    *("add", "mul", "reshape", "permute", "transpose", "t", "flatten", "unflatten", "squeeze"),
+    *("unsqueeze", "split", "chunk", "unbind", "expand", "expand_as", "getitem", "detach"),
+    *("contiguous", "clone", "dtype", "mask_by_head", "scaled_dot_product_attention"),
 }
 
 #: Arguments that are accepted only with the value that they have by default.
@@ -400,7 +524,9 @@ DEFAULT_ONLY = (
     "divisor_override",
     "dtype",
     "groups",
+    "max_norm",
     "return_indices",
     "rounding_mode",
+    "scale_grad_by_freq",
     "threshold",
 )

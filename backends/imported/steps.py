@@ -10,8 +10,12 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from twinrl.backends import norms, ops
-from twinrl.backends.imported.operations import DEFAULT_ONLY, OPERATIONS, scale_and_bias
+from twinrl.backends.imported.masks import as_numbers, broadcast, is_mask
+from twinrl.backends.imported.operations import DEFAULT_ONLY, OPERATIONS, TAKE_MASKS, scale_and_bias
+from twinrl.backends.imported.products import attention_weights
 from twinrl.backends.layers import Layers
 from twinrl.backends.tensor import Tensor
 from twinrl.errors import UsageError
@@ -36,6 +40,9 @@ class Playback:
         for step in steps:
             args = _decode(step["args"], values, self._arrays)
             kwargs = {key: _decode(x, values, self._arrays) for key, x in step["kwargs"].items()}
+            if step["op"] not in TAKE_MASKS:
+                args = tuple(map(as_numbers, args))
+                kwargs = {key: as_numbers(x) for key, x in kwargs.items()}
             own = (self,) if step["op"] in _WITH_STATE else ()
             try:
                 values.append(ALL_OPERATIONS[step["op"]](*own, *args, **kwargs))
@@ -48,7 +55,7 @@ class Playback:
         for name, value in self._arrays.items():
             if value is not self._stored[name]:
                 self._layers.assign(self._stored[name], value)
-        return values[-1]
+        return as_numbers(values[-1])
 
     def _move(self, array: Tensor, value: Tensor) -> None:
         (name,) = (name for name, held in self._arrays.items() if held is array)
@@ -59,6 +66,27 @@ class Playback:
 
     def dropout2d(self, input: Tensor, p: float) -> Tensor:
         return self._layers.dropout(input, p, whole_channels=True)
+
+    def scaled_dot_product_attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        scale: float | None = None,
+    ) -> Tensor:
+        if dropout_p and not self._layers.training:
+            raise UsageError("its dropout stays on after eval()")
+        masks = []
+        if attn_mask is not None:
+            # Here a mask is true where a key is kept.
+            masks.append(attn_mask == 0 if is_mask(attn_mask) else attn_mask)
+        if is_causal:
+            masks.append(ops.constant(np.tri(query.shape[-2], key.shape[-2])) == 0)
+        weights = self._layers.dropout(attention_weights(query, key, masks, scale), dropout_p)
+        return ops.matmul(*broadcast(weights, value))
 
     def batch_norm(
         self,
@@ -92,6 +120,7 @@ _WITH_STATE: dict[str, Callable[..., Any]] = {
     "dropout": Playback.dropout,
     "dropout2d": Playback.dropout2d,
     "batch_norm": Playback.batch_norm,
+    "scaled_dot_product_attention": Playback.scaled_dot_product_attention,
 }
 ALL_OPERATIONS = OPERATIONS | _WITH_STATE
 

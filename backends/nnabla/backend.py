@@ -62,6 +62,7 @@ class NnablaBackend(Backend):
             self.memory.blend(targets, sources, tau)
 
     def lower(self, graph: Graph, storage: Mapping[Parameter, nn.NdArray]) -> "NnablaProgram":
+        graph.refuse_modules("nnabla, or in a check of parity")
         return NnablaProgram(self, graph, _variables(storage))
 
     def lower_training(
@@ -71,6 +72,7 @@ class NnablaBackend(Backend):
         optimizer: Optimizer,
         slots: Mapping[Parameter, Sequence[nn.NdArray]],
     ) -> "NnablaTrainer":
+        graph.refuse_modules("nnabla, or in a check of parity")
         return NnablaTrainer(self, graph, storage, optimizer, slots)
 
 

@@ -88,7 +88,12 @@ def _keeping_batch_free(graph: Graph, batch_size: int) -> dict[Tensor, Lowering]
             xs = tuple(x if any(x is y for y in batched) else x + zeros for x in xs)
         return F.where(*xs)
 
-    overrides: dict[Tensor, Lowering] = {node: where for node in graph.nodes if node.op == "where"}
+    def matmul(node: Tensor, a: nn.Variable, b: nn.Variable) -> nn.Variable:
+        # Without the usual reshapes, whose leading -1 is not the batch size.
+        return F.affine(a, b) if node.ndim == 2 else F.batch_matmul(a, b)
+
+    own: dict[str, Lowering] = {"where": where, "matmul": matmul}
+    overrides = {node: own[node.op] for node in graph.nodes if node.op in own}
     overrides |= {node: reshape for node in graph.nodes if node.op == "reshape" and node.shape}
     return overrides
 

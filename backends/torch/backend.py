@@ -120,7 +120,10 @@ class TorchTrainer:
 
         def work(*feeds: torch.Tensor) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
             outputs = module.forward(*feeds)
-            found = torch.autograd.grad(outputs[names.index("loss")], leaves)
+            # A torch module may leave some of its weights unused.
+            found = torch.autograd.grad(
+                outputs[names.index("loss")], leaves, materialize_grads=True
+            )
             gradients = [
                 _flat(g if _order(g) == _order(leaf) else torch.empty_like(leaf).copy_(g))
                 for g, leaf in zip(found, leaves, strict=True)

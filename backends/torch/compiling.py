@@ -41,6 +41,7 @@ class _Call:
     def __init__(
         self, graph: Graph, storage: Mapping[Parameter, torch.Tensor], bf16: bool = False
     ) -> None:
+        graph.refuse_modules("--compile")
         self._host = HostInputs(graph.feeds)
         # Inductor's own cast of bytes takes eight times as long as torch's.
         self._inputs = [x.float() if x.dtype == torch.uint8 else x for x in self._host.tensors]
@@ -101,18 +102,18 @@ class CompiledStep:
         self._rates_at, self._rule = _split(recipe.optimizer)
         self._call = _Call(recipe.graph, recipe.storage, backend.precision == "bf16")
         self._gradients = [torch.empty_like(recipe.storage[p]) for p in recipe.slots]
-        self._rates, self._norms = torch.empty(2), torch.empty(len(recipe.slots))
+        self._rates, self._norms = torch.empty(3), torch.empty(len(recipe.slots))
         self._is_finite = torch.empty((), dtype=torch.bool)
         small = (self._rates, self._norms, self._is_finite)
         self._views = [tensor.numpy() for tensor in small]
         slots = [slot for own in recipe.slots.values() for slot in own]
-        others = [*self._gradients, *small, *slots, *recipe.targets, *recipe.sources]
+        others = [*self._gradients, *small, *slots, *recipe.targets, *recipe.sources, *recipe.zeros]
         with self._own_threads():
             self._compute = _build(self._work, [*self._call.tensors, *others])
 
     def run(self, feeds: Sequence[Array], lr: float, count: int) -> Outcome:
         rates, norms, is_finite = self._views
-        rates[0], rates[1] = self._rates_at(lr, count)
+        rates[:] = *self._rates_at(lr, count), lr
         with self._own_threads():
             self._call.write(feeds)
             self._compute()
@@ -130,7 +131,7 @@ class CompiledStep:
         outputs = self._call.trace(own, leaves)
         gradients = torch.autograd.grad(outputs["loss"], [leaves[p] for p in recipe.slots])
         norms = torch.stack([gradient.square().sum() for gradient in gradients]).sqrt()
-        self._own, self._traced_gradients = own, gradients
+        self._own, self._traced_gradients, self.lr = own, gradients, own(self._rates)[2]
         take_step(recipe, {name: x.detach() for name, x in outputs.items()}, norms, self)
 
     # The `Arithmetic` of that step, while it is traced.
@@ -154,7 +155,7 @@ class CompiledStep:
         ):
             stored = [recipe.storage[p], *slots]
             value, *moments = new = [self._own(x).clone() for x in stored]
-            self._rule(value, gradient * scale, moments, *self._own(self._rates))
+            self._rule(value, gradient * scale, moments, *self._own(self._rates)[:2])
             for pair in zip(stored, new, strict=True):
                 self.write(*pair)
 

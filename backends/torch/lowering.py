@@ -129,6 +129,12 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
 _ON_A_GPU = {"scatter_add": _scatter_add_in_order, "lookup": _lookup_in_order}
 
 
+class _Calling(torch.nn.Module):
+    def __init__(self, function: Callable[..., torch.Tensor]) -> None:
+        super().__init__()
+        self.forward = function
+
+
 def to_module(
     graph: Graph,
     parameters: Mapping[Parameter, torch.Tensor],
@@ -156,6 +162,10 @@ def to_module(
             values[node] = _to_float(node, values[node.inputs[0]], torch.bfloat16)
         elif node not in halved and _suits_onednn(node, device):
             values[node] = _dense_on_onednn(node, *map(read, node.inputs))
+        elif node.op == "module":
+            name = f"module_{len(attributes)}"
+            attributes[name] = _Calling(node.attrs["call"])
+            values[node] = tracer.create_proxy("call_module", name, (*map(read, node.inputs),), {})
         elif node in pieces:
             if node not in values:
                 axis = node.attrs["axis"]

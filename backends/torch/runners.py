@@ -25,11 +25,21 @@ Work: TypeAlias = Callable[..., tuple[list[torch.Tensor], list[torch.Tensor]]]
 
 
 def make_runner(graph: Graph, work: Work, device: torch.device) -> "EagerRunner":
+    if graph.modules:
+        # A user's own Python may do something else at each call, so nothing is recorded.
+        return EagerRunner(graph.feeds, partial(_on_device, work, device), device)
     if device.type == "cuda":
         return CudaGraphRunner(graph.feeds, work, device)
     # Convolutions cannot write in place, and are too large to gain from a tape.
     eager = not _HAS_TAPE or any(node.op == "conv2d" for node in graph.nodes)
     return (EagerRunner if eager else TapeRunner)(graph.feeds, work, device)
+
+
+def _on_device(
+    work: Work, device: torch.device, *feeds: torch.Tensor
+) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
+    returned, kept = work(*(x.to(device) for x in feeds))
+    return [x.cpu() for x in returned], kept
 
 
 class HostInputs:

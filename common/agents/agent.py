@@ -25,7 +25,7 @@ from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.queries import ActorState, read_query
 from twinrl.common.agents.weights import Weights
 from twinrl.common.builder import Builder
-from twinrl.common.core import seeding
+from twinrl.common.core import habits, seeding
 from twinrl.common.core.config import OBJECTS
 from twinrl.common.distributed.remote import Log, RemoteCollector
 from twinrl.common.envs.catalog import find_env_spec
@@ -104,22 +104,32 @@ class Agent(ABC, Generic[C]):
 
     @constructor.typed_like(constructor.keywords)
     def __init__(
-        self, env: Any = None, *, backend: str | Backend = "torch", **settings: Any
+        self, env: Any = None, *misplaced: Any, backend: str | Backend = "torch", **settings: Any
     ) -> None:
         """Make an untrained agent.
 
         Args:
             env: A Gymnasium id, an environment, a vector environment, or a class or function
                 that makes one.
+            misplaced: They are refused, since settings are keywords.
             backend: "torch" or "nnabla".
             settings: The algorithm's flags, with underscores, such as `lr=1e-3`. They override
                 the preset, which is chosen from the environment.
         """
+        if isinstance(env, str) and env.endswith("Policy"):
+            raise UsageError(habits.answer('PPO("MlpPolicy", env)'))
+        if misplaced:
+            raise TypeError(f"{type(self).__name__} takes only its environment without a keyword")
         self._configure(settings if env is None else settings | {"env": env}, backend)
         self._acting_rng = seeding.generator(self.config.seed, "acting")
         refuse_idle_settings(type(self), self.config, self.env_spec, self.chosen)
         self._assemble()
         self.refuse_ignored_settings()
+        if self.builder.tied_by:
+            log.warning(
+                "warning: this run is tied to torch, and cannot use nnabla, --compile or exports. "
+                f"Its network was not converted, since {self.builder.tied_by}"
+            )
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -308,7 +318,9 @@ class Agent(ABC, Generic[C]):
         self._dataset: DatasetLoader | None = None
         if config.dataset:
             loader = WholeDataset if self.offline else Prefill
-            self._dataset = self.keep("dataset", loader(trainer, self._given["dataset"]))
+            self._dataset = self.keep(
+                "dataset", loader(trainer, self.policy, self._given["dataset"])
+            )
         make_event = functools.partial(Event, self)
         self.runner = Runner(
             trainer,
@@ -319,6 +331,7 @@ class Agent(ABC, Generic[C]):
                 self.policy,
                 self.play,
                 make_event,
+                self._dataset.holdout if self._dataset else None,
             ),
         )
 
@@ -531,6 +544,9 @@ class Agent(ABC, Generic[C]):
             log.warning(f"warning: {path} holds only the weights, since {error}")
         self.weights.save(Path(path), described)
 
+    learn, predict = habits.Lacking("model.learn(n)"), habits.Lacking("model.predict(obs)")
+
+    @habits.not_on_the_class
     def load(self, path: str | os.PathLike[str], *, best: bool = False) -> None:
         """Load weights into this agent. Target networks become copies of them.
 

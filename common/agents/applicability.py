@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from twinrl.common.agents.resolution import Algorithm, fixed_settings
+from twinrl.common.core.config import COLUMN_SETTINGS
 from twinrl.common.core.settings import flag, playing
 from twinrl.common.envs.spec import EnvironmentSpec
 from twinrl.errors import UsageError
@@ -19,8 +20,9 @@ def listed_settings(algorithm: Algorithm) -> list[str]:
 def _why_never(algorithm: Algorithm, field: "dataclasses.Field[Any]") -> str | None:
     if algorithm.offline and playing in field.metadata.get("needs", ()):
         return f"does not apply to {algorithm.name}, which learns from its dataset alone"
-    lacks_buffer = field.name == "dataset" and not algorithm.takes_datasets
-    if field.name in algorithm.unused_settings or lacks_buffer:
+    lacks_buffer = field.name in ("dataset", *COLUMN_SETTINGS) and not algorithm.takes_datasets
+    plays = field.name in ("holdout", "holdout_interval") and not algorithm.offline
+    if field.name in algorithm.unused_settings or lacks_buffer or plays:
         return f"has no effect in {algorithm.name}"
     return None
 

@@ -21,12 +21,13 @@ from twinrl.common.agents.presets import (
 )
 from twinrl.common.core.batches import on_any_batch
 from twinrl.common.core.config import ENV_HELP
-from twinrl.common.core.settings import setting
+from twinrl.common.core.settings import playing, setting
 from twinrl.common.envs.catalog import GAME_SETTINGS
 from twinrl.common.learners.diagnostics import log_summary, log_values, mean
 from twinrl.common.learners.learner import require_per_sample
-from twinrl.common.learners.plan import Batch, Follow, Host, Loss, Plan, Train
+from twinrl.common.learners.plan import Batch, Follow, Host, Loss, Plan, Preparer, Train
 from twinrl.common.learners.replay import TransitionConfig
+from twinrl.common.learners.warmup import WARMUP_HELP, Hold
 from twinrl.common.nets.critic_only import CriticOnlyConfig
 from twinrl.common.nets.torsos import NetworkConfig
 from twinrl.common.policies.deterministic import Deterministic
@@ -56,6 +57,7 @@ class ContinuousConfig(ActorConfig, CriticOnlyConfig):
     policy_delay: int = setting(
         1, "critic updates for each update of the actor and the targets", at_least=1
     )
+    critic_warmup: int = setting(0, WARMUP_HELP, at_least=0, needs=playing)
     critic_hidden: tuple[int, ...] | None = setting(
         None,
         "widths of the critics' hidden layers, if not those of --hidden",
@@ -144,11 +146,27 @@ class ContinuousAgent(Agent[C]):
         with_critics = [*critics, *self.add_critic_networks()]
         # As data the moves are cheaper, and --compile joins them to the actor's step.
         has_own_moves = type(self).update_targets is not ContinuousAgent.update_targets
+        config, actor_loss, start = self.config, self.batch_actor_loss, 0
+        if config.critic_warmup:
+            self._first = self.builder.make_anchor(self.actor)
+            actor_loss, start = self._held_actor_loss, config.update_start + config.critic_warmup
         return [
             Train("critic", self.critic_loss, with_critics),
-            Train("actor", self.batch_actor_loss, with_actor, every=self.config.policy_delay),
+            Train("actor", actor_loss, with_actor, every=config.policy_delay, start=start),
             *([Host(self.update_targets)] if has_own_moves else self.target_moves()),
         ]
+
+    def preparers(self) -> list[Preparer]:
+        return [*super().preparers(), *([Hold(self.builder)] if self.config.critic_warmup else [])]
+
+    def _held_actor_loss(self, batch: Batch) -> dict[str, Tensor]:
+        """As in TD3+BC, the distance from the first policy is weighed by the size of the values."""
+        size, losses = self.env_spec.num_actions, self.batch_actor_loss(batch)
+        squash = ops.softmax if self.env_spec.is_discrete else ops.tanh
+        now, first = (squash(net(batch.obs)[:, :size]) for net in (self.actor, self._first))
+        weight = ops.stop_gradient(abs(self.critic_value(batch.obs, batch.action)).mean()) / 2.5
+        distance = (batch.hold * ops.square(now - first).mean(axis=1)).mean()
+        return losses | {"loss": losses["loss"] + weight * distance}
 
     def target_moves(self) -> list[Follow | Host]:
         """The end of the plan. By default all targets follow after each update of the actor."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.agents import cloning
 from twinrl.common.agents.resolution import Algorithm, resolve
 from twinrl.common.core import stored_spaces
 from twinrl.common.core.observations import Observations
@@ -43,7 +44,10 @@ class Fitting:
         try:
             self._take_encoding(migrations.encoding_in(notes))
             notes = migrations.complete_notes(notes, file, self.config, self.chosen)
-            self._take_settings(notes["settings"])
+            if cloning.is_cloned(notes) and not self.algorithm.offline:
+                self._take_policy(notes)
+            else:
+                self._take_settings(notes["settings"])
             self._take_spaces(notes["environment"])
             self._require_same_surroundings(notes["environment"])
         except UsageError as error:
@@ -99,6 +103,15 @@ class Fitting:
             raise UsageError(f"it needs a new agent with {flags}")
         self._change(**changes)
         log.info(f"{self._path} was trained with {flags}, so the agent has been rebuilt with that")
+
+    def _take_policy(self, notes: Mapping[str, Any]) -> None:
+        self._take_settings(cloning.needed_settings(notes, self.config, self.env_spec))
+        wanted = cloning.starting_settings(notes, self.config, self.env_spec)
+        changes = {name: x for name, x in wanted.items() if name not in self.chosen}
+        if changes and not self.has_trained:
+            self._change(**changes)
+            flags = " ".join(_as_typed(name, value) for name, value in changes.items())
+            log.info(f"to keep the policy of {self._path}, the agent has {flags}")
 
     def _take_spaces(self, record: Mapping[str, Any]) -> None:
         """A Dict's parts are matched by name, and actions keep the bounds they were learnt in."""

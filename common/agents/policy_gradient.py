@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
@@ -19,6 +19,7 @@ from twinrl.common.core.settings import continuous_actions, setting
 from twinrl.common.learners.diagnostics import log_summary, mean
 from twinrl.common.learners.plan import Batch, Follow, Plan, Train
 from twinrl.common.learners.rollout import OnPolicyConfig, RolloutLearner
+from twinrl.common.learners.warmup import WARMUP_HELP
 from twinrl.common.nets.critic_only import CriticOnlyConfig
 from twinrl.common.nets.distributions import Categorical, Gaussian, Joint
 from twinrl.common.nets.torsos import NetworkConfig
@@ -28,10 +29,34 @@ from twinrl.common.policies.stochastic import ACTED_OUTPUTS, Stochastic
 from twinrl.errors import UsageError
 
 
+def _own_layers(config: "PolicyGradientConfig", _: Any) -> str | None:
+    if config.recurrent:
+        return "with --recurrent, whose output the actor and the critic share"
+    return config.own_network and f"with {config.own_network}"
+
+
+def _bounded_actions(_: Any, env_spec: Any) -> str | None:
+    return None if env_spec.actions.kind == "bounded" else "unless all actions are in a bounded Box"
+
+
 @dataclass(frozen=True, kw_only=True)
 class PolicyGradientConfig(OnPolicyConfig, NetworkConfig, CorrelationConfig, CriticOnlyConfig):
     """The settings of a `PolicyGradientAgent`. Extend it as a frozen dataclass."""
 
+    critic_hidden: tuple[int, ...] | None = setting(
+        None,
+        "widths of the critic's hidden layers, if not those of --hidden; it then shares none",
+        at_least=1,
+        on_load="match",
+        needs=_own_layers,
+    )
+    squash_mean: bool = setting(
+        False,
+        "keep the mean action within its bounds by a tanh, as a cloned policy does",
+        on_load="match",
+        needs=_bounded_actions,
+    )
+    critic_warmup: int = setting(0, WARMUP_HELP, at_least=0)
     gae_lambda: float = setting(
         0.95, "lambda of GAE; 0 is one-step TD, 1 Monte Carlo", at_least=0, at_most=1
     )
@@ -85,7 +110,7 @@ class PolicyGradientAgent(Agent[P]):
     """The base of actor-critics that learn from rollouts. Define `policy_loss`.
 
     Actor and critic share their hidden layers on images or below a recurrent layer. Otherwise, and
-    with --critic-only, each has its own.
+    with --critic-only or --critic-hidden, each has its own.
     """
 
     config_type = cast("type[P]", PolicyGradientConfig)
@@ -118,7 +143,7 @@ class PolicyGradientAgent(Agent[P]):
         value_loss = ops.square(self.value(batch.obs) - batch.target).mean()
         entropy = policy.entropy().mean()
         loss = policy_losses.mean() + config.value_weight * value_loss
-        if config.final_entropy_scale < 1:
+        if config.final_entropy_scale < 1 or config.critic_warmup:
             loss -= config.entropy_weight * (batch.entropy_scale * policy.entropy()).mean()
         elif config.entropy_weight:
             loss -= config.entropy_weight * entropy
@@ -142,7 +167,8 @@ class PolicyGradientAgent(Agent[P]):
         builder, env_spec = self.builder, self.env_spec
         builder.add_recurrence(self._hidden)
         self.torso = None
-        if env_spec.observations.has_images and not builder.recurrence and not builder.view:
+        is_apart = builder.recurrence or builder.view or self.config.critic_hidden is not None
+        if env_spec.observations.has_images and not is_apart:
             self.torso = self.make_network("torso", self._hidden, env_spec.observations.spec)
         # So small a gain makes the first policy all but uniform.
         self.actor = self._make_head("actor", env_spec.num_actions, gain=0.01)
@@ -155,7 +181,7 @@ class PolicyGradientAgent(Agent[P]):
         return self._stochastic
 
     def plan(self) -> Plan:
-        self.critic = self._make_head("critic", 1, gain=1, privileged=True)
+        self.critic = self._make_head("critic", 1, gain=1, is_critic=True)
         own = [net for net in (self.torso, self.actor, self.critic, self.spread) if net]
         self._values = self.compile(self.value)
         self._log_probs = self._compile_log_probs(self.distribution, self.builder.policy_input)
@@ -192,20 +218,26 @@ class PolicyGradientAgent(Agent[P]):
         names = "old_log_prob", "acted_log_prob", "advantage", "target", "entropy_scale"
         return RolloutLearner(*parts, self._targets, names, noise="batches")
 
-    def _hidden(self, layers: Layers, obs: Tensor) -> Tensor:
+    def _hidden(self, layers: Layers, obs: Tensor, widths: Sequence[int] | None = None) -> Tensor:
         hidden = self.builder.hidden_layers(layers, orthogonal(math.sqrt(2)))
-        return hidden.features(self.inputs(obs), self.config.hidden)
+        return hidden.features(self.inputs(obs), self.config.hidden if widths is None else widths)
 
-    def _make_head(self, name: str, units: int, gain: float, privileged: bool = False) -> Network:
+    def _make_head(self, name: str, units: int, gain: float, is_critic: bool = False) -> Network:
+        widths = self.config.critic_hidden if is_critic else None
+        squashes = self.config.squash_mean and not is_critic
+
         def forward(
             layers: Layers, obs: Tensor, features: bool = False, torso: Network | None = self.torso
         ) -> Tensor:
             x = obs
             if not self.builder.recurrence:
-                x = torso(obs) if torso else self._hidden(layers, obs)
-            return x if features else layers.dense("output", x, units, orthogonal(gain))
+                x = torso(obs) if torso else self._hidden(layers, obs, widths)
+            if features:
+                return x
+            outputs = layers.dense("output", x, units, orthogonal(gain))
+            return ops.tanh(outputs) if squashes else outputs
 
-        return self.make_network(name, forward, self.builder.policy_input, privileged=privileged)
+        return self.make_network(name, forward, self.builder.policy_input, privileged=is_critic)
 
     def _log_std(self, layers: Layers) -> Tensor:
         shape = (1, self.env_spec.actions.num_continuous)
@@ -255,6 +287,8 @@ class PolicyGradientAgent(Agent[P]):
             advantage *= np.exp(np.minimum(old_log_prob - acted, math.log(MAX_IMPORTANCE)))
         lr, step = self.builder.lr, self.builder.clock.step
         entropy_scale = linear(1, config.final_entropy_scale, lr.duration, step)
+        if step <= config.critic_warmup:
+            advantage, entropy_scale = np.zeros_like(advantage), 0
         return {
             "entropy_scale": np.full(len(target), entropy_scale, np.float32),
             "action": action,

@@ -123,6 +123,8 @@ FAST: Settings = {
     "double": True,
     "dueling": True,
     "num_envs": 16,
+    "policy_lag": 1,
+    "collector_steps": 8,
     "optimizer": "adam",
     "optimizer_eps": 2e-5,
     "lr": 7e-4,

@@ -6,7 +6,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.network import ImportedNetwork, TracedNetwork
 from twinrl.common.core.digests import digest
 from twinrl.common.core.plain import stored_settings
 from twinrl.common.envs.spec import EnvironmentSpec
@@ -35,8 +35,10 @@ def contents_of(
     contents = dict(env_spec.contents) if env_spec else {}
     if source_of(algorithm):
         contents["source"] = digest(algorithm)
-    # A torch module's description is stored whole.
-    if body and body not in bodies.NAMED.values() and not isinstance(body, TracedNetwork):
+    if isinstance(body, ImportedNetwork):
+        # The description of one that is converted is stored whole.
+        contents |= {"network": digest(body.identity)} if body.tied_by else {}
+    elif body and body not in bodies.NAMED.values():
         contents["network"] = digest(body)
     return contents
 

@@ -13,15 +13,19 @@ from twinrl.backends.graph import trace
 from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.applicability import unusual_settings
 from twinrl.common.agents.presets import OFFLINE_Q, Q_PRESETS
-from twinrl.common.core.settings import flag, setting
+from twinrl.common.core.settings import flag, playing, setting
 from twinrl.common.learners.optimization import OptimizerConfig
-from twinrl.common.learners.plan import Batch, Follow, Loss, Plan, Train
+from twinrl.common.learners.plan import Batch, Follow, Loss, Plan, Preparer, Train
 from twinrl.common.learners.replay import TransitionConfig
+from twinrl.common.learners.warmup import WARMUP_HELP, Hold
 from twinrl.common.nets.heads import HeadConfig, ValueLayers
 from twinrl.common.nets.losses import legal
 from twinrl.common.policies.greedy import EpsilonConfig, Greedy
 from twinrl.common.policies.policy import Policy
 from twinrl.errors import UsageError
+
+#: Of --critic-warmup.
+_MARGIN, _MARGIN_WEIGHT = 0.8, 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +54,7 @@ class QConfig(TargetConfig, TransitionConfig):
     """The settings of a `QAgent`. Extend it as a frozen dataclass."""
 
     double: bool = setting(False, "let the online network choose the next action (double DQN)")
+    critic_warmup: int = setting(0, WARMUP_HELP, at_least=0, needs=playing)
     munchausen: bool = setting(
         False, "use Munchausen targets: a soft maximum and a log-policy bonus", on_load="inherit"
     )
@@ -124,10 +129,31 @@ class QAgent(Agent[Q]):
 
     def plan(self) -> Plan:
         config, self.target = self.config, self.make_target(self.q)
+        if config.critic_warmup:
+            self._first = self.builder.make_anchor(self.q)
         return [
-            Train("update", self.loss, [self.q, *self.add_networks()]),
+            Train(
+                "update",
+                self._held_loss if config.critic_warmup else self.loss,
+                [self.q, *self.add_networks()],
+            ),
             Follow([self.target], [self.q], config.tau, every_steps=config.target_update_interval),
         ]
+
+    def preparers(self) -> list[Preparer]:
+        return [*super().preparers(), *([Hold(self.builder)] if self.config.critic_warmup else [])]
+
+    def _held_loss(self, batch: Batch) -> Loss:
+        """There is no actor to hold still, so the first policy's action is kept ahead by a margin.
+
+        That is DQfD's loss (Hester et al., 2018).
+        """
+        value, priority = self.loss(batch)
+        first = legal(self.values(self._first(batch.obs, noise=False)), batch.mask).argmax(axis=1)
+        values = self.values(self.q(batch.obs))
+        others = _MARGIN * (1 - ops.one_hot(first, values.shape[1]))
+        behind = legal(values + others, batch.mask).max(axis=1) - ops.take(values, first)
+        return Loss(value + _MARGIN_WEIGHT * batch.hold * behind, priority)
 
     def backup(self, batch: Batch, next_outputs: Tensor) -> Backup:
         """Apply --double and --munchausen, given the target's `next_outputs` for `batch`.

@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.network import ImportedNetwork
 from twinrl.common.agents.presets import Presets
-from twinrl.common.core import naming
+from twinrl.common.core import habits, naming
 from twinrl.common.core.limits import usable_cores
 from twinrl.common.core.settings import checked, flag, setting_types, suggestion
 from twinrl.common.datasets import fitting
@@ -43,6 +43,8 @@ _WITHOUT_EVALUATION = {
     "patience": None,
     "render": False,
 }
+#: The share of the episodes that take the place of evaluations.
+_HOLDOUT = 0.1
 #: Features that only some algorithms have, and where to find them.
 ELSEWHERE = {
     "recurrent": "the agents with memory are ppo, a2c, pqn and r2d2",
@@ -84,7 +86,12 @@ def resolve(
     # A stored run opens its dataset only to train.
     if "stored_environment" in settings:
         return _resolve(algorithm, settings, make_env_spec)
-    dataset = find_dataset(given_dataset)
+    # First, since a misspelt setting may be one that names a column.
+    _refuse_unknown(algorithm, settings)
+    dataset = find_dataset(given_dataset, settings)
+    needs_rewards = "gamma" not in algorithm.unused_settings
+    if needs_rewards and settings.get("obs_columns") and not settings.get("reward_column"):
+        raise UsageError(f"{algorithm.name} learns from rewards, so it needs --reward-column")
     if algorithm.offline:
         settings = _with_any_env(dataset, settings, algorithm.action_kinds)
     else:
@@ -116,7 +123,8 @@ def _with_any_env(
         log.warning(f"warning: there are no evaluations, as {objection}")
     spaces = dataset.spaces or dataset.guess_spaces(action_kinds)
     stored = record_of(spaces, are_guessed=dataset.spaces is None)
-    return settings | _WITHOUT_EVALUATION | {"env": NO_ENV, "stored_environment": stored}
+    settings = {"holdout": _HOLDOUT, **settings, **_WITHOUT_EVALUATION}
+    return settings | {"env": NO_ENV, "stored_environment": stored}
 
 
 def _resolve(
@@ -129,7 +137,7 @@ def _resolve(
         raise UsageError(f"{algorithm.name} is for one player, but {env_spec.id} is a game")
     body = bodies.find_body(settings["network"]) if settings.get("network") else None
     env_spec = env_spec.for_algorithm(algorithm.name, algorithm.action_kinds)
-    config = _whole_config(algorithm, given, env_spec, isinstance(body, TracedNetwork))
+    config = _whole_config(algorithm, given, env_spec, isinstance(body, ImportedNetwork))
     if objects.stored is None:
         require_fit(env_spec.traits, config)
     return config.following(given), env_spec
@@ -185,7 +193,8 @@ def _whole_config(
         if collectors := checked(config_type, "collectors", chosen.get("collectors", 0)):
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
-    if "policy_lag" not in given and not _can_play_elsewhere(chosen, env_spec.traits):
+    lags_by_preset = chosen.get("policy_lag") and "policy_lag" not in given
+    if lags_by_preset and not _can_play_elsewhere(chosen, env_spec.traits):
         chosen["policy_lag"] = 0
     if chosen.get("vectorize") and "vectorize" not in given:
         apart = ("workers", "collectors", "policy_lag", "render")
@@ -224,5 +233,7 @@ def _refuse_unknown(algorithm: Algorithm, settings: Mapping[str, Any]) -> None:
     unknown = [key for key in settings if key not in known]
     if missing := next((key for key in unknown if key in ELSEWHERE), None):
         raise UsageError(f"{name} has no {flag(missing)}: {ELSEWHERE[missing]}")
+    if habit := next((key for key in unknown if key in habits.KEYWORDS), None):
+        raise UsageError(habits.answer(habit))
     if unknown:
         raise UsageError(f"{name} has no setting {unknown[0]!r}{suggestion(unknown[0], known)}")

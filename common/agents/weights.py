@@ -10,6 +10,7 @@ from typing import Any
 
 from twinrl.backends import Network
 from twinrl.backends.network import named_weights
+from twinrl.common.agents import cloning
 from twinrl.common.core.settings import saved_with_weights
 from twinrl.common.envs.games.lineup import GAME
 from twinrl.common.envs.simulators.normalizers import reward_divisor
@@ -17,6 +18,7 @@ from twinrl.common.envs.traits import EPSILON, MASKS
 from twinrl.common.learners.learner import Learner
 from twinrl.common.learners.plan import Follow
 from twinrl.common.nets import bodies
+from twinrl.common.nets.normalizer import settle
 from twinrl.common.policies.policy import Policy
 from twinrl.common.runs.metrics import latest_record
 from twinrl.common.runs.migrations import NORMALIZES
@@ -90,6 +92,9 @@ class Weights:
         builder = self.builder
         if builder.body is None or builder.body in bodies.NAMED.values():
             return None
+        if builder.tied_by:
+            # Made-up weights and inputs could make it raise an error, so only shapes are compared.
+            return None
         observations = (builder.view or builder.env_spec).observations
         return bodies.sample_of(builder.body, builder.config, observations, builder.backend)
 
@@ -133,7 +138,10 @@ class Weights:
         except UsageError as error:
             raise UsageError(f"cannot load {path}: {error}") from error
         before = named_weights(self._networks) if kept else {}
-        self._load_networks(file, notes.get("offline_networks", ()))
+        adopt = functools.partial(cloning.adopted, self._networks, self.env_spec.is_discrete)
+        load_weights(file, self._networks, adopt if cloning.is_cloned(notes) else None)
+        if self.builder.normalizer and notes.get("offline_networks") and not self.builder.offline:
+            settle(self.builder.normalizer)
         for network in self._networks if kept else ():
             own = {
                 k: before[p.name] for k, p in network.parameters.items() if p.name.endswith(kept)
@@ -153,22 +161,11 @@ class Weights:
 
     def _take_own_notes(self, notes: dict[str, Any]) -> None:
         Follow(self.builder.targets, self.builder.sources).function()
+        Follow([*self.builder.anchors], [*self.builder.anchors.values()]).function()
         self.loaded_notes = notes
         self.env_spec.needs_mask |= bool(notes.get("needs_mask"))
         if self._scaler and notes.get("reward_scale"):
             self._scaler.set_scale(notes["reward_scale"])
-
-    def _load_networks(self, file: Path, stored: Sequence[str]) -> None:
-        """Of an offline run of another algorithm, an actor takes the networks that both have."""
-        own = {network.name: network for network in self.builder.networks}
-        if not ("actor" in stored and "actor" in own and self.builder.config.replays):
-            return load_weights(file, self._networks)
-        spare = [name for name in stored if name not in own]
-        load_weights(file, [network for name, network in own.items() if name in stored], spare)
-        if spare:
-            log.info(f"{self.builder.name} has no use for these networks: {', '.join(spare)}")
-        if fresh := [name for name in own if name not in stored]:
-            log.info(f"{file} lacks {' and '.join(fresh)}, which stay as they were")
 
 
 def origin_of(file: Path) -> str:

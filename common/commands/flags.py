@@ -11,6 +11,7 @@ from twinrl.common.agents.resolution import ELSEWHERE
 from twinrl.common.commands.arguments import Parser, count
 from twinrl.common.commands.flag_groups import grouped
 from twinrl.common.core.config import Config
+from twinrl.common.core.habits import KEYWORDS
 from twinrl.common.core.secrets import hidden
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.common.datasets.without_env import NO_ENV
@@ -56,7 +57,7 @@ def settings_parser(
     for name in settings - listed:
         add_setting(parser, algorithm.config_type, name, listed=False)
     # These are let through, so that the algorithm's refusal can say where to find them.
-    for name in ELSEWHERE.keys() - settings:
+    for name in {*ELSEWHERE, *KEYWORDS} - settings:
         parser.add_argument(
             flag(name), nargs="*", default=argparse.SUPPRESS, help=argparse.SUPPRESS
         )
@@ -122,7 +123,7 @@ def add_setting(
     declared = setting_types(config_type)[name]
     options = dict(_ARGUMENTS[declared.kind])
     if declared.several:
-        options["nargs"] = "*" if name == "hidden" else "+"
+        options["nargs"] = "*" if name in ("hidden", "critic_hidden") else "+"
     if name == "wrapper":
         options["action"] = "extend"
     if declared.choices:

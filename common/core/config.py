@@ -11,6 +11,14 @@ from twinrl.errors import UsageError
 ENV_HELP = "environment: a Gymnasium id, module:Id-v0, or the module:name of a class or function"
 #: The settings that Python may give as objects, of which a config holds only the names.
 OBJECTS = ("env", "eval_env", "dataset", "wrapper", "network")
+COLUMN_SETTINGS = (
+    "obs_columns",
+    "action_columns",
+    "reward_column",
+    "episode_column",
+    "terminated_column",
+    "truncated_column",
+)
 NEWEST_ENCODING = 2
 
 C = TypeVar("C", bound="Config")
@@ -45,7 +53,32 @@ class Config:
     )
     eval_env: str | None = setting(None, "environment to evaluate in, if not --env")
     dataset: str | None = setting(
-        None, "dataset to learn from: a Minari id or folder, or an .npz or HDF5 file"
+        None, "dataset to learn from: a Minari id or folder, or a CSV, Parquet, .npz or HDF5 file"
+    )
+    obs_columns: tuple[str, ...] | None = setting(
+        None, "a table's columns of observations; * matches any letters", needs="dataset"
+    )
+    action_columns: tuple[str, ...] | None = setting(
+        None, "a table's columns of actions", needs="dataset"
+    )
+    reward_column: str | None = setting(None, "a table's column of rewards", needs="dataset")
+    episode_column: str | None = setting(
+        None, "a table's column that tells its episodes apart", needs="dataset"
+    )
+    terminated_column: str | None = setting(
+        None, "a table's column that marks the steps after which nothing follows", needs="dataset"
+    )
+    truncated_column: str | None = setting(
+        None, "a table's column that marks where an episode was cut short", needs="dataset"
+    )
+    holdout: float = setting(
+        0.0,
+        "share of the dataset's episodes that judge an offline agent; 0.1 without an environment",
+        at_least=0,
+        at_most=0.5,
+    )
+    holdout_interval: int = setting(
+        5_000, "updates between the metrics of --holdout", at_least=1, needs="holdout"
     )
     num_envs: int = setting(
         1, "number of copies of the environment", at_least=1, at_most=16_384, needs=playing

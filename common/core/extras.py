@@ -6,6 +6,7 @@ from twinrl.errors import UsageError
 
 #: The extra of setup.cfg that installs each module.
 EXTRAS = {
+    "duckdb": "tables",
     "graphviz": "graph",
     "h5py": "hdf5",
     "imageio_ffmpeg": "video",

@@ -134,6 +134,8 @@ def checked(config_type: type[Any], name: str, value: Any) -> Any:
         return None
     if not declared.several:
         return _checked_item(name, value, declared, rules)
+    if isinstance(value, str) and name.endswith("_columns"):
+        value = [value]
     if not isinstance(value, list | tuple):
         raise UsageError(f"{flag(name)} must be a list of {_PLURALS[declared.kind]}, not {value!r}")
     return tuple(_checked_item(name, item, declared, rules) for item in value)

@@ -18,9 +18,12 @@ log = logging.getLogger(__name__)
 
 class ArrayDataset(Dataset):
     def __init__(
-        self, name: str, open_arrays: Callable[[], AbstractContextManager[Mapping[str, Column]]]
+        self,
+        name: str,
+        open_arrays: Callable[[], AbstractContextManager[Mapping[str, Column]]],
+        place: Callable[[int], str] = "row {:,}".format,
     ) -> None:
-        self.name, self._open_arrays = name, open_arrays
+        self.name, self._open_arrays, self._place = name, open_arrays, place
         with self._table() as table:
             self.size = table.size
 
@@ -54,7 +57,7 @@ class ArrayDataset(Dataset):
             size = min(count, table.size - start)
 
             def place(row: int, start: int = start) -> str:
-                return f"row {start + row:,}"
+                return self._place(start + row)
 
             terminal = self.flags("terminations", table["terminations"][own], place)
             last = terminal.copy()

@@ -6,10 +6,13 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from twinrl.common.core.config import COLUMN_SETTINGS, Config
+from twinrl.common.core.settings import checked, flag
 from twinrl.common.core.values import shown
 from twinrl.common.datasets import array_files
 from twinrl.common.datasets.arrays import ArrayDataset
 from twinrl.common.datasets.dataset import Dataset
+from twinrl.common.datasets.logs import SUFFIXES, read_log
 from twinrl.common.datasets.minari_folder import METADATA, folder_of, is_id, require_minari
 from twinrl.common.datasets.table import flattened
 from twinrl.errors import UsageError
@@ -21,10 +24,12 @@ def name_of_dataset(given: Any, folder: Path = Path()) -> str:
         return "<arrays>"
     if hasattr(given, "episode_indices"):
         return f"<{given.id}>"
+    if hasattr(given, "columns"):
+        return "<table>"
     if not isinstance(given, str | os.PathLike) or not str(given):
         raise UsageError(
-            f"a dataset is a path, a Minari dataset or its id, or a dict of arrays, not "
-            f"{shown(given)}"
+            f"a dataset is a path, a Minari dataset or its id, a DataFrame or a dict of arrays, "
+            f"not {shown(given)}"
         )
     path = folder / Path(given).expanduser()
     is_here = path.is_file() or (path / METADATA).exists()
@@ -33,8 +38,16 @@ def name_of_dataset(given: Any, folder: Path = Path()) -> str:
     return os.path.abspath(path)
 
 
-def find_dataset(given: Any) -> Dataset:
-    name = name_of_dataset(given)
+def find_dataset(given: Any, settings: Mapping[str, Any]) -> Dataset:
+    """Of the `settings`, it reads those that name a table's columns."""
+    name, columns = name_of_dataset(given), {}
+    for setting in COLUMN_SETTINGS:
+        if named := checked(Config, setting, settings.get(setting)):
+            columns[setting] = (named,) if isinstance(named, str) else named
+    if hasattr(given, "columns") or (name.lower().endswith(SUFFIXES) and os.path.isfile(name)):
+        return read_log(given, name, columns)
+    if columns and not name.lower().endswith(SUFFIXES) and not name.startswith("<table"):
+        raise UsageError(f"{flag(min(columns))} is for a table, which {name} is not")
     if isinstance(given, Mapping):
         arrays = dict(flattened(given))
         return ArrayDataset(name, lambda: nullcontext(arrays))

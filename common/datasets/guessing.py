@@ -65,6 +65,7 @@ def _action_space(column: Column, kinds: Sequence[str]) -> Space:
     shape, (low, high, is_whole) = column.shape[1:], _extent(column)
     # Some libraries store a discrete action as one float.
     could_count = is_whole and low.min() >= 0 and math.prod(shape) == 1
+    could_count |= is_whole and "bounded" not in kinds
     if "discrete" in kinds and (column.dtype.kind != "f" or could_count):
         start = np.minimum(low, 0).astype(np.int64)
         counts = high.astype(np.int64) - start + 1

@@ -118,7 +118,8 @@ class Learner(ABC):
             item = waiting.pop(0)
             if isinstance(item, Train):
                 # Under --compile, targets that move with an update move within it.
-                after = waiting[0] if waiting and self.builder.backend.compiles else None
+                can_join = waiting and self.builder.backend.compiles and not item.start
+                after = waiting[0] if can_join else None
                 follow = after if isinstance(after, Follow) and after.every == item.every else None
                 waiting = waiting[1:] if follow else waiting
                 self.updates[item.name] = self._compile(item, follow or Follow([], []))
@@ -127,6 +128,7 @@ class Learner(ABC):
             )
         #: The main one.
         self.update = self.updates[main.name]
+        self._starts = {x.name: x.start for x in trains}
         self._measured: dict[str, list[list[Array]]] = {}
         self._refuse_untrained_networks()
 
@@ -147,6 +149,7 @@ class Learner(ABC):
             self._rng,
             targets=targets,
             tau=follow.tau,
+            weight_decay=config.weight_decay,
         )
         return self.builder.keep(
             "update" if train.name == "update" else f"{train.name} update", update
@@ -210,6 +213,8 @@ class Learner(ABC):
             if not isinstance(item, str):
                 item()
                 continue
+            if self.clock.step < self._starts[item]:
+                continue
             update, prefix = self.updates[item], self._prefixes[item]
             outputs = update({name: batch[name] for name in update.reads}, lr)
             self.clock.updates = self.update.count
@@ -244,8 +249,10 @@ def _main_of(trains: Sequence[Train]) -> Train:
             f"a plan needs at least one Train, each with a name of its own, not {names}"
         )
     main = next((x for x in trains if x.name in ("update", "critic")), trains[0])
-    if main.every != 1:
-        raise UsageError(f"the main Train, {main.name!r}, counts the batches, so it takes no every")
+    if main.every != 1 or main.start:
+        raise UsageError(
+            f"the main Train, {main.name!r}, counts the batches, so it takes no every or start"
+        )
     return main
 
 

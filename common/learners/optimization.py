@@ -8,6 +8,7 @@ from twinrl.backends.optimizers import Optimizer
 from twinrl.common.core.clock import LearningRate
 from twinrl.common.core.settings import one_of, setting
 from twinrl.common.envs.catalog import EnvironmentConfig
+from twinrl.errors import UsageError
 
 
 def _falling_rate(config: "OptimizerConfig", _: Any) -> str | None:
@@ -45,6 +46,9 @@ class OptimizerConfig(EnvironmentConfig):
         at_least=1,
         needs=_falling_rate,
     )
+    weight_decay: float = setting(
+        0.0, "each update shrinks the weights by this times the learning rate (AdamW)", at_least=0
+    )
     clip_norm: float = setting(10.0, "largest gradient norm; 0 for no clipping", at_least=0)
     clip_mode: str = setting(
         "tensor",
@@ -52,6 +56,11 @@ class OptimizerConfig(EnvironmentConfig):
         choices=("tensor", "global"),
         needs=_clipping,
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.lr * self.weight_decay >= 1:
+            raise UsageError("--weight-decay times --lr must be below 1, or no weight would last")
 
     def make_optimizer(self) -> Optimizer:
         """The optimiser of each `Train`."""

@@ -54,6 +54,7 @@ class Train:
             "loss" and other scalars to log. It is traced once.
         networks: Those that it trains.
         every: It is taken on one batch in this many.
+        start: It is not taken before this environment step.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Train:
     networks: Sequence[Network]
     _: KW_ONLY
     every: int = 1
+    start: int = 0
 
     def __post_init__(self) -> None:
         _require_networks("Train", self.networks)

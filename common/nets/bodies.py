@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from twinrl.backends import Backend, Function, Layers, Network, Spec, Tensor
-from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.network import ImportedNetwork
 from twinrl.backends.tensor import Array, Shape
 from twinrl.common.core import naming, seeding
 from twinrl.common.core.observations import Observations
+from twinrl.common.nets.attention import attention
 from twinrl.common.nets.board_lines import board_lines
 from twinrl.common.nets.impala import impala
 from twinrl.common.nets.torsos import Body, HiddenLayers, NetworkConfig
 from twinrl.errors import UsageError
 
 #: What --network takes besides module:function.
-NAMED: dict[str, Body] = {"impala": impala, "board-lines": board_lines}
+NAMED: dict[str, Body] = {"impala": impala, "attention": attention, "board-lines": board_lines}
 
 
 def find_body(given: Any) -> Body:
@@ -36,7 +37,7 @@ def find_body(given: Any) -> Body:
 def name_of(body: Any) -> str:
     if isinstance(body, str):
         return body
-    return f"<{body.name}>" if isinstance(body, TracedNetwork) else naming.name_of(body)
+    return f"<{body.name}>" if isinstance(body, ImportedNetwork) else naming.name_of(body)
 
 
 def sample_of(

@@ -1,6 +1,6 @@
 """Running means and variances, which bring observations and rewards to a standard scale."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -21,11 +21,18 @@ _WILD = 100
 _PIECE = 2**18
 
 
-def standardised(layers: Layers, x: Tensor) -> Tensor:
-    """A network that is never trained. So its moments are saved and exported with the weights."""
+def standardised(
+    layers: Layers, x: Tensor, share: Callable[..., tuple[Tensor, Tensor]] | None = None
+) -> Tensor:
+    """A network that is never trained. So its moments are saved and exported with the weights.
+
+    `share` takes the mean and the variance of each entry, and gives those to use.
+    """
     layers.parameter("count", (1,), filled(0))
     mean = layers.parameter("mean", (1, *x.shape[1:]), filled(0))
     variance = layers.parameter("variance", (1, *x.shape[1:]), filled(1))
+    if share:
+        mean, variance = share(mean, variance)
     return ops.clip(ops.stop_gradient((x - mean) * (1 / ops.sqrt(variance + EPS))), -LIMIT, LIMIT)
 
 
@@ -52,6 +59,11 @@ def fitting(network: Network, scale: float, pieces: Iterable[Steps]) -> Iterator
         moments = merge_observations(moments, steps.obs, scale)
         yield steps
     _write(network, moments)
+
+
+def settle(network: Network) -> None:
+    """Keep its moments for good. Even a slight shift can ruin a policy that was fitted to them."""
+    network.load_state(network.state() | {"count": np.array([1e15])})
 
 
 def _write(network: Network, moments: State) -> None:

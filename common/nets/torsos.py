@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 from twinrl.backends import Layers, Tensor, ops
-from twinrl.backends.imported.network import TracedNetwork
+from twinrl.backends.imported.network import ImportedNetwork
 from twinrl.backends.layers import Initializer, glorot_uniform, uniform
 from twinrl.common.core.config import Config
 from twinrl.common.core.leaves import put_together
 from twinrl.common.core.observations import Observations
 from twinrl.common.core.settings import setting
+from twinrl.common.nets.attention import attention
 from twinrl.common.nets.impala import impala, impala_convolutions
 from twinrl.errors import UsageError
 
@@ -85,6 +86,14 @@ class NetworkConfig(Config):
         on_load="match",
         needs=[_standard_convolutions, _images],
     )
+    image_features: int | None = setting(
+        None,
+        "as in Stable-Baselines3, end each image in a ReLU layer this wide, and encode no other "
+        "part; 0 flattens images",
+        at_least=0,
+        on_load="match",
+        needs=[_standard_convolutions, _images, _no_boards],
+    )
     layer_norm: bool = setting(
         False,
         "normalise each hidden layer before its activation",
@@ -93,7 +102,7 @@ class NetworkConfig(Config):
     )
     network: str | None = setting(
         None,
-        "network in place of the hidden layers: module:function, or a name such as impala",
+        "network in place of the hidden layers: module:function, impala or attention",
         on_load="match",
     )
 
@@ -131,13 +140,18 @@ class HiddenLayers:
         """Convolutions for any images in `obs`, then dense layers of the `hidden` widths."""
         if self.body is None and self.config.board_convs and self.observations.has_image_parts:
             return self.dense(self._encode_boards(obs, prefix), hidden, prefix)
+        if self.body is None and self.config.image_features is not None:
+            return self.dense(self._encode_images_alone(obs, prefix), hidden, prefix)
         if self.body is None:
             return self.dense(self._encode(obs, prefix, self._convolve), hidden, prefix)
         if self.body is impala and self.observations.has_image_parts:
             convolve = functools.partial(impala_convolutions, self.layers)
             return self._encode(obs, prefix, convolve)
-        is_traced = isinstance(self.body, TracedNetwork)
-        features = self.body(self.layers, self._as_in_torch(obs) if is_traced else obs)
+        if self.body is attention:
+            return attention(self.layers, obs, self.observations)
+        if isinstance(self.body, ImportedNetwork):
+            return self.body(self.layers, as_in_torch(self.observations, obs))
+        features = self.body(self.layers, obs)
         if not isinstance(features, Tensor) or features.shape[:-1] != obs.shape[:1]:
             raise UsageError(
                 f"{self.config.network} must return (batch, features), not {features!r}"
@@ -160,6 +174,16 @@ class HiddenLayers:
             )
         return ops.concatenate(encoded, axis=1)
 
+    def _encode_images_alone(self, obs: Tensor, prefix: str) -> Tensor:
+        encoded, flat = [], obs.reshape(obs.shape[0], -1)
+        for number, part in enumerate(self.observations.parts, 1):
+            x, own = flat[:, self.observations.columns_of(part)], f"{prefix}part{number}_"
+            if part.image and (width := self.config.image_features):
+                x = self._convolve(obs if obs.ndim == 4 else part.image.channels_first(x), own)
+                x = ops.relu(self.linear(f"{own}fc", x, width))
+            encoded.append(x)
+        return ops.concatenate(encoded, axis=1)
+
     def _encode_boards(self, obs: Tensor, prefix: str) -> Tensor:
         """What is not a board, such as whose turn it is, is known at every cell."""
         parts = [
@@ -173,18 +197,6 @@ class HiddenLayers:
             for number, board in enumerate(boards, 1)
         ]
         return ops.concatenate(encoded, axis=1)
-
-    def _as_in_torch(self, obs: Tensor) -> Any:
-        """Nested and shaped as the space is, but with channels first and choices one-hot."""
-        observations, parts = self.observations, []
-        for part in observations.parts:
-            x = obs if obs.ndim == 4 else obs[:, observations.columns_of(part)]
-            if part.image and obs.ndim != 4:
-                x = part.image.channels_first(x)
-            elif not part.image and part.counts is None and observations.frames == 1:
-                x = x.reshape(x.shape[0], *(part.shape or (1,)))
-            parts.append(x)
-        return put_together(observations.space, iter(parts))
 
     def dense(
         self, x: Tensor, hidden: Sequence[int], prefix: str = "", dropout: float = 0.0
@@ -229,6 +241,19 @@ class HiddenLayers:
         if not self.config.pad_convs:
             return 0
         return _padding(sides[:1], kernel, stride), _padding(sides[1:], kernel, stride)
+
+
+def as_in_torch(observations: Observations, obs: Tensor) -> Any:
+    """Nested and shaped as the space is, but with channels first and choices one-hot."""
+    parts = []
+    for part in observations.parts:
+        x = obs if obs.ndim == 4 else obs[:, observations.columns_of(part)]
+        if part.image and obs.ndim != 4:
+            x = part.image.channels_first(x)
+        elif not part.image and part.counts is None and observations.frames == 1:
+            x = x.reshape(x.shape[0], *(part.shape or (1,)))
+        parts.append(x)
+    return put_together(observations.space, iter(parts))
 
 
 def _standard_convs(sides: Sequence[int]) -> tuple[int, ...]:

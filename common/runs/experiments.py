@@ -17,6 +17,7 @@ _SWITCHES = {
     "recurrent": ("recurrent_size", "sequence_length"),
     "hindsight": ("hindsight_share",),
     "convs": ("pad_convs",),
+    "holdout": ("holdout_interval",),
 }
 #: The settings that a resume may give again, and that decide what a score means.
 SURROUNDINGS = ("env", "eval_env", "wrapper", "opponent")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from twinrl.backends.state import State
+from twinrl.common.core.config import COLUMN_SETTINGS
 from twinrl.common.core.settings import saved_with_weights
 from twinrl.common.runs.folder import CONFIG, read_config
 from twinrl.common.runs.weights import BEST
@@ -28,20 +29,25 @@ EARLIER_DEFAULTS: dict[str, Any] = {
             "hindsight",
             "recurrent",
             "opponent",
+            "image_features",
         )
     ),
     **dict.fromkeys(("vectorize", "vector_atari", "fine_tune", "compile", "pad_convs"), False),
     **dict.fromkeys(("normalize_obs", "bound_values", "layer_norm"), False),
-    **dict.fromkeys(("central_critic", "board_convs"), False),
+    **dict.fromkeys(("central_critic", "board_convs", "squash_mean"), False),
     **dict.fromkeys(("frame_stack", "num_envs", "space_encoding", "epsilon_streak"), 1),
     **dict.fromkeys(("workers", "collectors", "policy_lag", "random_shift", "openings"), 0),
+    **dict.fromkeys(COLUMN_SETTINGS),
     "activation": "relu",
     "checkpoint_minutes": 5.0,
     "collector_steps": 32,
     "critic_dropout": 0.0,
+    "critic_warmup": 0,
     "epsilon": 0.0,  # Only sac's runs lack this, and huber_delta.
     "final_entropy_scale": 1.0,
     "hindsight_share": 0.8,
+    "holdout": 0.0,
+    "holdout_interval": 5_000,
     "huber_delta": 5.0,
     "magnet_tau": 0.002,
     "magnet_weight": 0.0,
@@ -53,6 +59,7 @@ EARLIER_DEFAULTS: dict[str, Any] = {
     "share": True,
     "target_entropy_scale": 0.2,
     "track": "none",
+    "weight_decay": 0.0,
     "widen_atoms": "off",
 }
 #: Networks as a run recorded them if it was given the function itself.
@@ -66,9 +73,9 @@ _RETUNED = {
     "v_max": (100, 200),
 }
 #: The notes of some releases' weights have all their settings but these.
-_NEWEST = ("critic_only", "board_convs")
+_NEWEST = ("critic_only", "board_convs", "critic_hidden", "squash_mean", "image_features")
 #: No release had these before weights noted all their settings.
-_NEWER = ("pad_convs", "widen_atoms", *_NEWEST)
+_NEWER = ("pad_convs", "widen_atoms", *(x for x in _NEWEST if x != "critic_hidden"))
 
 
 def complete_settings(stored: Mapping[str, Any], config_type: type[Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from twinrl.backends import Network
 from twinrl.backends.network import named_weights
 from twinrl.backends.state import check_arrays
 from twinrl.backends.tensor import Array
+from twinrl.common.core.habits import refuse_model_zip
 from twinrl.common.core.writing import write_atomically
 from twinrl.common.runs.files import FORMAT_VERSION, NOTES, check_version, require_utf8
 from twinrl.errors import NonFiniteError, UsageError
@@ -37,6 +38,7 @@ def save_weights(
 def weights_in(path: Path, best: bool = False) -> Path:
     """The file that is meant by a run folder, or by a file."""
     require_utf8(path)
+    refuse_model_zip(path)
     if not path.is_dir():
         if best:
             raise UsageError(f"only a run folder has best weights, and {path} is not one")
@@ -106,8 +108,15 @@ def read_description(path: Path) -> dict[str, Any] | None:
     return found
 
 
-def load_weights(path: Path, networks: Sequence[Network], spare: Collection[str] = ()) -> None:
-    """Load all of the networks, or none of them. The file's `spare` networks are passed over."""
+def load_weights(
+    path: Path,
+    networks: Sequence[Network],
+    adopt: Callable[[dict[str, Array]], dict[str, Array]] | None = None,
+) -> None:
+    """Load all of the networks, or none of them.
+
+    `adopt` turns another algorithm's arrays into those of some of the networks.
+    """
     shapes = {p.name: p.shape for net in networks for p in net.parameters.values()}
     try:
         if _is_h5(path):
@@ -117,8 +126,8 @@ def load_weights(path: Path, networks: Sequence[Network], spare: Collection[str]
             found = read_h5(path, {names[name]: shape for name, shape in shapes.items()})
             arrays = {name: found[names[name]] for name in shapes}
         else:
-            stored = _read_safetensors(path)
-            arrays = {k: x for k, x in stored.items() if k.partition("/")[0] not in spare}
+            arrays = _read_safetensors(path)
+            arrays = named_weights(networks) | adopt(arrays) if adopt else arrays
             check_arrays(arrays, shapes)
     except UsageError as error:
         raise UsageError(f"cannot load {path}: {error}") from error

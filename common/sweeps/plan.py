@@ -159,7 +159,9 @@ class Planner:
         env_spec = self._env_specs.get(_key_of(config))
         self.contents[stem] = contents_of(algorithm, env_spec, body)
         if config.dataset:
-            self.contents[stem]["dataset"] = f"{find_dataset(config.dataset).size} steps"
+            self.contents[stem]["dataset"] = (
+                f"{find_dataset(config.dataset, vars(config)).size} steps"
+            )
 
     def _env_spec(self, config: EnvironmentConfig, objects: Objects) -> EnvironmentSpec:
         key = _key_of(config)

@@ -12,11 +12,14 @@ from twinrl.common.core.values import shown
 from twinrl.common.datasets.encoding import Reading
 from twinrl.common.datasets.finding import find_dataset
 from twinrl.common.datasets.fitting import read_for
+from twinrl.common.datasets.logs import forget_log
 from twinrl.common.datasets.without_env import GUESSED
 from twinrl.common.envs.traits import FROM_DATASET
 from twinrl.common.learners.replay import ReplayLearner
 from twinrl.common.memory.columns import require_memory
 from twinrl.common.nets.normalizer import fitting
+from twinrl.common.policies.policy import Policy
+from twinrl.common.training.holdout import Holdout
 from twinrl.common.training.trainer import Trainer
 from twinrl.errors import UsageError
 
@@ -26,18 +29,22 @@ log = logging.getLogger(__name__)
 class DatasetLoader(ABC):
     """`given` is the dataset as the user gave it."""
 
-    def __init__(self, trainer: Trainer, given: Any) -> None:
+    def __init__(self, trainer: Trainer, policy: Policy, given: Any) -> None:
         assert isinstance(trainer.learner, ReplayLearner)
         self._trainer, self._learner, self._given = trainer, trainer.learner, given
         self._builder, self._env_spec = trainer.builder, trainer.builder.env_spec
         self._is_done = False
         #: Of its steps, once they have been read.
         self.checksum: str | None = None
+        holds_out = self._builder.config.holdout
+        self.holdout = Holdout(self._builder, policy) if holds_out else None
 
     def fill(self) -> None:
         if self._is_done:
             return
-        reading, moments = read_for(find_dataset(self._given), self._env_spec)
+        dataset = find_dataset(self._given, vars(self._builder.config))
+        forget_log()
+        reading, moments = read_for(dataset, self._env_spec)
         if moments and self._env_spec.moments not in ({}, moments):
             raise reading.dataset.refusal(
                 "its observations were normalised with other statistics than the loaded weights"
@@ -128,7 +135,7 @@ class WholeDataset(DatasetLoader):
         each = learner.memory.columns.bytes_per_record(self._env_spec.example)
         require_memory("a dataset of", dataset.size, each)
         learner.memory = learner.make_memory(config.rows_for(max(dataset.size, config.batch_size)))
-        self._add(reading)
+        self._add(self.holdout.split(reading) if self.holdout else reading)
         if self.checksum not in (None, reading.checksum):
             raise dataset.refusal(
                 "its steps are not those that this run has been learning from. Give the original "
@@ -136,10 +143,11 @@ class WholeDataset(DatasetLoader):
             )
         if not self._builder.clock.step:
             self._require_masks(reading)
-        if reading.steps < config.batch_size:
+        if (
+            usable := reading.steps - (self.holdout.steps if self.holdout else 0)
+        ) < config.batch_size:
             raise dataset.refusal(
-                f"it has {reading.steps:,} usable steps, fewer than --batch-size "
-                f"{config.batch_size}"
+                f"it has {usable:,} usable steps, fewer than --batch-size {config.batch_size}"
             )
         if self._priorities and learner.memory.priorities:
             learner.memory.priorities.load_state(self._priorities)

@@ -44,6 +44,7 @@ class Services(NamedTuple):
     policy: Policy
     play: Callable[[Evaluator], Evaluation]
     make_event: MakeEvent
+    holdout: Callback | None
 
 
 class Runner:
@@ -135,7 +136,8 @@ class Runner:
                 config.evaluate_interval, lambda: self._evaluate(quiet), trainer.scores
             )
             had_ended = trainer.reason_to_end()
-            trainer.run([*callbacks, evaluation, *callers], alarms)
+            judges = filter(None, [self._services.holdout, evaluation])
+            trainer.run([*callbacks, *judges, *callers], alarms)
             if not had_ended and trainer.reason_to_end() in ("stop_at_return", "patience"):
                 log.info(f"the run ends at step {clock.step:,}, since {trainer.why_it_ended()}")
 

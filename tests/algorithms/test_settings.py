@@ -7,6 +7,7 @@ from short_runs import before_and_after
 
 from twinrl.algorithms import ALGORITHMS, find
 from twinrl.common.agents.applicability import listed_settings
+from twinrl.common.core.config import COLUMN_SETTINGS
 
 EXCEPTIONS = {
     "backend": "must not change a run: see the parity tests",
@@ -29,6 +30,7 @@ EXCEPTIONS = {
     "precision": "needs hardware that has bf16: see test_precision.py",
     "compile": "changes only rounding: see test_compile.py",
     "render": "needs a display",
+    **dict.fromkeys((*COLUMN_SETTINGS, "holdout", "holdout_interval"), "see test_logs.py"),
     **dict.fromkeys(("share", "openings", "opponent", "central_critic"), "see tests/common/games"),
 }
 #: Named variants differ from their parents only in their presets.
@@ -41,7 +43,8 @@ DISTINCT = [
 PLUMBING = {
     *("env", "env_kwargs", "wrapper", "eval_env", "preprocess", "space_encoding", "vector_atari"),
     *("evaluate_interval", "evaluate_episodes", "evaluate_max_steps", "episodes", "final_step"),
-    *("log_interval", "rmsprop_decay", "optimizer_eps", "clip_mode"),
+    *("log_interval", "rmsprop_decay", "optimizer_eps", "clip_mode", "weight_decay"),
+    "image_features",
 }
 ONE_OF_EACH_KIND = ("dqn", "ppo", "sac", "bc")
 #: The learners and policies read these, so one algorithm for each of those stands for the others.

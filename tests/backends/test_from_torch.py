@@ -3,6 +3,7 @@
 import copy
 import json
 import random
+import re
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ from twinrl.backends.export.portable import portable_graph
 from twinrl.backends.imported.network import TracedNetwork
 from twinrl.backends.imported.steps import ALL_OPERATIONS
 from twinrl.backends.registry import graph_writer
-from twinrl.errors import UsageError
+from twinrl.errors import NonFiniteError, UsageError
 
 
 class Custom(nn.Module):
@@ -175,7 +176,102 @@ def batch_norms():
     )
 
 
-IMAGE, VECTOR = (3, 20, 20), (6,)
+def sequences():
+    pools = [nn.MaxPool1d(2), nn.MaxPool1d(3, 2, 1), nn.AvgPool1d(3, 1, 1, count_include_pad=False)]
+    pools += [nn.AdaptiveAvgPool1d(3), nn.AdaptiveMaxPool1d(1)]
+
+    def forward(m, x):
+        y = m.second(m.norm(m.first(x)).relu())
+        return torch.cat([pool(y).flatten(1) for pool in m.pools], 1)
+
+    first, second = nn.Conv1d(5, 3, 2, padding="same"), nn.Conv1d(3, 2, 3, 2, 1, bias=False)
+    return Custom(
+        forward, first=first, second=second, norm=nn.BatchNorm1d(3), pools=nn.ModuleList(pools)
+    )
+
+
+def embeddings():
+    def forward(m, x):
+        tokens = (x.abs() * 2).clamp(0, 6.5).long()
+        y = m.table(tokens) + m.places(torch.arange(6)) + m.table(x.argmax(1))[:, None]
+        return (y * (tokens != 0).unsqueeze(-1).to(y.dtype)).flatten(1)
+
+    return Custom(
+        lambda m, x: torch.cat([forward(m, x), m.table((x > 0).to(torch.int64)).flatten(1)], 1),
+        table=nn.Embedding(7, 3, padding_idx=0),
+        places=nn.Embedding(6, 3),
+    )
+
+
+def reductions():
+    def forward(m, x):
+        y = m.fc(x)
+        a, b = y.chunk(2, dim=-1)
+        best, where = y.max(dim=1)
+        ties = y.relu().clamp(max=0.2)
+        parts = [
+            *(best, where.float(), torch.min(y, 2, keepdim=True).values, y.max(-1)[0]),
+            *(torch.max(a, b), torch.minimum(a.relu(), b.relu()), a.maximum(b), y.unbind(1)[2]),
+            *(ties.amax((1, 2), keepdim=True), ties.amin(1), y.split([1, 5], 2)[1]),
+            torch.einsum("bif,bjf->bij", a, b),
+            torch.einsum("...f,fg,g", y, m.fc.weight, m.fc.weight[0]),
+            torch.bmm(a, b.transpose(1, 2)),
+            m.token @ y.transpose(1, 2),
+            torch.cat([m.token.expand(x.shape[0], -1, -1), y], 1) * m.token[0].expand_as(y)[:, :1],
+        ]
+        return torch.cat([part.flatten(1) for part in parts], 1)
+
+    return Custom(forward, fc=nn.Linear(8, 6), token=nn.Parameter(torch.randn(1, 1, 6)))
+
+
+def masks():
+    def forward(m, x):
+        y = m.fc(x)
+        low, high = x < -0.5, torch.ge(x, 0.5)
+        middle = ~(low | high) & (x <= 0.3).logical_or(x.gt(0.4))
+        parts = [
+            y.masked_fill(middle & m.chosen, -torch.inf).softmax(1),
+            torch.where(low.logical_not().logical_and(x != 0), y, 0.5) + y.where(high, -y),
+            y * (low * high + middle) + (x.sum(1, keepdim=True) == 0).float(),
+            torch.stack([low.any(1), high.all(dim=1)], 1).type_as(y),
+        ]
+        return torch.cat(parts, 1)
+
+    module = Custom(forward, fc=nn.Linear(6, 6))
+    module.register_buffer("chosen", torch.tensor([False, True] * 3))
+    return module
+
+
+def attention():
+    def forward(m, x):
+        padding = torch.cat([x[:, :1, 0] > 1e9, x[:, 1:, 0] > 0.3], 1)
+        y, weights = m.plain(x, x, x, key_padding_mask=padding)
+        by_time = x.transpose(0, 1)
+        z = m.cross(by_time[:2], by_time[..., :3], by_time[..., 3:], attn_mask=m.future[:2])[0]
+        heads = y.unflatten(2, (2, 4)).transpose(1, 2)
+        attend = F.scaled_dot_product_attention
+        parts = [
+            *(weights, z.transpose(0, 1), attend(heads, heads * 2, heads, is_causal=True)),
+            # Some of these queries have no key.
+            attend(heads, heads, heads, attn_mask=(x[:, None, None, :, 1] > 1), scale=0.3),
+            m.layer(y, src_key_padding_mask=padding),
+            m.encoder(y, mask=m.future, is_causal=True),
+        ]
+        return torch.cat([part.flatten(1) for part in parts], 1)
+
+    layer = nn.TransformerEncoderLayer(8, 2, 12, 0.0, "gelu", batch_first=True, norm_first=True)
+    module = Custom(
+        forward,
+        plain=nn.MultiheadAttention(8, 2, batch_first=True),
+        cross=nn.MultiheadAttention(8, 4, kdim=3, vdim=5, bias=False),
+        layer=nn.TransformerEncoderLayer(8, 2, 12, 0.0, batch_first=True),
+        encoder=nn.TransformerEncoder(layer, 2, nn.LayerNorm(8), enable_nested_tensor=False),
+    )
+    module.register_buffer("future", nn.Transformer.generate_square_subsequent_mask(5))
+    return module
+
+
+IMAGE, VECTOR, THINGS = (3, 20, 20), (6,), (5, 8)
 MODULES = {
     resnet: IMAGE,
     activations: VECTOR,
@@ -185,6 +281,11 @@ MODULES = {
     arithmetic: VECTOR,
     in_place: VECTOR,
     batch_norms: VECTOR,
+    sequences: THINGS,
+    embeddings: VECTOR,
+    reductions: THINGS,
+    masks: VECTOR,
+    attention: THINGS,
 }
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -222,7 +323,10 @@ def assert_close(found, wanted):
 @pytest.mark.parametrize("make", MODULES)
 def test_outputs_gradients_and_statistics_match_torch(backend, make):
     module, shape = make(), MODULES[make]
-    net = network_of(backend, twinrl.from_torch(module), shape)
+    assert_matches_torch(network_of(backend, twinrl.from_torch(module), shape), module, shape)
+
+
+def assert_matches_torch(net, module, shape):
     update = update_of(net, batch_of(shape))
     for seed in range(3):
         x = batch_of(shape, seed)
@@ -233,12 +337,12 @@ def test_outputs_gradients_and_statistics_match_torch(backend, make):
     gradients, state = update.gradients(), net.state()
     dense = {id(m.weight) for m in module.modules() if isinstance(m, nn.Linear)}
     for name, parameter in module.named_parameters():
-        if parameter.requires_grad:
+        if parameter.grad is not None:
             found = gradients.pop(f"net/module/{name.replace('.', '/')}")
             assert_close(found.T if id(parameter) in dense else found, parameter.grad)
-    assert not gradients
+    assert not any(gradient.any() for gradient in gradients.values())
     for name, buffer in module.named_buffers():
-        if "num_batches" not in name:
+        if "num_batches" not in name and buffer.isfinite().all():
             assert_close(state[f"module/{name.replace('.', '/')}"], buffer)
     assert_close(acted(net, x), module.eval()(torch.from_numpy(x)))
 
@@ -248,6 +352,7 @@ def test_the_modules_cover_every_operation():
     # nn.ReLU6 calls hardtanh, and the others have tests of their own.
     untested = set(ALL_OPERATIONS) - {step["op"] for step in steps}
     assert untested == {"relu6", "part", "dropout", "dropout2d"}
+    assert not any(twinrl.from_torch(make()).tied_by for make in MODULES)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +381,8 @@ def assert_nnb_matches(net, shape, nnb_outputs):
     assert_allclose(nnb_outputs("policy.nnb", x), expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("make", MODULES)
+# nnb has no lookup.
+@pytest.mark.parametrize("make", [make for make in MODULES if make is not embeddings])
 def test_nnb_matches_the_live_network(make_backend, nnb_outputs, make):
     net = network_of(make_backend("torch"), twinrl.from_torch(make()), MODULES[make])
     assert_nnb_matches(net, MODULES[make], nnb_outputs)
@@ -431,9 +537,13 @@ def remembers(m, x):
         (nn.Conv2d(2, 2, 3, groups=2), "groups=2"),
         (nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"), "pad is not"),
         (nn.MaxPool2d(2, ceil_mode=True), "ceil_mode=True"),
-        (nn.Embedding(2, 2), "Embedding is not"),
+        (nn.Embedding(2, 2, max_norm=1), "max_norm=1"),
+        (
+            Custom(lambda m, x: m.a(x, x, x), a=nn.MultiheadAttention(2, 1, 0, True, True)),
+            "bias_kv",
+        ),
+        (Custom(lambda m, x: x.to(x.argmax(1).dtype)), "type of integers"),
         (nn.BatchNorm1d(2, track_running_stats=False), "running statistics"),
-        (nn.LazyLinear(2), "call the module once"),
         (hooked(), r"0 \(Linear\) has a hook"),
         (Custom(lambda m, x: torch.sort(x)), r"sort is not(.|\n)*test_from_torch.py:\d+: .*sort"),
         (Custom(lambda m, x: x.cumsum(1)), "cumsum is not"),
@@ -441,7 +551,7 @@ def remembers(m, x):
         (Custom(lambda m, x: x / 2 if isinstance(x, torch.Tensor) else x), "testing the type"),
         (Custom(lambda m, x: torch.cat(list(x.values()))), "values is not"),
         (Custom(lambda m, x: x.view(len(x), -1)), r"x.shape\[0\]"),
-        (Custom(lambda m, x: x.to(torch.int64)), "torch.int64"),
+        (Custom(lambda m, x: x.to(torch.float16)), "torch.float16"),
         (Custom(lambda m, x: x.div(2, rounding_mode="floor")), "rounding_mode"),
         (Custom(lambda m, x: torch.add(x, 1, out=x)), "'out'"),
         (Custom(lambda m, x: (x, x)), "one tensor"),
@@ -458,12 +568,50 @@ def remembers(m, x):
         (Custom(lambda m, x: m.calls.append(1) or x, calls=[]), "changes calls"),
         (Custom(lambda m, x: torch.as_tensor(x)), "a new tensor"),
         (Custom(remembers, last=torch.zeros(2)), "earlier call"),
-        (nn.Linear, "an instance"),
     ],
 )
-def test_what_cannot_be_converted_is_refused_by_name(module, said):
+def test_what_cannot_be_converted_is_tied_to_torch_by_name(module, said):
+    assert re.search(said, twinrl.from_torch(module).tied_by)
+
+
+@pytest.mark.parametrize(
+    ("module", "said"),
+    [
+        (nn.LazyLinear(2), "call the module once"),
+        (nn.Linear, "an instance"),
+        (Custom(counts_calls, calls=0), "changes calls"),
+        (Custom(lambda m, x: x * random.random()), "random numbers"),
+        (Custom(remembers, last=torch.ones(6)), "something else each time"),
+        (Custom(lambda m, x: (x, x)), "several tensors"),
+    ],
+)
+def test_what_could_not_train_or_resume_as_it_is_is_refused(make_backend, module, said):
     with pytest.raises(UsageError, match=said):
-        twinrl.from_torch(module)
+        network_of(make_backend("torch"), twinrl.from_torch(module), VECTOR)
+
+
+def unconvertible():
+    def forward(m, x):
+        y = m.rnn(m.conv(x[:, None]).relu_().view(len(x), 4, -1))[0][:, -1]
+        return Reversed.apply(m.norm(m.fc(y)).cumsum(1))
+
+    layers = {"conv": nn.Conv2d(1, 4, 2, dilation=2), "rnn": nn.GRU(18, 5, batch_first=True)}
+    layers |= {"fc": nn.Linear(5, 3), "norm": nn.BatchNorm1d(3), "unused": nn.Linear(1, 1)}
+    return Custom(forward, **layers)
+
+
+def test_a_tied_module_has_its_own_outputs_gradients_and_statistics(make_backend):
+    module = unconvertible()
+    net = network_of(make_backend("torch"), twinrl.from_torch(module), THINGS)
+    assert_matches_torch(net, module, THINGS)
+    assert net.state()["module/norm/num_batches_tracked"] == 3
+
+
+def test_an_index_outside_an_embedding_stops_training(backend):
+    body = twinrl.from_torch(Custom(lambda m, x: m.e(x.long()).sum(1), e=nn.Embedding(3, 2)))
+    x = np.array([[0, 3]], np.float32)
+    with pytest.raises(NonFiniteError):
+        update_of(network_of(backend, body, (2,)), x)({"x": x}, lr=0.1)
 
 
 @pytest.mark.parametrize(

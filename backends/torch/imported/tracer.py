@@ -12,8 +12,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch import fx, nn
-from torch.nn import functional
 
+from twinrl.backends.torch.imported.forwards import traceable_forward
 from twinrl.backends.torch.imported.recorder import AUGMENTED, CallRecorder
 from twinrl.errors import UsageError
 
@@ -103,11 +103,8 @@ class Tracer(fx.Tracer):
         if m not in self._paths and [*m.parameters(), *m.buffers()]:
             raise UsageError(f"a {type(m).__name__} with weights must be registered as a submodule")
         self._entered.append(m)
-        # Its own forward branches on the input's rank, and counts batches in place.
-        if type(m).forward is nn.BatchNorm2d.forward:
-            result = _batch_norm(m, *args, **kwargs)
-        else:
-            result = forward(*args, **kwargs)
+        own = traceable_forward(m)
+        result = own(m, *args, **kwargs) if own else forward(*args, **kwargs)
         self._entered.pop()
         return result
 
@@ -138,18 +135,6 @@ class Tracer(fx.Tracer):
                 line = f", at {Path(frame.filename).name}:{frame.lineno}"
                 line += f": {frame.line}" if with_code else ""
         return where + line
-
-
-def _batch_norm(m: Any, input: Any) -> Any:
-    if m.running_mean is None:
-        raise UsageError("without running statistics, an action would depend on its batch")
-    training = m.training
-    momentum = m.momentum if m.track_running_stats else 0.0
-    if momentum is None:
-        momentum = m.num_batches_tracked
-    return functional.batch_norm(
-        input, m.running_mean, m.running_var, m.weight, m.bias, training, momentum, m.eps
-    )
 
 
 def _reshape(input: Any, shape: Any) -> Any:

@@ -1,39 +1,51 @@
 """Reads a user's `torch.nn.Module`, in both of its modes, into a traced network."""
 
 import copy
+import functools
+import math
 import operator
-import pickle
-import random
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from twinrl.backends.imported.network import VERSION, TracedNetwork
+from twinrl.backends.imported.network import VERSION, ImportedNetwork, TracedNetwork
 from twinrl.backends.imported.steps import Step
 from twinrl.backends.tensor import Array
-from twinrl.backends.torch.imported.recorder import CallRecorder
+from twinrl.backends.torch.imported.recorder import CallRecorder, Stored
+from twinrl.backends.torch.imported.statefulness import refusing_state
+from twinrl.backends.torch.imported.tied import TiedNetwork
 from twinrl.backends.torch.imported.tracer import Tracer
 from twinrl.errors import UsageError
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
-def trace_module(module: object) -> TracedNetwork:
+def import_module(module: object) -> ImportedNetwork:
+    """Converted if it can be, and otherwise as it is."""
     if not isinstance(module, nn.Module):
         raise UsageError(f"from_torch takes an instance of torch.nn.Module, not {module!r}")
-    name, arrays = type(module).__name__, _Arrays()
     try:
-        _refuse_hooks(module)
-        training = _trace(_copy(module), arrays)
-        evaluation = _trace(_copy(module).eval(), arrays)
-        _refuse_training_steps(evaluation)
+        _require_whole_copies(module)
+        module = _copy(module)
     except UsageError as error:
-        raise UsageError(f"from_torch cannot convert {name}: {error}") from error
-    description = {"version": VERSION, "name": name, "arrays": arrays.entries}
+        raise UsageError(f"from_torch cannot take {type(module).__name__}: {error}") from error
+    try:
+        return _traced(module)
+    except UsageError as error:
+        return TiedNetwork(module, str(error))
+
+
+def _traced(module: nn.Module) -> TracedNetwork:
+    arrays = _Arrays()
+    _refuse_hooks(module)
+    training = _trace(_copy(module), arrays)
+    evaluation = _trace(_copy(module).eval(), arrays)
+    _refuse_training_steps(evaluation)
+    description = {"version": VERSION, "name": type(module).__name__, "arrays": arrays.entries}
     description |= {"training": training, "evaluation": evaluation}
-    return TracedNetwork(description, arrays.values)
+    return TracedNetwork(description, arrays.values, functools.partial(TiedNetwork, module))
 
 
 class _Root(nn.Module):
@@ -60,7 +72,7 @@ class _Arrays:
             raise UsageError("a parameter must be read as an attribute of its module")
         if tensor.is_complex() or not tensor.numel():
             raise UsageError(f"{path} is empty or complex, which is not supported")
-        value = tensor.detach().float().cpu().numpy()
+        value = tensor.detach().float().nan_to_num(math.nan).cpu().numpy()
         value = np.array(value.T if transposed else value, order="C")
         name = path.replace(".", "/")
         if not path.startswith("module."):
@@ -80,21 +92,16 @@ def _trace(module: nn.Module, arrays: _Arrays) -> list[Step]:
     # twinrl's dense layers take their weights as (inputs, outputs).
     dense = {id(m.weight) for m in root.modules() if isinstance(m, nn.Linear)}
 
-    def store(path: str) -> tuple[str, bool]:
+    def store(path: str) -> Stored:
         tensor = tensors[path] if path in tensors else operator.attrgetter(path)(root)
         transposed = id(tensor) in dense
-        return arrays.store(path, tensor, transposed), transposed
+        return Stored(arrays.store(path, tensor, transposed), tensor, transposed)
 
-    generators, attributes = _generator_states(), _plain_attributes(module)
     # Twice, since a module that remembers its last call does something else the second time.
     first, second = CallRecorder(store), CallRecorder(store)
-    for recorder in (first, second):
-        Tracer(recorder).run(root)
-    for name, value in _plain_attributes(module).items():
-        if attributes.get(name, value) != value:
-            raise UsageError(f"forward changes {name}; state between calls is not supported")
-    if _generator_states() != generators:
-        raise UsageError("forward draws random numbers; of those only dropout is supported")
+    with refusing_state(module):
+        for recorder in (first, second):
+            Tracer(recorder).run(root)
     if first.steps != second.steps:
         raise UsageError("forward does something else each time it is called")
     return first.steps
@@ -108,27 +115,18 @@ def _copy(module: nn.Module) -> nn.Module:
         raise UsageError(f"copy.deepcopy fails on it ({error})") from error
 
 
-def _generator_states() -> bytes:
-    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()])
-
-
-def _plain_attributes(module: nn.Module) -> dict[str, int | str]:
-    return {
-        f"{path}.{name}".lstrip("."): len(value) if isinstance(value, list) else repr(value)
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if isinstance(value, int | float | list)
-    }
+def _require_whole_copies(module: nn.Module) -> None:
+    for path, parameter in module.named_parameters():
+        if isinstance(parameter, nn.UninitializedParameter):
+            raise UsageError(f"{path} has no weights yet; call the module once first")
+        if parameter._backward_hooks:
+            raise UsageError(f"{path} has a hook, which would be lost; remove it first")
 
 
 def _refuse_hooks(module: nn.Module) -> None:
     for path, part in module.named_modules():
-        where = f"{path} ({type(part).__name__})".lstrip()
-        if any(isinstance(p, nn.UninitializedParameter) for p in part.parameters(recurse=False)):
-            raise UsageError(f"{where} has no weights yet; call the module once first")
-        on_parameters = any(p._backward_hooks for p in part.parameters(recurse=False))
-        if on_parameters or any(getattr(part, hooks) for hooks in _HOOKS):
-            raise UsageError(f"{where} has a hook, which would be lost; remove it first")
+        if any(getattr(part, hooks) for hooks in _HOOKS):
+            raise UsageError(f"{path} ({type(part).__name__}) has a hook".lstrip())
 
 
 def _refuse_training_steps(evaluation: list[Step]) -> None:

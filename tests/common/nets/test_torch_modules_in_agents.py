@@ -12,6 +12,7 @@ import twinrl
 from twinrl.algorithms import find
 from twinrl.backends.imported.network import TracedNetwork
 from twinrl.common.commands.parity import compare_steps
+from twinrl.errors import UsageError
 
 ALGORITHMS = {"dqn": {"double": True}, "ppo": {}, "sac": {"env_kwargs": {"continuous": True}}}
 
@@ -64,3 +65,57 @@ def test_weights_files_hold_the_running_statistics(body, file_name):
     assert_equal(fresh.q.state(), trained.q.state())
     obs = trained.make_env().reset(seed=0)[0]
     assert_array_equal(fresh.q_values(obs), trained.q_values(obs))
+
+
+class Sorting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(36, 8), nn.BatchNorm1d(8), nn.Dropout(0.2))
+
+    def forward(self, obs):
+        return self.layers(obs.flatten(1)).sort(1).values
+
+
+class Strided(Sorting):
+    """Only its shapes show that it cannot be converted."""
+
+    def forward(self, obs):
+        return self.layers(obs.flatten(1))[:, ::2]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "more"),
+    [("dqn", Sorting, {}), ("sac", Strided, {}), ("ppo", Sorting, {"policy_lag": 1})],
+)
+def test_a_tied_module_trains_and_resumes_exactly(name, kind, more, caplog):
+    tied = twinrl.from_torch(kind())
+    with find(name)(**settings_of(name, tied, **more)) as unbroken:
+        first = unbroken.builder.networks[0].state()["module/layers/0/weight"]
+        unbroken.train(quiet=True)
+        assert caplog.text.count("tied to torch") == 1
+        assert (unbroken.builder.networks[0].state()["module/layers/0/weight"] != first).any()
+        with find(name)(**settings_of(name, tied, **more)) as stopped:
+            stopped.train(40, logdir="run", quiet=True)
+        with pytest.raises(UsageError, match="network="):
+            twinrl.load("run")
+        torch.manual_seed(5)
+        with twinrl.resume("run", network=twinrl.from_torch(kind()), final_step=70) as resumed:
+            for ours, theirs in zip(resumed.policy.networks, unbroken.policy.networks, strict=True):
+                assert_equal(ours.state(), theirs.state())
+            assert_equal(resumed.update.state(), unbroken.update.state())
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        pytest.param(lambda make: make(backend="nnabla"), marks=pytest.mark.nnabla),
+        lambda make: make().export("policy.onnx"),
+        lambda make: make(compile=True),
+    ],
+)
+def test_what_a_tied_module_cannot_do_is_refused_with_its_line(use):
+    def make(**changes):
+        return find("dqn")(**settings_of("dqn", twinrl.from_torch(Sorting()), **changes))
+
+    with pytest.raises(UsageError, match=r"tied to torch(.|\n)*in_agents.py:\d+: .*sort"):
+        use(make)

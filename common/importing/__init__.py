@@ -1,0 +1,1 @@
+"""Turns the files of Stable-Baselines3 into settings and weights. Nothing in them is run."""
