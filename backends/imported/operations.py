@@ -382,7 +382,9 @@ def _split(input: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     if sum(sizes) != length:
         raise UsageError(f"the sizes {sizes} do not add up to {length}")
     cuts = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return tuple(input[(*[slice(None)] * axis, slice(*cut))] for cut in cuts)
+    before = (slice(None),) * axis
+    keys = [(*before, slice(*cut)) for cut in cuts]
+    return tuple(input[key] for key in keys)
 
 
 def _expand(input: Tensor, *sizes: Any) -> Tensor:

@@ -88,5 +88,5 @@ def attention_weights(
             scores += ops.where(allowed[-1], mask, 0)
     if not allowed:
         return ops.softmax(scores)
-    kept = functools.reduce(both, allowed)
+    kept: Tensor = functools.reduce(both, allowed)
     return ops.softmax(ops.where(kept, scores, _LOWEST)) * kept.to_float()

@@ -26,7 +26,6 @@ def keywords(
     preset: str | None = ...,
     lr: float = ...,
     gamma: float = ...,
-    batch_size: int | None = ...,
     hidden: Sequence[int] = ...,
     num_envs: int = ...,
     num_heads: int = ...,
@@ -81,11 +80,19 @@ def keywords(
     wrapper: Any = ...,
     frame_stack: int = ...,
     preprocess: str = ...,
-    dataset: Any = ...,
     normalize_obs: bool = ...,
     normalize_rewards: bool = ...,
     clip_rewards: bool = ...,
     space_encoding: int = ...,
+    dataset: Any = ...,
+    obs_columns: Sequence[str] | None = ...,
+    action_columns: Sequence[str] | None = ...,
+    reward_column: str | None = ...,
+    episode_column: str | None = ...,
+    terminated_column: str | None = ...,
+    truncated_column: str | None = ...,
+    holdout: float = ...,
+    holdout_interval: int = ...,
     opponent: str | None = ...,
     share: bool = ...,
     central_critic: bool = ...,
@@ -97,7 +104,9 @@ def keywords(
     pad_convs: bool = ...,
     board_convs: bool = ...,
     layer_norm: bool = ...,
+    image_features: int | None = ...,
     network: Any = ...,
+    squash_mean: bool = ...,
     dueling: bool = ...,
     recurrent: str | None = ...,
     recurrent_size: int = ...,
@@ -114,6 +123,8 @@ def keywords(
     noise_theta: float = ...,
     noise_correlation: float = ...,
     fine_tune: bool = ...,
+    critic_warmup: int = ...,
+    batch_size: int | None = ...,
     rollout_steps: int = ...,
     epochs: int = ...,
     update_start: int = ...,
@@ -144,6 +155,7 @@ def keywords(
     rmsprop_decay: float = ...,
     final_lr_scale: float = ...,
     lr_duration: int = ...,
+    weight_decay: float = ...,
     clip_norm: float = ...,
     clip_mode: str = ...,
     evaluate_interval: int = ...,
@@ -181,6 +193,7 @@ def keywords(
     Args:
         env: A Gymnasium id, an environment, a vector environment, or a class or function
             that makes one.
+        misplaced: They are refused, since settings are keywords.
         backend: "torch" or "nnabla".
         settings: The algorithm's flags, with underscores, such as `lr=1e-3`. They override
             the preset, which is chosen from the environment.
@@ -189,8 +202,6 @@ def keywords(
         preset: named set of defaults; unless given, it is chosen from the environment
         lr: learning rate
         gamma: discount factor
-        batch_size: transitions in one update; sequences in one update (r2d2); steps in one update;
-            by default the whole rollout (pqn, afterstate, a2c, ppo)
         hidden: widths of the dense hidden layers
         num_envs: number of copies of the environment
         num_heads: heads in the ensemble (bootstrapped_dqn)
@@ -255,13 +266,22 @@ def keywords(
         frame_stack: number of recent observations that the networks see
         preprocess: Atari frames: 84x84, 42x40 (small), or as imported nnabla weights expect
             (cropped)
-        dataset: dataset to learn from: a Minari id or folder, or an .npz or HDF5 file
         normalize_obs: normalise observations by the mean and variance of those that are replayed;
             normalise observations by their running mean and variance (pqn, afterstate, a2c, ppo)
         normalize_rewards: divide rewards by the running standard deviation of returns (pqn, a2c,
             ppo)
         clip_rewards: learn from rewards clipped to [-1, 1]
         space_encoding: how spaces are encoded; loaded weights bring their own (docs/spaces.md)
+        dataset: dataset to learn from: a Minari id or folder, or a CSV, Parquet, .npz or HDF5 file
+        obs_columns: a table's columns of observations; * matches any letters
+        action_columns: a table's columns of actions
+        reward_column: a table's column of rewards
+        episode_column: a table's column that tells its episodes apart
+        terminated_column: a table's column that marks the steps after which nothing follows
+        truncated_column: a table's column that marks where an episode was cut short
+        holdout: share of the dataset's episodes that judge an offline agent; 0.1 without an
+            environment (bc, td3_bc, iql, cql)
+        holdout_interval: updates between the metrics of --holdout (bc, td3_bc, iql, cql)
         opponent: who takes a game's other seats in evaluations: random, self or a run; by default
             random if the players compete
         share: in a game, give players with the same spaces one policy
@@ -269,14 +289,19 @@ def keywords(
             observations
         openings: in a game, most random moves with which a training episode begins
         activation: activation function of the hidden layers
-        critic_hidden: widths of the critics' hidden layers, if not those of --hidden
+        critic_hidden: widths of the critic's hidden layers, if not those of --hidden; it then
+            shares none (a2c, ppo); widths of the critics' hidden layers, if not those of --hidden
         critic_only: keys of a Dict observation that only the critic sees
         convs: for images, each convolution's channels, kernel and stride
         pad_convs: pad --convs where their strides would leave out an edge
         board_convs: read images as boards: convolutions keep their size, and other parts shift the
             first
         layer_norm: normalise each hidden layer before its activation
-        network: network in place of the hidden layers: module:function, or a name such as impala
+        image_features: as in Stable-Baselines3, end each image in a ReLU layer this wide, and
+            encode no other part; 0 flattens images
+        network: network in place of the hidden layers: module:function, impala or attention
+        squash_mean: keep the mean action within its bounds by a tanh, as a cloned policy does (a2c,
+            ppo)
         dueling: use a dueling head: a state value and advantages
         recurrent: kind of recurrent layer (r2d2); add a recurrent layer, which remembers the
             episode (pqn, a2c, ppo)
@@ -297,6 +322,10 @@ def keywords(
         noise_correlation: correlation of a continuous policy's exploration noise from step to step
             (a2c, ppo, sac, tqc, crossq)
         fine_tune: skip the early random exploration, for use with --load
+        critic_warmup: steps of learning in which a loaded policy is kept while its values are
+            learnt
+        batch_size: transitions in one update; sequences in one update (r2d2); steps in one update;
+            by default the whole rollout (pqn, afterstate, a2c, ppo)
         rollout_steps: steps in a rollout, summed over the environments (pqn, afterstate, a2c, ppo)
         epochs: passes over each rollout (pqn, afterstate, a2c, ppo)
         update_start: step at which learning starts
@@ -334,6 +363,7 @@ def keywords(
         final_lr_scale: final learning rate, as a fraction of --lr
         lr_duration: steps of the learning rate's linear decay; by default stretched over a longer
             run
+        weight_decay: each update shrinks the weights by this times the learning rate (AdamW)
         clip_norm: largest gradient norm; 0 for no clipping
         clip_mode: clip each tensor's gradient, or the global norm
         evaluate_interval: steps between evaluations, with one more at the end; 0 for none

@@ -139,7 +139,10 @@ class Weights:
             raise UsageError(f"cannot load {path}: {error}") from error
         before = named_weights(self._networks) if kept else {}
         adopt = functools.partial(cloning.adopted, self._networks, self.env_spec.is_discrete)
-        load_weights(file, self._networks, adopt if cloning.is_cloned(notes) else None)
+        is_alike = notes.get("offline_networks") == [network.name for network in self._networks]
+        load_weights(
+            file, self._networks, None if is_alike or not cloning.is_cloned(notes) else adopt
+        )
         if self.builder.normalizer and notes.get("offline_networks") and not self.builder.offline:
             settle(self.builder.normalizer)
         for network in self._networks if kept else ():

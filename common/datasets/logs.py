@@ -30,10 +30,7 @@ _FILLS = {
 _WITH_THOUSANDS = r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*"
 # No column's name begins with a line break.
 _IS_BLANK, _EPISODE = "\nis blank", "\nepisode"
-_ABOUT_THE_HEADER = (
-    ". If that is not its header, give every row as many cells as the header has, and remove any "
-    "title that has as many too"
-)
+_ABOUT_THE_HEADER = ". If that is not its header, give every row as many cells as the header has"
 
 #: For each setting that was given, the names of its columns.
 Names = Mapping[str, Sequence[str]]
@@ -73,11 +70,29 @@ def _read(name: str, names: Names, frame: Any = None) -> ArrayDataset:
                 table = database.read_csv(
                     glob.escape(name), header=True, all_varchar=True, comment=""
                 )
+                table = _below_titles(table, names.get("action_columns", ["*"])[0])
             arrays, rows = _steps(table, _matched(names, table.columns))
     except (duckdb.Error, BadValue) as error:
         reason = str(error).partition("\n\nPossible")[0]
         raise UsageError(f"cannot use the dataset {name}: {reason}") from error
     return ArrayDataset(name, lambda: nullcontext(arrays), lambda step: _place(rows[step]))
+
+
+def _named(pattern: str, columns: Sequence[str]) -> list[str]:
+    """As in SQL, the case of letters does not count."""
+    exact = [x for x in columns if x.lower() == pattern.lower()]
+    return exact or [x for x in columns if fnmatch.fnmatchcase(x.lower(), pattern.lower())]
+
+
+def _below_titles(table: Any, pattern: str) -> Any:
+    """A spreadsheet pads a title with empty cells, so that it looks like the header."""
+    rows = [] if _named(pattern, table.columns) else table.limit(20).fetchall()
+    for number, row in enumerate(rows, 1):
+        header = [(cell or old).strip() for cell, old in zip(row, table.columns, strict=True)]
+        if _named(pattern, header):
+            pairs = zip(map(_quoted, table.columns), map(_quoted, header), strict=True)
+            return table.limit(2**62, offset=number).project(", ".join(map(" AS ".join, pairs)))
+    return table
 
 
 def _matched(names: Names, columns: Sequence[str]) -> Names:
@@ -90,7 +105,7 @@ def _matched(names: Names, columns: Sequence[str]) -> Names:
     found: dict[str, list[str]] = {setting: [] for setting in names}
     for setting, patterns in names.items():
         for pattern in patterns:
-            matches = [pattern] if pattern in columns else fnmatch.filter(columns, pattern)
+            matches = _named(pattern, columns)
             if not matches or (len(matches) > 1 and not setting.endswith("s")):
                 raise BadValue(
                     f"{flag(setting)} names {pattern!r}, which is not one of its columns "
@@ -141,7 +156,8 @@ def _cells(table: Any, numeric: Sequence[str], episode: str | None, decimal_poin
         selected.append(f"coalesce({number}, 'nan'::FLOAT) AS {cell}")
     if episode:
         # A hash takes less memory than a name. Its top 53 bits fit in a double.
-        number = f"CASE WHEN {_quoted(episode)} NOTNULL THEN hash({_quoted(episode)}) >> 11 END"
+        label = f"trim({_quoted(episode)}::VARCHAR)"
+        number = f"CASE WHEN {label} <> '' THEN hash({label}) >> 11 END"
         selected.append(f"coalesce(({number})::DOUBLE, 'nan'::DOUBLE) AS {_quoted(_EPISODE)}")
     is_blank = " AND ".join(f"{_quoted(name)} ISNULL" for name in table.columns)
     return table.project(", ".join([*selected, f"{is_blank} AS {_quoted(_IS_BLANK)}"])).fetchnumpy()

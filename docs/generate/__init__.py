@@ -6,7 +6,14 @@ A page calls one of these functions in a comment, and what that prints stands be
 from generate.api import api_reference
 from generate.keywords import constructor_stub
 from generate.scores import scores
-from generate.tables import all_flags, changeable_flags, flags_and_presets, support_table, usage
+from generate.tables import (
+    all_flags,
+    changeable_flags,
+    flags_and_presets,
+    habits,
+    support_table,
+    usage,
+)
 
 __all__ = [
     "all_flags",
@@ -14,6 +21,7 @@ __all__ = [
     "changeable_flags",
     "constructor_stub",
     "flags_and_presets",
+    "habits",
     "scores",
     "support_table",
     "usage",

@@ -10,6 +10,7 @@ from twinrl.common.agents.agent import Agent
 from twinrl.common.agents.applicability import listed_settings
 from twinrl.common.commands.flag_groups import OWN, grouped
 from twinrl.common.commands.flags import RUN_FLAGS, defaults_by_preset, shown
+from twinrl.common.core import habits as spellings
 from twinrl.common.core.settings import flag, setting_types
 from twinrl.runs import CHANGEABLE
 
@@ -114,6 +115,11 @@ def all_flags() -> None:
             header = ["Flag", "Meaning", "Default", "Algorithms"]
             blocks += [f"## {title.capitalize()}", table(header, rows)]
     print_blocks(*blocks)
+
+
+def habits(kind: str) -> None:
+    rows = [[f"`{theirs}`", ours] for theirs, ours in getattr(spellings, kind).items()]
+    print_blocks(table(["Stable-Baselines3", "twinrl"], rows))
 
 
 def changeable_flags() -> None:

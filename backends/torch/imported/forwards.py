@@ -39,18 +39,15 @@ def _attention(
     if m.in_proj_weight is None:
         weights = m.q_proj_weight, m.k_proj_weight, m.v_proj_weight
     else:
-        weights = m.in_proj_weight.chunk(3)
+        first, second, third = m.in_proj_weight.chunk(3)
+        weights = first, second, third
     biases = [None] * 3
     if m.in_proj_bias is not None:
         # The softmax cancels the keys' bias, whose gradient would be nothing but rounding.
         biases[0], _, biases[2] = m.in_proj_bias.chunk(3)
     heads_first = (0, 2, 1, 3) if m.batch_first else (1, 2, 0, 3)
-    q, k, v = (
-        functional.linear(x, weights[i], biases[i])
-        .unflatten(2, (m.num_heads, m.head_dim))
-        .permute(heads_first)
-        for i, x in enumerate((query, key, value))
-    )
+    projected: list[Any] = [*map(functional.linear, (query, key, value), weights, biases)]
+    q, k, v = (x.unflatten(2, (m.num_heads, m.head_dim)).permute(heads_first) for x in projected)
     masks = [] if key_padding_mask is None else [key_padding_mask[:, None, None]]
     if attn_mask is not None:
         masks.append(q.mask_by_head(attn_mask))

@@ -52,6 +52,9 @@ def as_parquet():
         lambda: written("\ufeff" + LOG.replace("\n", "\r\n") + ",,,,,,\r\n"),
         lambda: written("Boiler 3\n\n" + LOG.replace(",", ";").replace(".", ",")),
         lambda: written(LOG.replace("\nb,", "\n#b,")),
+        lambda: written(
+            "Boiler 3,,,,,,\n,,,,,,\n" + LOG.replace("heat", "Heat").replace("b,1.5", " b ,1.5")
+        ),
         lambda: pd.read_csv(written(LOG)),
         as_parquet,
     ],
