@@ -682,8 +682,8 @@ class Agent(ABC, Generic[C]):
         return match
 
     def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
-        self.play_match(evaluator, self.entrant, opponent)
-        return evaluator.so_far()
+        match = self.play_match(evaluator, self.entrant, opponent)
+        return match.as_score(evaluator.so_far())
 
     def play(self, evaluator: Evaluator) -> Evaluation:
         if self.env_spec.game:
@@ -711,7 +711,8 @@ class Agent(ABC, Generic[C]):
             if not self.env_spec.game:
                 return play(self.env_spec, [env], evaluator)
             rival = (opponent or self.opponent).entrant
-            return Match([as_game(self.env_spec, env)], self.entrant, rival).play(evaluator)
+            match = Match([as_game(self.env_spec, env)], self.entrant, rival)
+            return match.as_score(match.play(evaluator))
 
     def state(self) -> State:
         return self.builder.parts.state()

@@ -50,6 +50,9 @@ def starting_settings(
         settings["temperature"] = 0.1
     if hasattr(config, "log_std") and not env_spec.is_discrete:
         settings["log_std"] = _LOG_STD
+    if not config.replays:
+        # A clone is sharper than the policies that the presets' rates are for.
+        settings["lr"] = config.lr / 10
     if not config.replays and env_spec.observations.has_images:
         # Or the critic's loss would change the layers that the two share.
         settings["critic_hidden"] = notes["settings"]["hidden"]

@@ -20,6 +20,7 @@ from twinrl.common.envs.catalog import (
     ENV_SPEC_SETTINGS,
     EnvironmentConfig,
     Objects,
+    can_play_elsewhere,
     find_env_spec,
     name_of_env,
 )
@@ -27,7 +28,6 @@ from twinrl.common.envs.factories import require_env
 from twinrl.common.envs.games.settings import game_defaults
 from twinrl.common.envs.opening import require_fit
 from twinrl.common.envs.spec import EnvironmentSpec
-from twinrl.common.envs.traits import Traits
 from twinrl.common.nets import bodies
 from twinrl.errors import UsageError
 
@@ -194,7 +194,7 @@ def _whole_config(
             # As many for each, or the others would wait for those that have more.
             chosen["num_envs"] = -(-chosen["num_envs"] // collectors) * collectors
     lags_by_preset = chosen.get("policy_lag") and "policy_lag" not in given
-    if lags_by_preset and not _can_play_elsewhere(chosen, env_spec.traits):
+    if lags_by_preset and not can_play_elsewhere(chosen, env_spec.traits):
         chosen["policy_lag"] = 0
     if chosen.get("vectorize") and "vectorize" not in given:
         apart = ("workers", "collectors", "policy_lag", "render")
@@ -211,11 +211,6 @@ def _whole_config(
         rounds = math.ceil(config.update_interval / config.num_envs)
         return dataclasses.replace(config, collector_steps=rounds)
     return config
-
-
-def _can_play_elsewhere(settings: Mapping[str, Any], traits: Traits) -> bool:
-    stays_here = any(settings.get(name) for name in ("vectorize", "vector_atari", "render"))
-    return not (stays_here or traits.width or traits.game) and traits.factory.instance is None
 
 
 def _suited_preset(presets: Presets, given: Mapping[str, Any], env_spec: EnvironmentSpec) -> str:

@@ -38,11 +38,11 @@ def name_of_dataset(given: Any, folder: Path = Path()) -> str:
     return os.path.abspath(path)
 
 
-def find_dataset(given: Any, settings: Mapping[str, Any]) -> Dataset:
+def find_dataset(given: Any, settings: Mapping[str, Any] | None = None) -> Dataset:
     """Of the `settings`, it reads those that name a table's columns."""
     name, columns = name_of_dataset(given), {}
     for setting in COLUMN_SETTINGS:
-        if named := checked(Config, setting, settings.get(setting)):
+        if named := checked(Config, setting, (settings or {}).get(setting)):
             columns[setting] = (named,) if isinstance(named, str) else named
     if hasattr(given, "columns") or (name.lower().endswith(SUFFIXES) and os.path.isfile(name)):
         return read_log(given, name, columns)

@@ -22,6 +22,7 @@ from twinrl.common.envs.factories import (
 from twinrl.common.envs.games.settings import GameConfig
 from twinrl.common.envs.simulators.layers import is_game
 from twinrl.common.envs.spec import EnvironmentSpec
+from twinrl.common.envs.traits import Traits
 from twinrl.errors import UsageError
 
 #: The settings that only games with discrete actions can use.
@@ -131,3 +132,9 @@ def _look_up(name: str, setting: str) -> Any:
     # `my_module:Pendulum` must not give Gymnasium's Pendulum in the place of the module's own.
     is_namesake = is_attribute and str(spec.entry_point).startswith("gymnasium.")
     return naming.find(name, setting) if is_namesake else spec
+
+
+def can_play_elsewhere(settings: Mapping[str, Any], traits: Traits) -> bool:
+    """Whether another process could make the environments, as a lag needs."""
+    stays_here = any(settings.get(name) for name in ("vectorize", "vector_atari", "render"))
+    return not (stays_here or traits.width or traits.game) and traits.factory.instance is None

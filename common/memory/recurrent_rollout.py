@@ -56,8 +56,9 @@ class RecurrentRollout(Rollout):
         The environments' steps are laid end to end and cut up, so there is no padding. A row that
         does not follow from the one before it is a "restart", and begins from its own "state".
         """
-        envs = self._envs[: self._used]
-        order, restart = envs.argsort(kind="stable"), self.columns["first"].copy()
+        restart = self.columns["first"].copy()
+        envs = self._envs[: len(restart)]
+        order = envs.argsort(kind="stable")
         restart[np.unique(envs, return_index=True)[1]] = True
         columns = {**columns, "state": self.columns["state"], "restart": restart}
         # A short last sequence is filled from the first, as a short batch is.

@@ -40,11 +40,13 @@ class _Sample:
             return
         new = {name: getattr(steps, name)[rows[is_kept]] for name in _COLUMNS}
         new["draw"] = draws[is_kept]
-        self.columns = {k: np.concatenate([self.columns.get(k, x[:0]), x]) for k, x in new.items()}
+        for name, x in new.items():
+            self.columns[name] = np.concatenate([self.columns.get(name, x[:0]), x])
         while len(self.columns["draw"]) > self._limit:
             self._every *= 2
             is_kept = self.columns["draw"] * self._every < 1
-            self.columns = {name: x[is_kept] for name, x in self.columns.items()}
+            for name, x in self.columns.items():
+                self.columns[name] = x[is_kept]
 
 
 class Holdout(Callback):
@@ -76,10 +78,8 @@ class Holdout(Callback):
             for start, stop in itertools.pairwise(cuts):
                 if not is_held[start]:
                     yield steps[start:stop]
-        if self.episodes:
-            log.info(f"{self.episodes:,} of the {begun:,} episodes are held out")
-        else:
-            log.warning(f"warning: of only {begun:,} episodes, none is held out to judge the agent")
+        remark = "" if self.episodes else ", so nothing judges the agent"
+        log.info(f"{self.episodes:,} of the {begun:,} episodes are held out{remark}")
 
     def __call__(self, report: Report) -> Metrics:
         if not self.episodes:

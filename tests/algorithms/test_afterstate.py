@@ -129,9 +129,10 @@ def test_an_export_values_afterstates(exported_outputs):
     for file in files:
         agent.export(file, file.partition(".")[2])
     env = gym.make("twinrl/2048-v0").unwrapped
-    obs, _ = env.reset(seed=0)
+    # The afterstates of this board are not all mirror images of each other.
+    obs, _ = env.reset(seed=2)
     boards, rewards = env.afterstates(obs[None])
-    assert np.ptp(agent.q_values(obs) - rewards) > 0
+    assert np.ptp(agent.q_values(obs) - rewards) > 1
     for values, _ in exported_outputs(boards.reshape(4, -1), *files):
         assert_allclose(rewards[0] + values, agent.q_values(obs), rtol=1e-5)
 

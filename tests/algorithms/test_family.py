@@ -60,7 +60,11 @@ def test_a_bootstrapped_agent_follows_one_head_for_a_whole_episode():
     settings = {"env_kwargs": {"lengths": [4]}, "evaluate_interval": 0, "final_step": 203}
     agent = find("bootstrapped_dqn")("Counter-v0", **settings)
     seen = []
-    run_with(agent, Calling(lambda _: seen.append(tuple(agent.policy.exploring_values([[1]])[0]))))
+
+    def note(_):
+        seen.append(tuple(agent.policy.exploring_values([[1]])[0]))
+
+    run_with(agent, Calling(note, every=1))
     episodes = np.array(seen[3:]).reshape(50, 4, -1)
     assert (episodes == episodes[:, :1]).all()
     assert len(set(seen)) == agent.config.num_heads

@@ -298,7 +298,7 @@ def test_a_dry_run_shows_a_search_for_each_combination_and_needs_no_optuna(twinr
     Path("s.toml").write_text(content)
     out = twinrl("sweep s.toml --storage out --dry-run").out
     assert out.count("lr: numbers from 1e-05 to 0.1, on a log scale\n  8 of 8 trials") == 4
-    assert '".[search]"' in twinrl("sweep s.toml --storage out").err
+    assert '"twinrl[search]"' in twinrl("sweep s.toml --storage out").err
     assert not STORAGE.exists()
 
 

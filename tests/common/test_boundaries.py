@@ -28,6 +28,7 @@ def test_no_part_is_handed_the_agent():
     pattern = r"(?-i:\bagent(\.[a-z_]|: )|\(agent\b)"
     assert files_that_say(pattern, "backends", *(f"common/{x}" for x in parts)) == {
         "callbacks",
+        "habits",
         "queries",
         "runner",
         *("apis", "game", "survey"),

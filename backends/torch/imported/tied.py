@@ -44,7 +44,7 @@ class TiedNetwork(ImportedNetwork):
         moved = [arrays[path] for path in self._buffers] if layers.training else []
         # A node has one result, so the buffers' new values follow the features in one vector.
         size = batch * width + sum(x.size for x in moved)
-        call = _Call(self, layers.training, layout, len(parts))
+        call = _ModuleCall(self, layers.training, layout, len(parts))
         inputs = [seed, *parts, *arrays.values()]
         result, start = Tensor("module", inputs, (size,), "float32", call=call), batch * width
         for buffer in moved:
@@ -94,7 +94,7 @@ class TiedNetwork(ImportedNetwork):
         return torch.cat([x.float().reshape(-1) for x in (features, *moved)])
 
 
-class _Call:
+class _ModuleCall:
     """What a node does. Two that are equal on equal inputs are computed once."""
 
     def __init__(self, network: TiedNetwork, training: bool, layout: Any, parts: int) -> None:
@@ -107,7 +107,7 @@ class _Call:
         return hash((self.network, self._training))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Call) and vars(other) == vars(self)
+        return isinstance(other, _ModuleCall) and vars(other) == vars(self)
 
     def __call__(self, seed: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
         parts = map(_own_copy, inputs[: self._parts])

@@ -120,19 +120,18 @@ class Match(Arena):
                     self._begin(table, _Fixture(number, seed, side, evaluator.rng_of(number)))
                 self.show_first_turns(idle)
                 self._play_round(evaluator)
-        if not self._others:
-            self._require_a_score(evaluator.so_far())
         return evaluator.so_far()
 
-    def _require_a_score(self, result: Evaluation) -> None:
-        """For an entrant in every seat. Random play may not have shown that the players compete."""
+    def as_score(self, result: Evaluation) -> Evaluation:
+        """Random play may not have shown that the players compete."""
         names = [f"return_{name}" for name in self._game.names]
-        someone_won = any(episode[name] for episode in result.episodes for name in names)
-        if someone_won and all(abs(score) < 1e-9 for score in result.returns):
+        someone_won = any(episode.get(name) for episode in result.episodes for name in names)
+        if not self._others and someone_won and all(abs(score) < 1e-9 for score in result.returns):
             raise UsageError(
                 f"the players' returns in {self._name} add up to 0, so their mean is no score. "
                 f"Give --opponent {RANDOM}, or a run"
             )
+        return result
 
     def _begin(self, table: int, fixture: _Fixture) -> None:
         self.seating[table] = with_side(fixture.side, self._own, self._others)

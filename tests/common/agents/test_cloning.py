@@ -53,15 +53,19 @@ def test_it_acts_as_the_clone_until_its_critic_has_warmed_up(source, name, kind)
     assert (policy_of(agent)["output/weight"] != first["output/weight"]).any()
 
 
-def test_a_q_learner_keeps_the_clones_choices_only_with_its_warmup():
-    teacher, _ = cloned("bc", "discrete")
-    obs = np.random.default_rng(1).uniform(-0.2, 0.2, (300, 4))
-    agreement = []
-    for warmup in (0, 2000):
-        agent = heir_of("dqn", "discrete", critic_warmup=warmup, update_interval=1, lr=0.01)
-        agent.train(1500, quiet=True)
-        agreement.append(np.mean(agent.act(obs) == teacher.act(obs)))
-    assert agreement[0] < 0.9 < agreement[1]
+def test_a_q_learner_pays_for_leaving_the_clones_choice(backend_name):
+    """Worked by hand: the clone chose 0, which is now 1 behind, and so 1.8 short of its margin."""
+    losses = []
+    for warmup in (0, 100):
+        settings = {"hidden": (), "normalize_obs": False, "critic_warmup": warmup}
+        agent = find("dqn")("CartPole-v1", backend=backend_name, **settings)
+        zeros = np.zeros((4, 2), np.float32)
+        for anchor in agent.builder.anchors:
+            anchor.load_state({"output/weight": zeros, "output/bias": np.float32([1, 0])})
+        agent.q.load_state({"output/weight": zeros, "output/bias": np.float32([0, 1])})
+        batch = {k: np.ones(x.resolve(), x.dtype) for k, x in agent.learner.inputs.items()}
+        losses.append(agent.update(batch, lr=0)["loss"])
+    assert_allclose(losses[1] - losses[0], 10 * 1.8, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -295,7 +295,7 @@ def test_a_worker_builds_only_the_policy(monkeypatch):
             return super().make_policy()
 
     monkeypatch.setattr(remote, "RayHosts", InThisProcess)
-    with pytest.raises(UsageError, match=r"'critic1', whose weights would not reach --collectors"):
+    with pytest.raises(UsageError, match=r"'critic1', whose weights would not reach a collector"):
         trained(Greedier, "ddpg", collectors=2)
     assert [x.name for x in trained(Declaring, "ddpg", collectors=2).policy.networks] == [
         "critic1",

@@ -148,8 +148,8 @@ class Unmasked(Scripted):
 def test_the_need_for_a_mask_travels_with_the_weights(name):
     agent = trained(name, Scripted, 40, "run")
     agent.export("policy.onnx", "onnx")
-    (notes,) = onnx.load("policy.onnx").metadata_props
-    assert json.loads(notes.value)["needs_mask"]
+    metadata = {x.key: x.value for x in onnx.load("policy.onnx").metadata_props}
+    assert json.loads(metadata["twinrl_notes"])["needs_mask"]
     for each in (agent, twinrl.load("run")):
         with pytest.raises(UsageError, match=r"act\(obs, mask=.*mask=True"):
             each.act([1, 1])

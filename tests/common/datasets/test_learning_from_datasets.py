@@ -209,7 +209,7 @@ def test_offline_weights_go_on_learning_online(twinrl, offline, online):
     assert twinrl(f"{offline} {start} --final-step 5 --logdir first").status == 0
     for steps in (0, 5):
         line = f"{online} {start} --load first --fine-tune --final-step {steps} --logdir at{steps}"
-        assert twinrl(line).status == 0
+        assert twinrl(f"{line} --critic-warmup 0").status == 0
     obs = np.random.default_rng(0).standard_normal((5, 4 if offline == "cql" else 3))
     first, same, later = (package.load(run) for run in ("first", "at0", "at5"))
     answer = "q_values" if offline == "cql" else "act"

@@ -147,7 +147,9 @@ def test_intervals_and_ratings_against_references():
 @pytest.mark.parametrize(("heads", "exact"), [(0.8, 0.6), (0.5, 0)])
 def test_a_best_response_finds_what_a_biased_coin_gives_away(twinrl, heads, exact):
     fixed(Pennies, np.log([heads, 1 - heads]), "run")
-    found = json.loads(twinrl("exploit run --final-step 4096 --episodes 2000 --json").out)
+    status, out, err = twinrl("exploit run --final-step 4096 --episodes 2000 --json")
+    assert status == 0, err
+    found = json.loads(out)
     assert found["exploitability"] == pytest.approx(exact, abs=0.07)
     assert found["interval"][0] < found["gain"] < found["interval"][1]
 

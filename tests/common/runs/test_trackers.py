@@ -166,4 +166,4 @@ def test_a_missing_package_is_named_before_anything_is_written(twinrl, monkeypat
         importlib.util, "find_spec", lambda x: None if x == "wandb" else find_spec(x)
     )
     status, _, err = twinrl(f"{FLAGS} --track wandb")
-    assert (status, '".[wandb]"' in err, os.listdir()) == (2, True, [])
+    assert (status, '"twinrl[wandb]"' in err, os.listdir()) == (2, True, [])

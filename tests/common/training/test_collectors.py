@@ -296,7 +296,7 @@ def test_an_offline_algorithm_refuses_them():
 
 def test_what_cannot_reach_a_collector_is_refused_before_ray_starts(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(UsageError, match=r"--collectors needs Ray.*\[ray\]"):
+    with pytest.raises(UsageError, match=r"--collectors needs ray.*\[ray\]"):
         trained("dqn")
     lock = threading.Lock()
     with pytest.raises(UsageError, match="cannot send the environment's function"):
