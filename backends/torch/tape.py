@@ -22,7 +22,7 @@ T = TypeVar("T")
 _FILLS = ("scalar_tensor", "ones_like", "zeros_like", "zeros", "new_zeros", "new_ones")
 
 
-class _Call(NamedTuple):
+class _RecordedCall(NamedTuple):
     op: Any
     args: Any
     kwargs: Any
@@ -48,7 +48,7 @@ def record(work: Callable[[], T]) -> tuple[T, Callable[[], None]]:
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.calls: list[_Call] = []
+        self.calls: list[_RecordedCall] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -62,11 +62,11 @@ class _Recorder(TorchDispatchMode):
         writes = op._schema.is_mutable and torch.Tag.inplace_view not in op.tags
         if writes or not _memory(result) <= _memory(args):
             call = (args, kwargs or {}, result)
-            self.calls.append(_Call(op, *tree_map_only(torch.Tensor, torch.detach, call)))
+            self.calls.append(_RecordedCall(op, *tree_map_only(torch.Tensor, torch.detach, call)))
         return result
 
 
-def _varying(calls: Sequence[_Call]) -> list[_Call]:
+def _varying(calls: Sequence[_RecordedCall]) -> list[_RecordedCall]:
     """Without those whose results never change, such as the first steps of a backward pass."""
     overwritten = _memory([call.result for call in calls if call.op._schema.is_mutable])
     fixed: set[int] = set()

@@ -48,7 +48,7 @@ class Order(NamedTuple):
     policy: State
 
 
-class _Call(NamedTuple):
+class _PendingCall(NamedTuple):
     """Of a method of every collector."""
 
     method: str
@@ -82,7 +82,7 @@ class WorkerGroup:
         self._everyone = range(count)
         self._states: list[bytes | None] = [None] * count
         #: Those that have been sent and not yet answered, oldest first.
-        self._calls: deque[_Call] = deque()
+        self._calls: deque[_PendingCall] = deque()
         #: The collectors that go on from `_states` through `_calls`, with their latest policies.
         self._in_step: dict[int, State | None] = {}
         self._shared: tuple[State | None, Any] = None, None
@@ -156,11 +156,11 @@ class WorkerGroup:
         self._receive(lambda: None)
 
     def _send(self, method: str, argument: Any, policy: State | None = None) -> None:
-        self._calls.append(call := _Call(method, argument, policy, {}))
+        self._calls.append(call := _PendingCall(method, argument, policy, {}))
         for number in self._everyone:
             self._send_to(number, call)
 
-    def _send_to(self, number: int, call: _Call) -> None:
+    def _send_to(self, number: int, call: _PendingCall) -> None:
         beginning = shared = None
         if number not in self._in_step:
             state = self._states[number]
