@@ -33,7 +33,7 @@ def make_columns(steps, length):
 
 
 def write_minari(folder, columns, length):
-    writer = Writer(str(folder), SPACES, ENV, append=False)
+    writer = Writer(str(folder), SPACES, {"environment": ENV}, append=False)
     with writer.writing():
         for start in range(0, len(columns["rewards"]), length):
             episode = {name: x[start : start + length] for name, x in columns.items()}
@@ -51,7 +51,7 @@ def load(dataset):
     few = make_columns(300, 100)
     TD3BC(dataset=few).train(2, quiet=True)
     before, started = megabytes("VmRSS"), time.process_time()
-    TD3BC(dataset=dataset).train(1, quiet=True)
+    TD3BC(dataset=dataset).prepare()
     print(time.process_time() - started, megabytes("VmHWM") - before)
 
 

@@ -1,9 +1,9 @@
 """What every contender shares: the work to do, and the clock."""
 
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 WORK = SimpleNamespace(**json.loads(sys.argv[1]))
@@ -30,7 +30,7 @@ class Stopwatch:
         elif self.started and step % WORK.update_interval == 0:
             seconds = time.perf_counter() - self.started
             if seconds >= self.seconds:
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+                peak = peak_megabytes()
                 self.report_and_wait(step, rate=(step - self.first_step) / seconds, peak_mb=peak)
         return True
 
@@ -39,3 +39,9 @@ class Stopwatch:
         if not (request := sys.stdin.readline()):
             sys.exit()
         self.seconds, self.first_step, self.started = float(request), step, time.perf_counter()
+
+
+def peak_megabytes():
+    """getrusage would count what the parent held as it started this process."""
+    lines = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(lines["VmHWM"].split()[0]) / 1024

@@ -36,12 +36,12 @@ def fitted_values(data: Transitions, obs: Array, action: Array) -> Array:
 
     def features(obs: Array, action: Array) -> Array:
         inputs = (np.hstack([obs, action], dtype=np.float32) - mean) / deviation
-        hidden: Array = np.maximum(inputs.clip(-10, 10) @ weights + offsets, 0)
-        return hidden
+        hidden: Array = inputs.clip(-10, 10) @ weights
+        hidden += offsets
+        return np.maximum(hidden, 0, out=hidden)
 
-    now, later = features(data.obs, data.action), features(data.next_obs, data.next_action)
-    gram = now.T.astype(np.float64) @ now + _RIDGE * len(now) * np.eye(count)
-    regression = np.linalg.solve(gram, now.T).astype(np.float32)
+    regression = _as_regression(features(data.obs, data.action))
+    later = features(data.next_obs, data.next_action)
     gamma = float(data.discount.max())
     # Regression can make values diverge, so they are kept to what the rewards can add up to.
     low, high = min(data.reward.min(), 0) / (1 - gamma), max(data.reward.max(), 0) / (1 - gamma)
@@ -53,3 +53,13 @@ def fitted_values(data: Transitions, obs: Array, action: Array) -> Array:
             break
     values: Array = (features(obs, action) @ solution).clip(low, high)
     return values
+
+
+def _as_regression(features: Array) -> Array:
+    """The matrix from a target for each row to the weights. It takes over their memory."""
+    pieces = np.array_split(features, len(features) // 1000 + 1)
+    gram = sum(x.T.astype(np.float64) @ x for x in pieces)
+    inverse = np.linalg.inv(gram + _RIDGE * len(features) * np.eye(features.shape[1]))
+    for piece in pieces:
+        piece[:] = piece @ inverse
+    return features.T
