@@ -43,11 +43,18 @@ class Mortal(Coin):
         from own_world import prices
 
         self.steps += 1
-        if self.steps == 12 and self.fuse.exists():
-            if self.lives == 1:
-                self.fuse.unlink()
+        if self.steps == 12 and self.blows_fuse():
             os.kill(os.getpid(), signal.SIGKILL)
         return prices.SCALE * super().pay(action)
+
+    def blows_fuse(self):
+        if self.lives == 0:
+            return self.fuse.exists()
+        try:
+            self.fuse.unlink()  # Of collectors that come at once, only one succeeds.
+        except FileNotFoundError:
+            return False
+        return True
 
     def state_dict(self):
         return {"steps": self.steps}
