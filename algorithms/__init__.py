@@ -33,6 +33,7 @@ ALGORITHMS = {
     "td7": ("TD7", "TD3 with learnt embeddings and prioritised replay"),
     "tqc": ("TQC", "SAC with truncated quantile critics"),
     "crossq": ("CrossQ", "SAC with batch norm and no target networks"),
+    "xqc": ("XQC", "SAC with batch norm, unit weights and categorical critics"),
     "bc": ("BC", "offline: imitates a dataset's actions"),
     "td3_bc": ("TD3BC", "offline: TD3 that stays close to a dataset's actions"),
     "iql": ("IQL", "offline: values only a dataset's actions, and imitates the better ones"),

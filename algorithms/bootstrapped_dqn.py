@@ -67,7 +67,7 @@ class OneHeadAnEpisode(kit.Greedy):
             learners.append(self._bootstrap.random(self._count) < self._probability)
             if last:
                 self._episodes.heads[env] = int(self._bootstrap.integers(self._count))
-        return steps.with_extras(heads=learners)
+        return super().observe(steps).with_extras(heads=learners)
 
 
 class BootstrappedDQN(kit.QAgent[BootstrappedDQNConfig]):

@@ -4,8 +4,6 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from twinrl import kit
 from twinrl.backends import Tensor, ops
 from twinrl.backends.tensor import Array
@@ -42,19 +40,6 @@ PRESETS: kit.Presets = {
 }
 
 
-def project(returns: Tensor, probabilities: Tensor, atoms: Tensor | Array) -> Tensor:
-    """Share the probability of each return between the two atoms around it. All are (B, N)."""
-    last = atoms.size - 1
-    low, high = atoms[None, :1], atoms[None, last:]
-    # Clipped as a position, since rounding could push a clipped return past the last atom.
-    position = ops.clip((returns - low) * (last / (high - low)), 0, last)
-    lower = ops.floor(ops.where(position < last, position, last - 1))
-    raised = probabilities * (position - lower.to_float())
-    stays, rises = (ops.scatter_add(x, lower, last) for x in (probabilities - raised, raised))
-    nothing = ops.constant(np.zeros((returns.shape[0], 1)))
-    return ops.concatenate([stays, nothing], 1) + ops.concatenate([nothing, rises], 1)
-
-
 class C51(kit.QAgent[C51Config]):
     """Categorical distributional Q-learning (Bellemare et al., 2017)."""
 
@@ -81,7 +66,8 @@ class C51(kit.QAgent[C51Config]):
         next_outputs = self.target(batch.next_obs)
         reward, select = self.backup(batch, next_outputs)
         returns = reward[:, None] + batch.discount[:, None] * self.atoms()[None]
-        target = ops.stop_gradient(project(returns, select(ops.exp(next_outputs)), self.atoms()))
+        later = select(ops.exp(next_outputs))
+        target = ops.stop_gradient(kit.onto_atoms(returns, later, self.atoms()))
         cross_entropy = -(target * log_probabilities).sum(axis=1)
         kit.log_values(ops.exp(log_probabilities), target, lambda p: p @ self.atoms.array)
         return kit.Loss(cross_entropy, priority=cross_entropy)

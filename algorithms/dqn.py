@@ -58,8 +58,10 @@ DQN_CONTROL = kit.presets.CONTROL | {
     "final_epsilon": 0.03,
     # It widens the gaps between the actions' values, which are slight at that horizon.
     "munchausen": True,
+    "epsilon_wait": 100_000,
     # Above this error a crash counts for less, or the fear of it would keep a lander hovering.
-    "huber_delta": 5,
+    # So does a goal that is seldom reached, which a much lower value would all but ignore.
+    "huber_delta": 25,
     "bound_values": True,
 }
 SELF_PLAY = PRESETS["vector"] | {

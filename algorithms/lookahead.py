@@ -145,7 +145,8 @@ class PredictingPolicy(kit.Greedy):
         has_boards = self._settings.sample_mode.startswith("board")
         boards = [info["board"] if has_boards else np.zeros(1) for info in steps.infos]
         highest, sums = [float(x.max()) for x in boards], [float(x.sum()) for x in boards]
-        return steps.with_extras(error=errors.tolist(), board_max=highest, board_sum=sums)
+        extras = {"error": errors.tolist(), "board_max": highest, "board_sum": sums}
+        return super().observe(steps).with_extras(**extras)
 
 
 class ScoredMemory:

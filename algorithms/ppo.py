@@ -151,7 +151,7 @@ PRESETS: kit.Presets = {
     | kit.presets.ON_POLICY_IMAGE
     | {"rollout_steps": 1024, "epochs": 4, "gamma": 0.99, "lr": 5e-4},
     # Independent noise builds up no momentum.
-    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.5},
+    "continuous": _VECTOR | {"gamma": 0.98, "entropy_weight": 0, "noise_correlation": 0.7},
     "mujoco": {
         **_VECTOR,
         "num_envs": 1,

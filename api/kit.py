@@ -38,9 +38,10 @@ from twinrl.common.learners.rollout import OnPolicyConfig, RolloutLearner
 from twinrl.common.learners.sequences import SequenceConfig, SequenceLearner
 from twinrl.common.memory.columns import Columns
 from twinrl.common.memory.replay import NStep
+from twinrl.common.memory.returns import ReplayRewardScaler
 from twinrl.common.nets.distributions import Categorical, Gaussian
 from twinrl.common.nets.heads import ValueLayers
-from twinrl.common.nets.losses import legal, midpoints, quantile_loss
+from twinrl.common.nets.losses import legal, midpoints, onto_atoms, quantile_loss
 from twinrl.common.nets.n_tuples import NTuples
 from twinrl.common.nets.ranges import range_so_far
 from twinrl.common.nets.torsos import NetworkConfig
@@ -94,6 +95,7 @@ __all__ = [
     "RandomStreaks",
     "ReplayConfig",
     "ReplayLearner",
+    "ReplayRewardScaler",
     "RolloutLearner",
     "SequenceConfig",
     "SequenceLearner",
@@ -117,6 +119,7 @@ __all__ = [
     "midpoints",
     "on_any_batch",
     "one_of",
+    "onto_atoms",
     "plot_distributions",
     "presets",
     "quantile_loss",

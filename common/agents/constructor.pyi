@@ -75,6 +75,9 @@ def keywords(
     expectile: float = ...,
     inverse_temperature: float = ...,
     max_weight: float = ...,
+    scale_advantages: bool = ...,
+    reward_offset: float = ...,
+    actor_lr_duration: int = ...,
     conservative_weight: float = ...,
     env_kwargs: dict[Any, Any] | None = ...,
     wrapper: Any = ...,
@@ -114,6 +117,7 @@ def keywords(
     final_epsilon: float = ...,
     epsilon_schedule: str = ...,
     schedule_duration: int = ...,
+    epsilon_wait: int = ...,
     epsilon_decay: float = ...,
     epsilon_streak: int = ...,
     noisy: bool = ...,
@@ -206,7 +210,7 @@ def keywords(
         num_envs: number of copies of the environment
         num_heads: heads in the ensemble (bootstrapped_dqn)
         head_probability: probability that a head learns from a transition (bootstrapped_dqn)
-        num_atoms: atoms in a return distribution (c51, rainbow)
+        num_atoms: atoms in a return distribution (c51, rainbow, xqc)
         v_min: lowest return that the atoms cover (c51, rainbow)
         v_max: highest return that the atoms cover (c51, rainbow)
         widen_atoms: ends of the atoms that move out to cover the returns; unless off, a run stops
@@ -244,10 +248,10 @@ def keywords(
         target_noise: standard deviation of the target policy's noise (td3, td7, td3_bc)
         target_noise_clip: limit of the target policy's noise (td3, td7, td3_bc)
         temperature: entropy temperature alpha, or its initial value if it is learnt (sac, tqc,
-            crossq)
-        learn_temperature: learn the temperature, towards --target-entropy (sac, tqc, crossq)
-        target_entropy: entropy to aim for; for continuous actions by default minus their dimensions
-            (sac, tqc, crossq)
+            crossq, xqc)
+        learn_temperature: learn the temperature, towards --target-entropy (sac, tqc, crossq, xqc)
+        target_entropy: entropy to aim for; for continuous actions by default minus their
+            dimensions, or in xqc half of that (sac, tqc, crossq, xqc)
         critic_dropout: dropout rate of the critics' hidden layers (DroQ) (sac)
         target_entropy_scale: entropy to aim for with discrete actions, as a share of the most that
             is possible (sac)
@@ -260,6 +264,11 @@ def keywords(
         expectile: expectile of the Q-values that V learns; 0.5 is their mean (iql)
         inverse_temperature: beta: an action's weight is exp(beta * advantage) (iql)
         max_weight: largest weight of an action in the actor's loss (iql)
+        scale_advantages: measure advantages as if the dataset's returns spanned its longest
+            episode's length (iql)
+        reward_offset: added to every reward; the paper's AntMaze has -1 (iql)
+        actor_lr_duration: steps in which the actor's learning rate falls to 0 on a cosine; 0 for
+            none (iql)
         conservative_weight: alpha: weight of the conservative penalty; 0 gives DQN (cql)
         env_kwargs: keyword arguments of the environment, as JSON
         wrapper: module:Class of a wrapper for each environment; repeat it, innermost first
@@ -311,6 +320,8 @@ def keywords(
         final_epsilon: final probability of a random action
         epsilon_schedule: how epsilon decays
         schedule_duration: steps of epsilon's linear decay
+        epsilon_wait: most steps for which that decay waits for a termination, or for rewards that
+            differ
         epsilon_decay: factor of epsilon's multiplicative decay, for each update
         epsilon_streak: most steps for which a random action is repeated (ez-greedy)
         noisy: explore with learnt noise on the head's weights (NoisyNet)
@@ -320,7 +331,7 @@ def keywords(
             td7)
         noise_theta: mean reversion of ou noise at each step (ddpg, td3, td7)
         noise_correlation: correlation of a continuous policy's exploration noise from step to step
-            (a2c, ppo, sac, tqc, crossq)
+            (a2c, ppo, sac, tqc, crossq, xqc)
         fine_tune: skip the early random exploration, for use with --load
         critic_warmup: steps of learning in which a loaded policy is kept while its values are
             learnt
@@ -334,10 +345,9 @@ def keywords(
         n_step: rewards in an n-step return
         target_update_interval: steps between updates of the target network
         tau: soft update rate of the target network; 1 copies; soft update rate of the target
-            networks (ddpg, td3, sac, tqc, td3_bc, iql); soft update rate of the target networks; 1
-            copies (td7)
+            networks; soft update rate of the target networks; 1 copies (td7)
         policy_delay: critic updates for each update of the actor and the targets (ddpg, td3, sac,
-            tqc, iql); critic updates for each actor update (td7, crossq, td3_bc)
+            tqc, iql); critic updates for each actor update (td7, crossq, xqc, td3_bc)
         double: let the online network choose the next action (double DQN)
         munchausen: use Munchausen targets: a soft maximum and a log-policy bonus
         munchausen_temperature: temperature of Munchausen's softmax policy

@@ -1,4 +1,4 @@
-"""What SAC, TQC and CrossQ share: a squashed Gaussian policy, and a learnt temperature."""
+"""What SAC and its kin share: a squashed Gaussian policy, and a learnt temperature."""
 
 import math
 from dataclasses import dataclass
@@ -29,9 +29,14 @@ class SoftActorConfig(ContinuousConfig, CorrelationConfig):
     learn_temperature: bool = setting(True, "learn the temperature, towards --target-entropy")
     target_entropy: float | None = setting(
         None,
-        "entropy to aim for; for continuous actions by default minus their dimensions",
+        "entropy to aim for; for continuous actions by default minus their dimensions, or in xqc "
+        "half of that",
         needs="learn_temperature",
     )
+
+    def target_entropy_for(self, dimensions: int) -> float:
+        """The entropy to aim for, where an action has so many `dimensions`."""
+        return -dimensions if self.target_entropy is None else self.target_entropy
 
 
 S = TypeVar("S", bound=SoftActorConfig)
@@ -87,8 +92,7 @@ class SoftActorAgent(ContinuousAgent[S]):
         logged = {"entropy": entropy, "temperature": self.temperature().reshape()}
         if not self.config.learn_temperature:
             return {"loss": actor_loss, **logged}
-        given = self.config.target_entropy
-        usual = -self.env_spec.num_actions if given is None else given
+        usual = self.config.target_entropy_for(self.env_spec.num_actions)
         excess = entropy - (usual if target is None else target)
         temperature_loss = self.log_temperature().reshape() * excess
         losses = {"actor_loss": actor_loss, "temperature_loss": temperature_loss}

@@ -15,9 +15,9 @@ GROUPS = {
     "games": "opponent share central_critic openings",
     "network": "activation critic_hidden critic_only convs pad_convs board_convs layer_norm "
     "image_features network squash_mean dueling recurrent recurrent_size",
-    "exploration": "epsilon final_epsilon epsilon_schedule schedule_duration epsilon_decay "
-    "epsilon_streak noisy noisy_sigma noise noise_sigma noise_theta noise_correlation "
-    "fine_tune critic_warmup",
+    "exploration": "epsilon final_epsilon epsilon_schedule schedule_duration epsilon_wait "
+    "epsilon_decay epsilon_streak noisy noisy_sigma noise noise_sigma noise_theta "
+    "noise_correlation fine_tune critic_warmup",
     "updates and targets": "batch_size rollout_steps epochs update_start update_interval "
     "gradient_steps n_step target_update_interval tau policy_delay double munchausen "
     "munchausen_temperature munchausen_scale huber_delta bound_values sequence_length "

@@ -128,7 +128,7 @@ class Learner(ABC):
             )
         #: The main one.
         self.update = self.updates[main.name]
-        self._starts = {x.name: x.start for x in trains}
+        self._trains = {x.name: x for x in trains}
         self._measured: dict[str, list[list[Array]]] = {}
         self._refuse_untrained_networks()
 
@@ -213,10 +213,12 @@ class Learner(ABC):
             if not isinstance(item, str):
                 item()
                 continue
-            if self.clock.step < self._starts[item]:
+            train, step = self._trains[item], self.clock.step
+            if step < train.start:
                 continue
+            own_lr = lr * train.lr_scale(step) if train.lr_scale else lr
             update, prefix = self.updates[item], self._prefixes[item]
-            outputs = update({name: batch[name] for name in update.reads}, lr)
+            outputs = update({name: batch[name] for name in update.reads}, own_lr)
             self.clock.updates = self.update.count
             if "priority" in outputs:
                 self.reprioritise(outputs.pop("priority"))

@@ -55,6 +55,7 @@ class Train:
         networks: Those that it trains.
         every: It is taken on one batch in this many.
         start: It is not taken before this environment step.
+        lr_scale: From the environment step to a factor of the learning rate, for this alone.
     """
 
     name: str
@@ -63,6 +64,7 @@ class Train:
     _: KW_ONLY
     every: int = 1
     start: int = 0
+    lr_scale: Callable[[int], float] | None = None
 
     def __post_init__(self) -> None:
         _require_networks("Train", self.networks)

@@ -1,9 +1,12 @@
-"""From a rollout's rewards to what is learnt from them."""
+"""From rewards to what is learnt from them: their sums, and their scale."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from twinrl.backends.state import State
 from twinrl.backends.tensor import Array
+from twinrl.common.core.steps import Steps
 from twinrl.common.nets.normalizer import EPS, LIMIT, merge_moments, usual_size
 
 #: A reward of this many times the usual size is an outlier. That of a rare goal is seldom one.
@@ -35,6 +38,12 @@ class RewardScaler:
 
         What is not `real` is padding, with a reward of 0 and a decay of 1.
         """
+        self._fit(rewards, decays, real)
+        scaled: Array = rewards / self.scale
+        return scaled.clip(-LIMIT, LIMIT)
+
+    def _fit(self, rewards: Array, decays: Array, real: Array | None) -> Array:
+        """Return the rewards as they were counted."""
         sums, counted = np.empty(rewards.shape), self._tamed(rewards)
         for t in range(len(rewards)):
             sums[t] = self._carried + counted[t]
@@ -42,8 +51,7 @@ class RewardScaler:
         self._moments = merge_moments(
             self._moments, sums.reshape(-1) if real is None else sums[real]
         )
-        scaled: Array = rewards / self.scale
-        return scaled.clip(-LIMIT, LIMIT)
+        return counted
 
     def _tamed(self, rewards: Array) -> Array:
         """One outlier must not shrink all other rewards for good. Each further one counts more."""
@@ -76,3 +84,47 @@ class RewardScaler:
     def load_state(self, state: State) -> None:
         self._carried, self._outliers = state["carried"], state.get("outliers", 0)
         self._moments = {name: state[name] for name in self._moments}
+
+
+class ReplayRewardScaler(RewardScaler):
+    """Divides replayed rewards by the standard deviation of their discounted sum so far.
+
+    Args:
+        num_envs: The environments whose steps it is shown.
+        gamma: The discount factor.
+        limit: The divisor is raised where that keeps all the sums so far within this size.
+    """
+
+    def __init__(self, num_envs: int, gamma: float, limit: float) -> None:
+        super().__init__(num_envs)
+        self._gamma, self._limit = gamma, limit
+        #: Sums that go on past a time limit, as values do, and the largest size that one has had.
+        self._unbroken, self._largest = np.zeros(num_envs), 0.0
+
+    def watch(self, steps: Steps) -> Steps:
+        """For an `OnSteps`. It fits the scale to the `steps`, and leaves them as they are."""
+        # Row by row, so that rounding does not depend on where a run was stopped.
+        for row, env in enumerate(steps.env.tolist()):
+            is_own = np.arange(len(self._unbroken))[None] == env
+            decay = 0 if steps.last[row] or steps.terminal[row] else self._gamma
+            counted = self._fit(is_own * steps.reward[row], np.where(is_own, decay, 1), is_own)
+            total = self._unbroken[env] + counted[0, env]
+            self._largest = max(self._largest, float(abs(total)))
+            self._unbroken[env] = 0 if steps.terminal[row] else self._gamma * total
+        return steps
+
+    def prepare(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        """A preparer, which scales the rewards of a `batch`."""
+        return {"reward": batch["reward"] / np.float32(self.scale)}
+
+    @property
+    def scale(self) -> np.float64:
+        """What rewards are divided by now."""
+        return max(super().scale, np.float64(self._largest / self._limit))
+
+    def state(self) -> State:
+        return super().state() | {"unbroken": self._unbroken.copy(), "largest": self._largest}
+
+    def load_state(self, state: State) -> None:
+        super().load_state(state)
+        self._unbroken, self._largest = state["unbroken"].copy(), state["largest"]

@@ -15,6 +15,7 @@ from twinrl.common.core.actions import random_legal
 from twinrl.common.core.batches import in_batches, on_any_batch, rounded_size
 from twinrl.common.core.clock import linear
 from twinrl.common.core.settings import one_of, playing, setting
+from twinrl.common.core.steps import Steps
 from twinrl.common.core.values import all_set
 from twinrl.common.envs.catalog import EnvironmentConfig
 from twinrl.common.policies.policy import Decision, Mode, Policy
@@ -53,6 +54,12 @@ class EpsilonConfig(EnvironmentConfig):
         1_000_000,
         "steps of epsilon's linear decay",
         at_least=1,
+        needs=[playing, _from_the_start, one_of("epsilon_schedule", "linear")],
+    )
+    epsilon_wait: int = setting(
+        0,
+        "most steps for which that decay waits for a termination, or for rewards that differ",
+        at_least=0,
         needs=[playing, _from_the_start, one_of("epsilon_schedule", "linear")],
     )
     epsilon_decay: float = setting(
@@ -118,6 +125,8 @@ class Greedy(Policy):
         if self._config.epsilon_streak > 1:
             streaks = Streaks(self._config.num_envs, self._config.epsilon_streak, self._rng)
             self._streaks = builder.keep("streaks", streaks)
+        limit = self._config.epsilon_wait
+        self._wait = builder.keep("epsilon wait", Wait(limit)) if limit else None
 
     def values(self, obs: Array) -> Array:
         """Each action's value for `obs`: (batch, actions)."""
@@ -130,7 +139,9 @@ class Greedy(Policy):
 
     def explore(self, values: Callable[[], Array], mask: Array) -> Array:
         """Choose the actions of training under `mask`. `values` is called only if it is needed."""
-        epsilon = self._config.epsilon_at(self._clock.step, self._clock.updates)
+        step = self._clock.step
+        waited = self._wait.length_at(step) if self._wait else 0
+        epsilon = self._config.epsilon_at(step - waited, self._clock.updates)
         self._builder.log({"epsilon": epsilon})
         if self._streaks:
             return self._streaks.choose(lambda: greedy(values(), mask), mask, epsilon)
@@ -149,6 +160,11 @@ class Greedy(Policy):
             if rng.random() < self._config.evaluate_epsilon:
                 actions[[row]] = random_legal(mask[[row]], rng)
         return Decision(actions, state)
+
+    def observe(self, steps: Steps) -> Steps:
+        if self._wait:
+            self._wait.observe(steps)
+        return steps
 
     def probabilities(self, obs: Array, mask: Array) -> list[Array]:
         epsilon = self._config.last_epsilon
@@ -197,6 +213,34 @@ def epsilon_greedy(
     actions = greedy(values(), masks) if needed else np.zeros(len(masks), np.int64)
     actions[exploring] = random_legal(masks[exploring], rng)
     return actions
+
+
+class Wait:
+    """While all rewards are alike and no episode has terminated, no action can look better."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._length, self._is_over = limit, 0, False
+        self._first_reward: float | None = None
+
+    def observe(self, steps: Steps) -> None:
+        if self._is_over or not len(steps):
+            return
+        if self._first_reward is None:
+            self._first_reward = steps.reward.item(0)
+        self._is_over = bool(steps.terminal.any() or (steps.reward != self._first_reward).any())
+
+    def length_at(self, step: int) -> int:
+        # A policy that shows it no steps must not wait for them.
+        if self._first_reward is not None and not self._is_over:
+            self._length = min(step, self._limit)
+        return self._length
+
+    def state(self) -> State:
+        return {"length": self._length, "is_over": self._is_over, "reward": self._first_reward}
+
+    def load_state(self, state: State) -> None:
+        self._length, self._is_over = state["length"], state["is_over"]
+        self._first_reward = state["reward"]
 
 
 class Streaks:

@@ -130,6 +130,7 @@ def test_droq_drops_units_in_targets_and_for_the_actor_but_not_in_answers():
         ("tqc", {"num_quantiles": 2}, "must be below --num-quantiles"),
         ("crossq", {"tau": 0.1}, "--tau has no effect in crossq"),
         ("crossq", {"batch_size": 1}, "at least 2"),
+        ("xqc", {"batch_size": 1}, "at least 2"),
         ("td7", {"importance_exponent": 1}, "--importance-exponent has no effect in td7"),
     ],
 )

@@ -63,9 +63,6 @@ def small(name, **settings):
     known = find(name).config_type.__dataclass_fields__
     if "burn_in" in known:
         wanted = SEQUENCES | {"recurrent_size": 16} | wanted
-    if name == "cql":
-        # Its rate does not fall.
-        wanted.pop("lr_duration", None)
     return with_its_needs(name, {key: value for key, value in wanted.items() if key in known})
 
 
@@ -146,7 +143,7 @@ def test_it_finds_the_best_action_within_lopsided_bounds(name, backend_name):
         )
     if name in ("td7", "tqc"):
         own |= {"hidden": (32, 32), "batch_size": 32}
-    if name == "crossq":
+    if name in ("crossq", "xqc"):
         # A rate that falls, since the noise of the batches' statistics keeps it restless.
         own |= {"hidden": (32, 32), "policy_delay": 1, "final_lr_scale": 0.1, "lr_duration": 1200}
     agent = find(name)("Aim-v0", backend=backend_name, evaluate_interval=0, **own)

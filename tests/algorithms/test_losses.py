@@ -10,9 +10,9 @@ from differentiate import value_and_gradients
 from numpy.testing import assert_allclose, assert_array_equal
 
 from twinrl.algorithms import find
-from twinrl.algorithms.c51 import project
 from twinrl.backends import Function, Spec, ops
 from twinrl.common.nets.losses import quantile_loss
+from twinrl.kit import onto_atoms
 
 LN2, LN3 = np.log(2), np.log(3)
 DECOY = 50
@@ -142,7 +142,7 @@ def test_the_projection_keeps_mass_that_lands_on_an_atom_or_beyond_the_ends(
 ):
     spec = Spec((1, len(atoms)))
     projection = Function(
-        backend, lambda z, p: project(z, p, np.array(atoms)), {"z": spec, "p": spec}
+        backend, lambda z, p: onto_atoms(z, p, np.array(atoms)), {"z": spec, "p": spec}
     )
     found = projection(z=np.full(spec.shape, landing), p=np.full(spec.shape, 1 / len(atoms)))
     assert_allclose(found[0], np.eye(len(atoms))[atom], atol=1e-5)
@@ -151,7 +151,9 @@ def test_the_projection_keeps_mass_that_lands_on_an_atom_or_beyond_the_ends(
 def test_the_projection_keeps_total_mass_and_the_clipped_mean(backend):
     rng, atoms, spec = np.random.default_rng(0), np.linspace(-10, 10, 51), Spec((20, 51))
     z, p = rng.uniform(-15, 15, spec.shape), rng.dirichlet(np.ones(51), 20)
-    found = Function(backend, lambda z, p: project(z, p, atoms), {"z": spec, "p": spec})(z=z, p=p)
+    found = Function(backend, lambda z, p: onto_atoms(z, p, atoms), {"z": spec, "p": spec})(
+        z=z, p=p
+    )
     assert found.min() >= 0
     assert_allclose(found.sum(axis=1), 1, atol=1e-6)
     assert_allclose(found @ atoms, (z.clip(-10, 10) * p).sum(axis=1), atol=1e-5)

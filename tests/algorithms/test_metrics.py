@@ -208,6 +208,7 @@ FAMILIES = {
     "td7": CONTINUOUS | {"encoder_loss"},
     "tqc": CONTINUOUS | {"entropy", "temperature", "temperature_loss"},
     "crossq": TWINS | {"entropy", "temperature", "temperature_loss"},
+    "xqc": CONTINUOUS | {"entropy", "temperature", "temperature_loss"},
     "bc": set(),
     "td3_bc": TWINS | {"imitation_loss"},
     "iql": TWINS | {"value_loss"},

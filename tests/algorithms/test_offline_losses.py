@@ -8,13 +8,15 @@ from scipy import stats
 
 from twinrl.algorithms import find
 from twinrl.backends import Network
+from twinrl.errors import UsageError
 
 LN2, LN3 = np.log(2), np.log(3)
 
 
 def agent_with(name, env, backend, parameters, **settings):
     """Parameters are zero unless given."""
-    plain = {"hidden": (), "batch_size": 2} | ({} if name == "cql" else {"normalize_obs": False})
+    plain = {"hidden": (), "batch_size": 2}
+    plain |= {"bound_values": False} if name == "cql" else {"normalize_obs": False}
     agent = find(name)(dataset=random_play(env), backend=backend, **plain | settings)
     for net in agent.builder.parts.of_type(Network):
         given = {k: parameters.get(f"{net.name}/{k}", 0) for k in net.state()}
@@ -23,7 +25,7 @@ def agent_with(name, env, backend, parameters, **settings):
 
 
 def step(update, batch):
-    return update(batch, lr=0), update.gradients()
+    return update({name: batch[name] for name in update.reads}, lr=0), update.gradients()
 
 
 #: Each sample has an illegal action, and for the first that would be the best by far.
@@ -61,6 +63,13 @@ def test_cql(backend):
     assert_allclose(gradients["q_func/output/bias"], slopes, atol=1e-5)
 
 
+def test_cql_is_linear_in_errors_beyond_delta(backend):
+    agent = agent_with("cql", "Masked-v0", backend, {}, huber_delta=2)
+    batch = CHOICES | {"next_obs": CHOICES["obs"], "next_mask": CHOICES["mask"], "weight": [1, 1]}
+    outputs, _ = step(agent.update, batch | {"reward": [10, 1], "discount": [0, 0]})
+    assert_allclose(outputs["loss"], (2 * (10 - 1) + 0.5) / 2 + 0.04 * LN2, rtol=1e-5)
+
+
 #: A critic's inputs are the observation and the action's two dimensions.
 CRITICS = {
     "critic1/output/weight": [[1], [2], [0]],
@@ -76,6 +85,7 @@ BATCH = {
     "reward": [1, 2],
     "discount": [0.5, 0.25],
     "next_obs": [[6], [0]],
+    "advantage_scale": [0.25, 0.25],
     "weight": [1, 1],
 }
 
@@ -107,7 +117,7 @@ def test_td3_bc_clips_the_noise_and_then_the_action(backend):
 @pytest.mark.parametrize(("max_weight", "first_weight"), [(100, np.e), (2, 2)])
 def test_iql(backend, max_weight, first_weight):
     own = {"value/output/weight": 1, "spread/log_std": [LN2, 0]}
-    settings = {"expectile": 0.8, "inverse_temperature": 0.5, "max_weight": max_weight}
+    settings = {"expectile": 0.8, "inverse_temperature": 2, "max_weight": max_weight}
     agent = agent_with("iql", "Aim-v0", backend, CRITICS | own, **settings)
     # V(s) is s.
     assert_allclose(step(agent.update, BATCH)[0]["loss"], critics_loss([4, 2]), rtol=1e-5)
@@ -121,6 +131,45 @@ def test_iql(backend, max_weight, first_weight):
     slopes = -weights @ (np.array(BATCH["action"]) - [0.6, 0]) / [4, 1] / 2
     assert_allclose(gradients["actor/output/bias"], slopes * [0.64, 1], rtol=1e-5)
     assert {key.partition("/")[0] for key in gradients} == {"actor", "value", "spread"}
+
+
+def episodes(*rewards):
+    """A dataset for Aim-v0, with these rewards in each episode."""
+    ends = np.concatenate([np.arange(len(x)) == len(x) - 1 for x in rewards])
+    size = len(ends)
+    return {
+        "observations": np.zeros((size, 1)),
+        "actions": np.zeros((size, 2)),
+        "rewards": np.concatenate(rewards),
+        "terminations": ends,
+        "truncations": np.zeros(size),
+    }
+
+
+@pytest.mark.parametrize(
+    ("rewards", "scale"), [(([1, 2], [-5], [10, 20, 15]), 3 / 50), (([1, 2], [3]), 1)]
+)
+def test_iql_measures_advantages_as_if_returns_spanned_the_longest_episode(rewards, scale):
+    agent = find("iql")("Aim-v0", dataset=episodes(*rewards), batch_size=2, reward_offset=-1)
+    agent.train(1, quiet=True)
+    assert_allclose(agent.learner.draw_batch()["advantage_scale"], scale)
+    stored = agent.learner.memory.columns.gather(np.arange(len(agent.learner.memory)))
+    assert_allclose(stored["reward"], np.concatenate(rewards) - 1)
+
+
+def test_iql_can_lower_the_actors_rate_alone_on_a_cosine(backend_name):
+    def moves(**settings):
+        """Adam's first step moves a bias by the learning rate."""
+        own = {"dataset": episodes([1, 2], [-5]), "batch_size": 2, "lr": 0.01, "final_step": 3}
+        agent = find("iql")("Aim-v0", backend=backend_name, **own | settings)
+        agent.train(1, quiet=True)
+        return [abs(x.state()["output/bias"]).max() for x in (agent.actor, agent.value)]
+
+    actor, value = moves()
+    assert_allclose(actor, 0.01, rtol=1e-3)
+    assert_allclose(moves(actor_lr_duration=3), [0.75 * actor, value], rtol=1e-4)
+    with pytest.raises(UsageError, match="raise --actor-lr-duration"):
+        moves(actor_lr_duration=2)
 
 
 def first_parameters(name, env, backend):

@@ -10,7 +10,7 @@ from twinrl.algorithms import find
 from twinrl.common.commands.parity import compare_steps
 from twinrl.errors import UsageError
 
-NAMES = ["ppo", "a2c", "ddpg", "td3", "sac", "td7", "tqc", "crossq", "td3_bc", "iql"]
+NAMES = ["ppo", "a2c", "ddpg", "td3", "sac", "td7", "tqc", "crossq", "xqc", "td3_bc", "iql"]
 RNG = np.random.default_rng(0)
 SEEN = {
     "camera": RNG.integers(256, size=(5, 1, 6, 6), dtype=np.uint8),

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from short_runs import short
@@ -10,6 +12,7 @@ from twinrl.common.core.actions import random_legal
 from twinrl.common.core.clock import LearningRate
 from twinrl.common.learners.replay import OffPolicyConfig
 from twinrl.common.policies.greedy import EpsilonConfig, epsilon_greedy
+from twinrl.common.runs.metrics import read_metrics
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,24 @@ def test_epsilon(schedule, expected):
 
 def test_epsilon_never_rises():
     assert EpsilonConfig(epsilon=0.01, final_epsilon=0.1).epsilon_at(10**9, 0) == 0.01
+
+
+@pytest.mark.parametrize("name", ["dqn", "bootstrapped_dqn"])
+@pytest.mark.parametrize(
+    ("episode", "waited"),
+    [
+        ({"lengths": [9], "rewards": [-1], "ending": "terminated"}, 8),
+        ({"lengths": [9], "rewards": [0, 0, 0, 1]}, 3),
+        ({"lengths": [9], "rewards": [-1]}, 20),
+    ],
+)
+def test_epsilon_waits_for_something_to_learn_from(name, episode, waited):
+    settings = {"env": "Counter-v0", "env_kwargs": episode, "num_envs": 1, "log_interval": 1}
+    settings |= {"epsilon_wait": 20, "schedule_duration": 10, "final_epsilon": 0}
+    find(name)(**short(name, **settings)).train(5, logdir="run", quiet=True)
+    package.resume("run", final_step=35, quiet=True)
+    epsilons = [x["epsilon"] for x in read_metrics(Path("run")) if "epsilon" in x]
+    assert epsilons == pytest.approx(np.clip(1 - (np.arange(35) - waited) / 10, 0, 1))
 
 
 def test_learning_rate():

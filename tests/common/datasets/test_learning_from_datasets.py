@@ -39,7 +39,8 @@ def aims():
     [
         ("bc", {}, (0.5, 10)),
         ("td3_bc", {}, (0.75, 0)),
-        ("iql", {"inverse_temperature": 10}, (0.75, 0)),
+        # The rewards span 4.5, so that is 10 in their own units.
+        ("iql", {"inverse_temperature": 45}, (0.75, 0)),
     ],
 )
 def test_bc_imitates_random_play_and_the_others_improve_on_it(name, settings, action):
