@@ -14,7 +14,7 @@ GENERATED := docs/*.md docs/algorithms/*.md common/agents/constructor.pyi
 # uv compiles nothing ahead, and without cached bytecode each import of torch takes seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench league gpu scores scores-goals scores-games constraints clean
+.PHONY: demo test test-cluster test-compile test-docs docs docs-update lint check-install compare bench league gpu scores scores-seeds scores-goals scores-games constraints clean
 
 demo: .venv/ready
 	$(BIN)/twinrl ppo --env CartPole-v1 --stop-at-return 500
@@ -69,12 +69,26 @@ league: .venv/ready build/peers/ready
 gpu: .venv/ready build/peers/ready
 	$(BIN)/python benchmarks/gpu.py --peers-python build/peers/bin/python $(ARGS)
 
-scores: $(addprefix scores-,classic defaults untuned 2048 mujoco atari memory goals examples games)
+scores: $(addprefix scores-,classic defaults seeds untuned 2048 mujoco atari memory goals examples games)
 
 # One part, such as `make scores-defaults`. Run again, it goes on where it stopped.
 scores-%: .venv/ready
 	$(BIN)/twinrl sweep benchmarks/$*.toml --storage logs/scores/$*
 	$(BIN)/twinrl report logs/scores/$*
+
+scores-seeds: export MINARI_DATASETS_PATH := logs/scores/datasets
+scores-seeds: .venv/ready logs/scores/datasets/ready
+	$(BIN)/twinrl sweep benchmarks/seeds.toml --storage logs/scores/seeds
+	$(BIN)/twinrl report logs/scores/seeds
+	$(BIN)/python benchmarks/mixed_data.py
+
+# The dataset of docs/datasets.md.
+logs/scores/datasets/ready: | .venv/ready
+	rm -rf $(@D)
+	$(BIN)/twinrl dqn --env CartPole-v1 --final-step 5000 --logdir $(@D)/teacher
+	$(BIN)/twinrl record --env CartPole-v1 --episodes 50 --dataset cartpole/mixed-v0
+	$(BIN)/twinrl record $(@D)/teacher --episodes 10 --dataset cartpole/mixed-v0 --append
+	touch $@
 
 scores-goals: .venv/ready
 	$(BIN)/twinrl sweep benchmarks/goals.toml --storage logs/scores/goals

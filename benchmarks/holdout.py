@@ -39,10 +39,10 @@ TASKS = {
 }
 
 
-def play(env_id, rule, mixture):
+def play(env_id, rule, mixture, episodes=60):
     env, rng, rows = gym.make(env_id), np.random.default_rng(0), []
     env.action_space.seed(0)
-    for episode in range(60):
+    for episode in range(episodes):
         (obs, _), ended = env.reset(seed=episode), False
         while not ended:
             is_random = rng.random() < mixture[episode % len(mixture)]

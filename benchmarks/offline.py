@@ -21,6 +21,8 @@ def with_twinrl(name, dataset_id, seed):
     from twinrl.algorithms import find
 
     settings = {"lr": LR, "batch_size": BATCH_SIZE, "hidden": HIDDEN, "threads": 1}
+    if name == "iql":
+        settings["scale_advantages"] = False  # As in d3rlpy.
     agent = find(name)(dataset=dataset_id, seed=seed, evaluate_interval=0, **settings)
     return lambda updates: agent.train(agent.step + updates, quiet=True), agent.act
 

@@ -31,7 +31,7 @@ def columns(**changes):
 
 
 def filled(data, name="cql", env="Counter-v0", **settings):
-    agent = find(name)(env, dataset=data, **{"batch_size": 2, "hidden": ()} | settings)
+    agent = find(name)(env, dataset=data, **{"batch_size": 2, "hidden": (), "n_step": 1} | settings)
     agent.prepare()
     return agent
 

@@ -39,7 +39,7 @@ def aims():
     [
         ("bc", {}, (0.5, 10)),
         ("td3_bc", {}, (0.75, 0)),
-        # The rewards span 4.5, so that is 10 in their own units.
+        # The rewards span 4.3, so that is about 10 in their own units.
         ("iql", {"inverse_temperature": 45}, (0.75, 0)),
     ],
 )

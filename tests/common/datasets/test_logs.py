@@ -28,7 +28,7 @@ COLUMNS |= {"episode_column": "unit", "terminated_column": "failed"}
 
 
 def steps_of(dataset, **changes):
-    agent = CQL(dataset=dataset, batch_size=2, holdout=0, **COLUMNS | changes)
+    agent = CQL(dataset=dataset, batch_size=2, holdout=0, n_step=1, gamma=0.99, **COLUMNS | changes)
     agent.prepare()
     _, batch = agent.learner.memory.sample(200, 1)
     names = "obs", "action", "reward", "discount", "next_obs"

@@ -221,7 +221,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:`.*` is set to None")
 def test_a_dataset_that_minari_wrote(data_format):
     dataset = by_minari(gym.make("CartPole-v1", max_episode_steps=7), data_format)
     for given in ("theirs-v0", "minari/theirs-v0", "minari/theirs-v0/data", dataset):
-        agent = find("cql")(dataset=given, batch_size=2, gamma=0.5)
+        agent = find("cql")(dataset=given, batch_size=2, gamma=0.5, n_step=1)
         agent.train(1, quiet=True)
         assert_allclose(stored(agent)["discount"], [0.5, 0.5, 0.5, 0])
         assert agent.config.env_kwargs == {"max_episode_steps": 7}

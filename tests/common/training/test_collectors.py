@@ -161,7 +161,7 @@ def test_they_play_as_the_learner_would_have(hosts, name):
 
 def test_schedules_follow_the_whole_run(hosts):
     for collectors in (0, 2):
-        trained("dqn", collectors=collectors, logdir=str(collectors))
+        trained("dqn", collectors=collectors, epsilon_wait=0, logdir=str(collectors))
     alone, shared = ([x["epsilon"] for x in logged(run) if "epsilon" in x] for run in "02")
     assert len(set(alone)) > 2
     assert_allclose(shared, alone)
