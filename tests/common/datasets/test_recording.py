@@ -226,7 +226,7 @@ def test_a_dataset_that_minari_wrote(data_format):
         assert_allclose(stored(agent)["discount"], [0.5, 0.5, 0.5, 0])
         assert agent.config.env_kwargs == {"max_episode_steps": 7}
     best = dataset.filter_episodes(lambda episode: episode.rewards.sum() > 4)
-    agent = find("cql")(dataset=best, batch_size=2)
+    agent = find("cql")(dataset=best, batch_size=2, n_step=1)
     agent.prepare()
     assert stored(agent)["reward"].tolist() == [2, 4]
 
