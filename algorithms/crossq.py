@@ -79,11 +79,6 @@ class CrossQ(kit.SoftActorAgent[CrossQConfig]):
         next_value = ops.minimum(*(x[1] for x in both)) - self.temperature() * log_prob
         return self.squared_errors([x[0] for x in both], batch.reward + batch.discount * next_value)
 
-    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
-        action, log_prob = self.sample(obs)
-        loss = (self.temperature() * log_prob - self.critic_value(obs, action)).mean()
-        return self.with_temperature_loss(loss, log_prob)
-
 
 if __name__ == "__main__":
     kit.main(CrossQ)

@@ -120,26 +120,24 @@ class IQL(kit.OfflineContinuousAgent[IQLConfig]):
         return [self.value, self.spread]
 
     def plan(self) -> kit.Plan:
-        config, (critic, actor, *moves) = self.config, super().plan()
-        plan: kit.Plan = [critic, actor, *moves]
-        if config.actor_lr_duration:
-            policy = [self.actor, self.spread]
-            plan[1:2] = [
-                kit.Train("value", self.value_loss, [self.value], every=config.policy_delay),
-                kit.Train(
-                    "actor",
-                    self.imitation_loss,
-                    policy,
-                    every=config.policy_delay,
-                    lr_scale=config.actor_lr_scale,
-                ),
-            ]
+        config = self.config
+        critic, actor, *moves = super().plan()
+        plan = [critic, *(self._at_two_rates() if config.actor_lr_duration else [actor]), *moves]
         if config.scale_advantages:
             self._scale = AdvantageScale()
             plan.append(kit.OnSteps(self._scale.watch))
         if config.reward_offset:
             plan.append(kit.OnSteps(lambda x: replace(x, reward=x.reward + config.reward_offset)))
         return plan
+
+    def _at_two_rates(self) -> kit.Plan:
+        """The value keeps the run's learning rate, while the actor's falls."""
+        every, cosine = self.config.policy_delay, self.config.actor_lr_scale
+        policy = [self.actor, self.spread]
+        return [
+            kit.Train("value", self.value_loss, [self.value], every=every),
+            kit.Train("actor", self.imitation_loss, policy, every=every, lr_scale=cosine),
+        ]
 
     def preparers(self) -> list[kit.Preparer]:
         return [*super().preparers(), *([self._scale] if self.config.scale_advantages else [])]

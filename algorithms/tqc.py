@@ -57,11 +57,6 @@ class TQC(kit.SoftActorAgent[TQCConfig]):
         kit.log_values(value, target)
         return kit.Loss(loss, priority=abs(value - target))
 
-    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
-        action, log_prob = self.sample(obs)
-        loss = (self.temperature() * log_prob - self.critic_value(obs, action)).mean()
-        return self.with_temperature_loss(loss, log_prob)
-
 
 if __name__ == "__main__":
     kit.main(TQC)

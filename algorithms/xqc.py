@@ -122,26 +122,30 @@ class XQC(kit.SoftActorAgent[XQCConfig]):
         cross_entropy = -(target * (first + second)).sum(axis=1) / 2
         return kit.Loss(cross_entropy, priority=cross_entropy)
 
-    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
-        action, log_prob = self.sample(obs)
-        loss = (self.temperature() * log_prob - self.critic_value(obs, action)).mean()
-        return self.with_temperature_loss(loss, log_prob)
-
-    def target_moves(self) -> list[kit.Follow | kit.Host]:
-        builder, config = self.builder, self.config
+    def plan(self) -> kit.Plan:
+        config = self.config
+        scaler = kit.ReplayRewardScaler(self.builder.config.num_envs, config.gamma, V_MAX)
+        self._scaler = self.keep("reward scaler", scaler)
+        critic, actor, *moves = super().plan()
         return [
+            kit.OnSteps(scaler.watch),
+            critic,
+            kit.Host(lambda: restore_unit_weights(self.critics)),
+            actor,
             kit.Host(lambda: restore_unit_weights([self.actor]), every=config.policy_delay),
-            kit.Follow([*builder.targets], [*builder.sources], config.tau),
+            *moves,
         ]
 
+    def target_moves(self) -> list[kit.Follow | kit.Host]:
+        """The targets follow after every update of the critics, and not only with the actor's."""
+        return [kit.Follow([*self.builder.targets], [*self.builder.sources], self.config.tau)]
+
+    def preparers(self) -> list[kit.Preparer]:
+        return [*super().preparers(), self._scaler.prepare]
+
     def make_learner(self) -> kit.Learner:
-        scaler = kit.ReplayRewardScaler(self.builder.config.num_envs, self.config.gamma, V_MAX)
-        critic, *rest = self.plan()
-        restore = kit.Host(lambda: restore_unit_weights(self.critics))
-        plan: kit.Plan = [kit.OnSteps(scaler.watch), critic, restore, *rest]
-        preparers = [*self.preparers(), scaler.prepare]
-        learner = kit.ReplayLearner(self.builder, plan, preparers, self.policy.extras)
-        learner.reward_scaler = self.keep("reward scaler", scaler)
+        learner = super().make_learner()
+        learner.reward_scaler = self._scaler
         return learner
 
 

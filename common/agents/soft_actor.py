@@ -43,7 +43,7 @@ S = TypeVar("S", bound=SoftActorConfig)
 
 
 class SoftActorAgent(ContinuousAgent[S]):
-    """A `ContinuousAgent` with SAC's policy. Define `next_value` and `actor_loss`."""
+    """A `ContinuousAgent` with SAC's policy and actor's loss. Define `next_value`."""
 
     config_type = cast("type[S]", SoftActorConfig)
     presets: ClassVar[Presets] = ContinuousAgent.presets | {"continuous": SOFT_CONTINUOUS}
@@ -80,6 +80,11 @@ class SoftActorAgent(ContinuousAgent[S]):
     def temperature(self) -> Tensor:
         """The entropy's weight α, without a gradient."""
         return ops.exp(ops.stop_gradient(self.log_temperature()))
+
+    def actor_loss(self, obs: Tensor) -> dict[str, Tensor]:
+        action, log_prob = self.sample(obs)
+        loss = (self.temperature() * log_prob - self.critic_value(obs, action)).mean()
+        return self.with_temperature_loss(loss, log_prob)
 
     def with_temperature_loss(
         self, actor_loss: Tensor, log_prob: Tensor, target: Tensor | None = None
