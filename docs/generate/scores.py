@@ -29,4 +29,5 @@ def _score_rows() -> Iterator[dict[str, str]]:
 
 
 def _cells(line: str) -> list[str]:
-    return [cell.strip() for cell in line.split("|")[1:-1]]
+    """Links to the page's own headings must reach them from an algorithm's page."""
+    return [cell.strip().replace("](#", "](../scores.md#") for cell in line.split("|")[1:-1]]
