@@ -22,7 +22,22 @@ class DQNConfig(HuberConfig):
 
 PRESETS: kit.Presets = {
     "atari": {},
-    "fast": kit.presets.FAST,
+    # docs/algorithms/dqn.md has the reasons.
+    "fast": {
+        **kit.presets.FAST,
+        "munchausen": True,
+        "double": False,
+        "lr": 5e-4,
+        "lr_duration": 2_000_000,
+        "gamma": 0.99,
+        "n_step": 3,
+        "buffer_size": 500_000,
+        "target_update_interval": 1_600,
+        "epsilon": 0.25,
+        "schedule_duration": 1_500_000,
+        "importance_duration": 2_000_000,
+        "final_step": 2_000_000,
+    },
     # Unclipped returns reach the hundreds, where a linear loss all but ignores the rare falls.
     "vector": kit.presets.VECTOR | {"huber_delta": 1000},
     "2048": {

@@ -156,6 +156,8 @@ def _earlier(notes: Mapping[str, Any], config: Any, chosen: Collection[str]) -> 
     settings = {name: EARLIER_DEFAULTS[name] for name in _NEWER}
     if hasattr(config, "update_start"):
         settings["normalize_obs"] = False
+    if hasattr(config, "munchausen") and config.preset == "fast" and "munchausen" not in chosen:
+        settings["munchausen"] = False
     if hasattr(config, "munchausen") and config.preset == "vector" and "hidden" not in notes:
         for name, (before, now) in _RETUNED.items():
             if name not in chosen and getattr(config, name, None) == now:

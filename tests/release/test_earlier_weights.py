@@ -1,8 +1,9 @@
-"""Weights that commit 8d6e9c9 saved under its default flags, whose presets have changed since."""
+"""Weights that were saved under presets which have changed since, mostly by commit 8d6e9c9."""
 
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
@@ -42,3 +43,12 @@ def test_the_users_own_settings_and_training_are_never_replaced():
     trained.train(8, quiet=True)
     with pytest.raises(UsageError, match=r"needs a new agent with .*--hidden 64 64"):
         trained.load(file)
+
+
+def test_those_of_the_fast_preset_have_no_munchausen_bonus_to_take_off(backend_name):
+    """Commit c99df95 saved these, and gave the values."""
+    settings = {"preset": "fast", "convs": (2, 6, 6), "buffer_size": 100}
+    agent = find("dqn")("BreakoutNoFrameskip-v4", backend=backend_name, **settings)
+    agent.load(FOLDER / "dqn-fast.safetensors")
+    values = agent.q_values(np.full((4, 42, 40), 200, np.uint8))
+    assert_allclose(values, [-0.178895, 1.548282, 2.450642, 1.964722], atol=1e-5)
