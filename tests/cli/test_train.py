@@ -39,7 +39,7 @@ def test_the_atari_defaults_are_fixed(twinrl):
     }
     assert {name: settings_of("run")[name] for name in fixed} == fixed
     shown = " ".join(twinrl("dqn --help").out.split())
-    assert "[600_000; atari: 10_000_000; vector, image: 200_000;" in shown
+    assert "[200_000; atari: 10_000_000; fast: 2_000_000; 2048: 600_000;" in shown
 
 
 def test_flags_override_the_preset_and_counts_have_many_spellings(twinrl):
