@@ -36,11 +36,16 @@ def digest(thing: Any) -> str:
 
 def is_from_a_library(thing: Any) -> bool:
     """For a function or a class."""
-    name = getattr(thing, "__module__", None) or "builtins"
+    name = _module_of(thing)
     file = getattr(sys.modules.get(name), "__file__", None)
     if name.partition(".")[0] == "twinrl" or name in sys.builtin_module_names:
         return True
     return file is not None and naming.is_installed(Path(file))
+
+
+def _module_of(thing: Any) -> str:
+    """A class that an extension makes, as SWIG does for Box2D, may have none."""
+    return getattr(thing, "__module__", None) or "builtins"
 
 
 class _Describer:
@@ -130,7 +135,7 @@ class _Describer:
 
     def _object(self, thing: Any) -> Any:
         kind, values = type(thing), dict(getattr(thing, "__dict__", {}))
-        if kind.__module__.partition(".")[0] == "twinrl":
+        if _module_of(kind).partition(".")[0] == "twinrl":
             return kind.__qualname__
         given = {name for x in _parameters_of(kind) for name in (x, f"_{x}")}
         if is_from_a_library(kind):

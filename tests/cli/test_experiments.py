@@ -202,3 +202,10 @@ def test_a_run_does_not_delete_an_error_file_of_the_users():
     with pytest.raises(UsageError, match=r"error\.txt"):
         trained("dqn", Coin, 5, ".")
     assert Path("error.txt").read_text() == "mine"
+
+
+def test_an_object_whose_class_has_no_module_is_digested():
+    """Such are the pointers inside Box2D's objects, from Python 3.12 on."""
+    pointer = eval("type('Pointer', (), {})", {})
+    assert not hasattr(pointer, "__module__")
+    assert digest([pointer(), 1]) == digest([pointer(), 1]) != digest([pointer(), 2])
