@@ -67,13 +67,16 @@ EARLIER_DEFAULTS: dict[str, Any] = {
 }
 #: Networks as a run recorded them if it was given the function itself.
 _RENAMED_NETWORKS = {"twinrl.common.networks:board_lines": "board-lines"}
-#: What the Q-learners' `vector` presets had before weights noted it, and what they have now.
-_RETUNED = {
-    "hidden": ((64, 64), (128, 128)),
-    "bound_values": (False, True),
-    "munchausen": (False, True),
-    "v_min": (-100, -200),
-    "v_max": (100, 200),
+#: What the Q-learners' presets had before weights noted it, and what they have now.
+_RETUNED: dict[str, dict[str, tuple[Any, Any]]] = {
+    "fast": {"munchausen": (False, True)},
+    "vector": {
+        "hidden": ((64, 64), (128, 128)),
+        "bound_values": (False, True),
+        "munchausen": (False, True),
+        "v_min": (-100, -200),
+        "v_max": (100, 200),
+    },
 }
 #: The notes of some releases' weights have all their settings but these.
 _NEWEST = ("critic_only", "board_convs", "critic_hidden", "squash_mean", "image_features")
@@ -156,10 +159,10 @@ def _earlier(notes: Mapping[str, Any], config: Any, chosen: Collection[str]) -> 
     settings = {name: EARLIER_DEFAULTS[name] for name in _NEWER}
     if hasattr(config, "update_start"):
         settings["normalize_obs"] = False
-    if hasattr(config, "munchausen") and config.preset == "fast" and "munchausen" not in chosen:
-        settings["munchausen"] = False
-    if hasattr(config, "munchausen") and config.preset == "vector" and "hidden" not in notes:
-        for name, (before, now) in _RETUNED.items():
+    # Weights have noted their widths since `vector` was retuned.
+    is_current = config.preset == "vector" and "hidden" in notes
+    if hasattr(config, "munchausen") and not is_current:
+        for name, (before, now) in _RETUNED.get(config.preset, {}).items():
             if name not in chosen and getattr(config, name, None) == now:
                 settings[name] = before
     return settings
