@@ -1,8 +1,10 @@
 """torch on CUDA against torch on the CPU. `make gpu` runs these."""
 
+import numpy as np
 import pytest
-from numpy.testing import assert_equal
+from numpy.testing import assert_allclose, assert_equal
 from recorded import with_its_needs
+from torch import nn
 
 import twinrl
 from twinrl.algorithms import ALGORITHMS, find
@@ -30,6 +32,7 @@ PONG = {"env": "PongNoFrameskip-v4", "threads": 1}
         ("dqn", PONG),
         ("sac", {"env": "CartPole-v1"}),
         ("ppo", PONG | {"preset": "fast"}),
+        ("ppo", {"env": "CartPole-v1", "recurrent": "lstm"}),
         ("afterstate", {"n_tuples": True, "symmetries": False}),
     ],
 )
@@ -48,6 +51,7 @@ def test_parity_with_the_cpu(name, settings):
         ("dqn", PONG | {"update_start": 100, "precision": "bf16"}),
         ("ppo", PONG | {"preset": "fast", "rollout_steps": 64}),
         ("sac", {"env": "Pendulum-v1", "update_start": 130}),
+        ("xqc", {"env": "Pendulum-v1", "update_start": 130}),
     ],
 )
 def test_a_run_resumes_exactly_and_moves_to_the_cpu(name, settings, tmp_path):
@@ -56,3 +60,14 @@ def test_a_run_resumes_exactly_and_moves_to_the_cpu(name, settings, tmp_path):
     whole.train(300, quiet=True)
     assert_equal(twinrl.resume(tmp_path, final_step=300, quiet=True).state(), whole.state())
     assert twinrl.resume(tmp_path, final_step=330, gpu=False, quiet=True).step == 330
+
+
+def test_a_module_that_is_tied_to_torch_computes_in_full_float32():
+    """Left to itself, cuDNN rounds the factors of a convolution to 10 bits."""
+    layers = [nn.Conv2d(4, 64, 8, 4), nn.Conv2d(64, 64, 3, dilation=2), nn.Flatten()]
+    network = twinrl.from_torch(nn.Sequential(*layers))
+    frames = np.random.default_rng(0).integers(256, size=(32, 4, 84, 84), dtype=np.uint8)
+    on_cpu, on_gpu = (
+        find("dqn")(**PONG, network=network, gpu=gpu).q_values(frames) for gpu in (False, True)
+    )
+    assert_allclose(on_gpu, on_cpu, atol=2e-5 * abs(on_cpu).max())

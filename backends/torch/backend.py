@@ -35,7 +35,7 @@ class TorchBackend(Backend):
             torch.set_num_threads(torch.get_num_threads())
 
     def own_threads(self) -> AbstractContextManager[None]:
-        """It also sets torch's flags, but for those of CUDA, which only a capture reads."""
+        """It also sets torch's flags, but for those of CUDA, which the runners set."""
         has_threads = self._threads is None or self._threads == torch.get_num_threads()
         if has_threads and flags.are_exact_on_cpu():
             return UNCHANGED

@@ -126,7 +126,12 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "max_pool": lambda node, x: torch.max_pool2d(x, *_window(node)),
     "avg_pool": lambda node, x: torch.nn.functional.avg_pool2d(x, *_window(node)),
 }
-_ON_A_GPU = {"scatter_add": _scatter_add_in_order, "lookup": _lookup_in_order}
+_ON_A_GPU = {
+    "scatter_add": _scatter_add_in_order,
+    "lookup": _lookup_in_order,
+    # With channels last and padding, the gradient of torch 2.11's CUDA kernel is out of place.
+    "avg_pool": lambda node, x: LOWERINGS["avg_pool"](node, x.contiguous()),
+}
 
 
 class _Calling(torch.nn.Module):

@@ -38,7 +38,8 @@ def make_runner(graph: Graph, work: Work, device: torch.device) -> "EagerRunner"
 def _on_device(
     work: Work, device: torch.device, *feeds: torch.Tensor
 ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
-    returned, kept = work(*(x.to(device) for x in feeds))
+    with flags.exact():
+        returned, kept = work(*(x.to(device) for x in feeds))
     return [x.cpu() for x in returned], kept
 
 

@@ -54,7 +54,7 @@ class TiedNetwork(ImportedNetwork):
 
     def _array(self, layers: Layers, path: str) -> Tensor:
         tensor = self._arrays[path]
-        value = tensor.detach().float().numpy()
+        value = tensor.float().numpy(force=True)
         value = value.T if path in self._transposed else value
         make = layers.parameter if tensor.requires_grad else layers.buffer
         return make(f"module/{path.replace('.', '/')}", value.shape, lambda *_: value.copy())
@@ -66,7 +66,7 @@ class TiedNetwork(ImportedNetwork):
             example = mapped(lambda x: torch.full((2, *x.shape[1:]), 0.5, dtype=torch.float32), obs)
             try:
                 (self._widths[shapes],) = {
-                    _width_of(copy.deepcopy(x), example) for x in self._modules.values()
+                    _width_of(copy.deepcopy(x).cpu(), example) for x in self._modules.values()
                 }
             except Exception as error:
                 raise UsageError(
