@@ -55,13 +55,16 @@ EXPLORING: kit.Settings = {"epsilon": 1, "noisy_sigma": 0.1}
 RAINBOW_CONTROL: kit.Settings = {
     **kit.presets.CONTROL,
     **EXPLORING,
-    "final_epsilon": 0.01,
+    # A lander is paid only once it has done nothing for a while, which streaks must try.
+    "final_epsilon": 0.03,
     "lr": 2e-3,
     "buffer_size": 200_000,
     "target_update_interval": 200,
     "update_interval": 8,
     "v_min": -200,
     "v_max": 200,
+    # Twice DQN's steps, since it updates half as often.
+    **dict.fromkeys(("final_step", "lr_duration", "importance_duration"), 400_000),
 }
 RAINBOW_TABULAR: kit.Settings = kit.presets.TABULAR | EXPLORING | {"update_interval": 8}
 
