@@ -126,7 +126,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "max_pool": lambda node, x: torch.max_pool2d(x, *_window(node)),
     "avg_pool": lambda node, x: torch.nn.functional.avg_pool2d(x, *_window(node)),
 }
-_ON_A_GPU = {
+_ON_A_GPU: dict[str, Callable[..., Any]] = {
     "scatter_add": _scatter_add_in_order,
     "lookup": _lookup_in_order,
     # With channels last and padding, the gradient of torch 2.11's CUDA kernel is out of place.
