@@ -64,7 +64,9 @@ RAINBOW_CONTROL: kit.Settings = {
     "v_min": -200,
     "v_max": 200,
     # Twice DQN's steps, since it updates half as often.
-    **dict.fromkeys(("final_step", "lr_duration", "importance_duration"), 400_000),
+    "final_step": 400_000,
+    "lr_duration": 400_000,
+    "importance_duration": 400_000,
 }
 RAINBOW_TABULAR: kit.Settings = kit.presets.TABULAR | EXPLORING | {"update_interval": 8}
 

@@ -49,7 +49,10 @@ def main(argv: Sequence[str]) -> None:
     evaluator, show = Evaluator(agent.policy, agent.config), _as_json if as_json else _as_table
     try:
         with showing_evaluation(evaluator):
-            result = agent.watch(evaluator, video) if video or render else agent.play(evaluator)
+            if video or render:
+                result = agent.referee.watch(evaluator, video)
+            else:
+                result = agent.referee.play(evaluator)
     except KeyboardInterrupt:
         print(f"stopped: {evaluator.status}", file=sys.stderr)
         if evaluator.so_far().episodes:

@@ -89,7 +89,7 @@ def _play(
     """In the game of `host`. Return the results of `first`, and its lead in each episode."""
     evaluator = Evaluator(host.policy, dataclasses.replace(host.config, evaluate_episodes=episodes))
     with showing_evaluation(evaluator):
-        match = host.play_match(evaluator, first, second, openings)
+        match = host.referee.play_match(evaluator, first, second, openings)
     result = evaluator.so_far()
     played = len(result.episodes)
     trials = len(match.sides) if match.only_repeats else played

@@ -27,7 +27,8 @@ Work: TypeAlias = Callable[..., tuple[list[torch.Tensor], list[torch.Tensor]]]
 def make_runner(graph: Graph, work: Work, device: torch.device) -> "EagerRunner":
     if graph.modules:
         # A user's own Python may do something else at each call, so nothing is recorded.
-        return EagerRunner(graph.feeds, partial(_on_device, work, device), device)
+        is_cpu = device.type == "cpu"
+        return EagerRunner(graph.feeds, work if is_cpu else partial(_on_gpu, work, device), device)
     if device.type == "cuda":
         return CudaGraphRunner(graph.feeds, work, device)
     # Convolutions cannot write in place, and are too large to gain from a tape.
@@ -35,7 +36,7 @@ def make_runner(graph: Graph, work: Work, device: torch.device) -> "EagerRunner"
     return (EagerRunner if eager else TapeRunner)(graph.feeds, work, device)
 
 
-def _on_device(
+def _on_gpu(
     work: Work, device: torch.device, *feeds: torch.Tensor
 ) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
     with flags.exact():

@@ -23,6 +23,7 @@ from twinrl.common.agents.exporting import Export, format_of
 from twinrl.common.agents.loading import Fitting
 from twinrl.common.agents.presets import Presets
 from twinrl.common.agents.queries import ActorState, read_query
+from twinrl.common.agents.referee import Referee
 from twinrl.common.agents.weights import Weights
 from twinrl.common.builder import Builder
 from twinrl.common.core import habits, seeding
@@ -45,11 +46,9 @@ from twinrl.common.runs.weights import DESCRIPTION, weights_in
 from twinrl.common.training.callbacks import Event, UsersCallback, as_callbacks
 from twinrl.common.training.collector import Collector
 from twinrl.common.training.datasets import DatasetLoader, Prefill, WholeDataset
-from twinrl.common.training.evaluation import evaluate, play, watched
 from twinrl.common.training.evaluator import Evaluation, Evaluator
 from twinrl.common.training.games.arena import Entrant
 from twinrl.common.training.games.collector import GameCollector
-from twinrl.common.training.games.evaluation import Match, as_game, games_to_evaluate_in
 from twinrl.common.training.games.groups import Groups
 from twinrl.common.training.games.seats import Member
 from twinrl.common.training.progress import showing_logs
@@ -321,6 +320,7 @@ class Agent(ABC, Generic[C]):
             self._dataset = self.keep(
                 "dataset", loader(trainer, self.policy, self._given["dataset"])
             )
+        self.referee = Referee(self.config, self.source, self.weights, self.entrant)
         make_event = functools.partial(Event, self)
         self.runner = Runner(
             trainer,
@@ -329,7 +329,7 @@ class Agent(ABC, Generic[C]):
                 self.description,
                 self.weights.save,
                 self.policy,
-                self.play,
+                self.referee.play,
                 make_event,
                 self._dataset.holdout if self._dataset else None,
             ),
@@ -446,8 +446,8 @@ class Agent(ABC, Generic[C]):
         if opponent is not None:
             rival = games.find_opponent(opponent, self.env_spec, self.config.backend)
         if video is not None:
-            return self.watch(evaluator, Path(video), rival)
-        return self._play_game(evaluator, rival.entrant) if rival else self.play(evaluator)
+            return self.referee.watch(evaluator, Path(video), rival)
+        return self.referee.play(evaluator, rival)
 
     def actor_state(self, num_envs: int = 1) -> ActorState:
         """A recurrent agent's state for new episodes in `num_envs` environments."""
@@ -635,7 +635,7 @@ class Agent(ABC, Generic[C]):
         if self._dataset:
             self._dataset.fill()
         if self.env_spec.game:
-            _ = self.opponent
+            _ = self.referee.opponent
         self.source.prepare()
 
     def exporter(self, format: str, named_inputs: bool, actions: bool, player: Any) -> Export:
@@ -662,58 +662,6 @@ class Agent(ABC, Generic[C]):
         """Its policies, as they take the seats of a game."""
         return [Member(group.env_spec, group.policy) for group in self._groups]
 
-    @functools.cached_property
-    def opponent(self) -> games.Opponent:
-        """That of a game's evaluations. Its weights are read once."""
-        return games.find_opponent(self.config.opponent, self.env_spec, self.config.backend)
-
-    def play_match(
-        self, evaluator: Evaluator, entrant: Entrant, opponent: Entrant, openings: int = 0
-    ) -> Match:
-        """In its game, whoever plays. The `evaluator` gets the results."""
-        with (
-            self.source.in_use(),
-            self.backend.own_threads(),
-            self.backend.sharing_cores(),
-            games_to_evaluate_in(self.env_spec, self.source, evaluator.episodes) as opened,
-        ):
-            match = Match(opened, entrant, opponent, openings)
-            match.play(evaluator)
-        return match
-
-    def _play_game(self, evaluator: Evaluator, opponent: Entrant) -> Evaluation:
-        match = self.play_match(evaluator, self.entrant, opponent)
-        return match.as_score(evaluator.so_far())
-
-    def play(self, evaluator: Evaluator) -> Evaluation:
-        if self.env_spec.game:
-            return self._play_game(evaluator, self.opponent.entrant)
-        loaded_from, has_moments = (
-            self.weights.loaded_from,
-            self.env_spec.moments or self.source.is_open,
-        )
-        if loaded_from and not has_moments and self.env_spec.eval_traits.normalizes:
-            log.warning(
-                f"warning: {loaded_from} lacks the statistics of NormalizeObservation, so "
-                "evaluation gathers new ones and may score less than training did"
-            )
-        with self.source.in_use(), self.backend.own_threads(), self.backend.sharing_cores():
-            return evaluate(self.env_spec, self.source, evaluator, self.config)
-
-    def watch(
-        self, evaluator: Evaluator, video: Path | None, opponent: games.Opponent | None = None
-    ) -> Evaluation:
-        """Evaluate into a video, or else in a window."""
-        with (
-            self.backend.own_threads(),
-            watched(self.env_spec, self.source, evaluator, video) as env,
-        ):
-            if not self.env_spec.game:
-                return play(self.env_spec, [env], evaluator)
-            rival = (opponent or self.opponent).entrant
-            match = Match([as_game(self.env_spec, env)], self.entrant, rival)
-            return match.as_score(match.play(evaluator))
-
     def state(self) -> State:
         return self.builder.parts.state()
 
@@ -723,6 +671,6 @@ class Agent(ABC, Generic[C]):
             "dataset": self._dataset and self._dataset.checksum,
             "weights": self.weights.loaded_checksum,
             "callbacks": self.runner.callbacks.digests,
-            "opponent": self.env_spec.game and self.opponent.checksum,
+            "opponent": self.env_spec.game and self.referee.opponent.checksum,
         }
         return provenance.description(type(self), self.trainer, self.weights.loaded_from, checksums)
