@@ -10,8 +10,8 @@ import nnabla.functions as F
 import numpy as np
 
 from twinrl.backends.graph import Graph
-from twinrl.backends.nnabla.broadcasting import BroadcastLayer, is_large_broadcast
 from twinrl.backends.nnabla.convolution import Convolution
+from twinrl.backends.nnabla.elementwise import ElementwiseLayer, is_large_elementwise
 from twinrl.backends.nnabla.layer import Layer, activate, before_activation, filled, store
 from twinrl.backends.nnabla.lowering import Lowering
 from twinrl.backends.nnabla.memory import is_small, view
@@ -39,7 +39,7 @@ def on_blas(graph: Graph) -> tuple[Graph, dict[Tensor, Layer]]:
     }
 
     own = {x: layers[x.op](x) for x in graph.nodes if x.op in layers}
-    return graph, own | {x: BroadcastLayer(x) for x in graph.nodes if is_large_broadcast(x)}
+    return graph, own | {x: ElementwiseLayer(x) for x in graph.nodes if is_large_elementwise(x)}
 
 
 def lowerings_of(graph: Graph, layers: Mapping[Tensor, Layer]) -> dict[Tensor, Lowering]:

@@ -48,8 +48,8 @@ def test_large_products_take_in_their_slices_and_activations(make_backend, name)
 @pytest.mark.parametrize("combine", [operator.add, operator.sub, operator.mul, operator.truediv])
 @pytest.mark.parametrize(
     "shapes",
-    [[(40, 6, 8), (1, 6, 8)], [(40, 1, 8), (40, 6, 8)], [(40, 1, 1), (1, 6, 8)]],
-    ids=["second", "first", "both"],
+    [[(40, 6, 8), (1, 6, 8)], [(40, 1, 8), (40, 6, 8)], [(40, 1, 1), (1, 6, 8)], [(40, 48)] * 2],
+    ids=["second", "first", "both", "neither"],
 )
 def test_large_arithmetic_repeats_either_operand(make_backend, combine, shapes):
     a, b = normal(*shapes)
@@ -59,7 +59,22 @@ def test_large_arithmetic_repeats_either_operand(make_backend, combine, shapes):
     assert_as_stock(make_backend, combine, [a, b])
 
 
+@pytest.mark.parametrize(
+    ("compare", "reference"),
+    [(operator.lt, np.less), (operator.le, np.less_equal), (ops.equal, np.equal)],
+)
+@pytest.mark.parametrize("rows", [1, 40])
+def test_large_comparisons_tell_ties(make_backend, compare, reference, rows):
+    a, b = (x.round() for x in normal((40, 32), (rows, 32)))
+    specs = {"a": Spec(a.shape), "b": Spec(b.shape)}
+    compared = Function(make_backend("nnabla-blas"), lambda a, b: compare(a, b), specs)
+    assert_array_equal(compared(a=a, b=b), reference(a, b))
+
+
 BROADCASTS = {
+    "with_itself": lambda x, row: (x + x) * (x * x) + (x - x) + x / x + row,
+    "repeated": lambda x, row: ops.broadcast_to(row, x.shape) * x + row,
+    "chosen": lambda x, row: ops.where(x < row, 1 - row, row) * x,
     "pairs": lambda x, row: (x[:, :1] - x[:, :1].reshape(1, 40)) * row[:, :1],
     "used_again": lambda x, row: (x - x.mean(axis=1, keepdims=True)) * row + x / ops.exp(row),
     "frozen": lambda x, row: ops.stop_gradient(x) * row + x * ops.stop_gradient(row),

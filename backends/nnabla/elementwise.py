@@ -1,6 +1,7 @@
-"""Arithmetic between large tensors of different shapes, on NumPy.
+"""Arithmetic and comparisons between large tensors, on NumPy.
 
-nnabla's own functions work out each element's place in both inputs, in about 12 ns.
+nnabla's own functions work out each element's place in the inputs, even if their shapes are equal,
+in about 12 ns.
 """
 
 from collections.abc import Sequence
@@ -17,19 +18,22 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "subtract": np.subtract,
     "multiply": np.multiply,
     "divide": np.divide,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "broadcast": np.positive,
 }
 
 
-def is_large_broadcast(node: Tensor) -> bool:
+def is_large_elementwise(node: Tensor) -> bool:
     if node.op not in _FUNCTIONS or node.size < MIN_ELEMENTS:
         return False
-    return any(x.shape != node.shape for x in node.inputs)
+    return all(x.dtype == "float32" for x in node.inputs)
 
 
-class BroadcastLayer(Layer):
+class ElementwiseLayer(Layer):
     def compute(self, *values: Array) -> None:
-        a, b, y = values
-        _FUNCTIONS[self.node.op](a, b, out=y)
+        _FUNCTIONS[self.node.op](*values[:-1], out=values[-1])
 
     def backward_impl(
         self,
@@ -47,6 +51,8 @@ class BroadcastLayer(Layer):
 
     def _for_input(self, i: int, gradient: Array) -> Array:
         """The gradient of input `i`, as if that had the output's shape."""
+        if self.node.op == "broadcast":
+            return gradient
         a, b, y = self.values
         match self.node.op, i:
             case "subtract", 1:
