@@ -1,5 +1,7 @@
 """Data-efficient Rainbow's update, with all of its parts at once, against plain torch."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -15,11 +17,10 @@ ROWS = torch.arange(BATCH)
 @pytest.fixture
 def drawn(monkeypatch):
     """The latest draw of each noise, by the order in which the graphs asked for them."""
-    draws, shapes = {}, []
+    draws, numbers = {}, itertools.count()
 
     def normal(shape):
-        number = len(shapes)
-        shapes.append(shape)
+        number = next(numbers)
 
         def draw(rng, shape, dtype):
             draws[number] = rng.standard_normal(shape, dtype)
